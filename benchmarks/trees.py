@@ -19,7 +19,7 @@ import fiberfuse as ff
 from fiberfuse.planning.search.paths import path_of
 from fiberfuse.planning.search.strategy import refined
 from fiberfuse.planning.statistics import PatternStatistics, dense_statistics
-from fiberfuse.planning.trees import Leaf, Network, Pairs, Samples
+from fiberfuse.planning.trees import Network, Pairs, Samples, TreeLeaf
 
 HOPELESS = 50
 QUICK_TREES = 6
@@ -141,7 +141,7 @@ def work_of_trees(expression: str, operands: list[Any]) -> list[tuple[float, Pai
         dense_statistics(x.shape) if isinstance(x, np.ndarray) else PatternStatistics(x.pattern)
         for x in operands
     ]
-    leaves = [Leaf(n, known[n], tuple(indices)) for n, indices in enumerate(inputs.split(","))]
+    leaves = [TreeLeaf(n, known[n], tuple(indices)) for n, indices in enumerate(inputs.split(","))]
     network = Network(leaves, tuple(output), Samples())
     trees = all_trees(len(operands))
     refined(network, min(map(network.tree_of, trees), key=lambda tree: tree.cost), fully=True)

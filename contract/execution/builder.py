@@ -18,7 +18,7 @@ from fiberfuse.execution.sums import record_dense_sum, record_onto, record_sum
 from fiberfuse.execution.views import View
 from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
-from fiberfuse.planning.graph import Conjugate, Operand, Product, Sum, Use, sources_of
+from fiberfuse.planning.graph import Conjugate, Given, Product, Sum, Use, sources_of
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.regions import region_network
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
@@ -81,7 +81,7 @@ class _Builder:
             if number not in self.reads_left or number in self.inner:
                 continue
             sources = sources_of(node)
-            if isinstance(node, Operand):
+            if isinstance(node, Given):
                 tensor = self.operand(node.position)
             elif isinstance(node, Selection):
                 tensor = self.selected(number, node)
@@ -94,7 +94,7 @@ class _Builder:
                 tensor, sources = self.product(number, node)
             self.tensors[number] = tensor = stored.simplest(tensor)
             known = self.graph.statistics[number]
-            exact = known.pattern is not None or isinstance(node, Operand)
+            exact = known.pattern is not None or isinstance(node, Given)
             self.statistics[number] = known if exact else tensor.statistics()
             for source in sources:
                 self.reads_left[source] -= 1

@@ -66,16 +66,16 @@ class Offset:
 class Cursor:
     """One factor: a stored tensor, or the workspace of a fused statement."""
 
-    def __init__(self, read: Read, loops: Indices, source: Stored | Statement, number: int) -> None:
+    def __init__(self, read: Read, loops: Indices, source: Stored | Writer, number: int) -> None:
         self.source = source
         self.number = number  # of the tensor
-        self.nnz = read.tree.size.nnz if isinstance(source, Statement) else source.nnz
+        self.nnz = read.tree.size.nnz if isinstance(source, Writer) else source.nnz
         self.slot = 0
         self.depth = 0  # the loops entered when it last moved
         self.waiting = list(restricted(loops, read.tree))
         self.levels: list[tuple[Indices, int | None]] = []  # a level's number, if compressed
         self.fibers = 1.0  # at the last level so far
-        if isinstance(source, Statement):
+        if isinstance(source, Writer):
             target = source.assignment.target
             del self.waiting[: target.depth]
             self.depth = target.depth
@@ -98,7 +98,7 @@ class Cursor:
         if isinstance(self.source, Dense):
             strides = self.source.stride_of
             return strides[outer] == strides[inner] * extent
-        if isinstance(self.source, Statement) and len(self.source.key) > 1:
+        if isinstance(self.source, Writer) and len(self.source.key) > 1:
             return False
         return (outer in self.full) == (inner in self.full)
 
@@ -108,8 +108,8 @@ class Cursor:
         return isinstance(self.source, Sparse) and not self.full.issuperset(later)
 
 
-class Statement:
-    """An assignment with its cursors, its workspace, and the slots of its key and offset."""
+class Writer:
+    """One statement of a nest: its cursors, its workspace, and the slots of its key and offset."""
 
     def __init__(self, assignment: Assignment, workspace: int, extents: Mapping[str, int]) -> None:
         self.assignment = assignment
@@ -124,10 +124,10 @@ class Statement:
         self.first_level = 0
         self.tiled_level = -1
 
-    def producers(self) -> list[Statement]:
-        return [cursor.source for cursor in self.cursors if isinstance(cursor.source, Statement)]
+    def producers(self) -> list[Writer]:
+        return [cursor.source for cursor in self.cursors if isinstance(cursor.source, Writer)]
 
-    def sharing(self, depth: int) -> list[Statement]:
+    def sharing(self, depth: int) -> list[Writer]:
         """This statement and the fused ones that still share its loops after `depth` of them."""
         deeper = [p for p in self.producers() if p.assignment.target.depth > depth]
         return [self, *(statement for producer in deeper for statement in producer.sharing(depth))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fiberfuse.execution.cursors import Cursor, Move, Offset, Statement, after_inner, after_outer
+from fiberfuse.execution.cursors import Cursor, Move, Offset, Writer, after_inner, after_outer
 from fiberfuse.execution.stored import Indices
 from fiberfuse.kernels.nest_spec import Leaf, LeafKind, Stream
 from fiberfuse.planning import costs
@@ -27,7 +27,7 @@ class LeafLoop(NamedTuple):
 
 
 def build_leaf(
-    statement: Statement,
+    statement: Writer,
     outer: LeafLoop,
     inner: LeafLoop,
     probed: Cursor | None,
@@ -74,7 +74,7 @@ def _rests(stream: Stream) -> bool:
     return not stream.outer_coordinate and not stream.outer_position
 
 
-def _kind(leaf: Leaf, statement: Statement) -> LeafKind:
+def _kind(leaf: Leaf, statement: Writer) -> LeafKind:
     if leaf.probed_level >= 0:
         return LeafKind.PROBE
     movers = leaf.inner_factors

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fiberfuse.execution.cursors import Cursor, Move, Offset, Statement
+from fiberfuse.execution.cursors import Cursor, Move, Offset, Writer
 from fiberfuse.execution.leaves import LeafLoop, build_leaf
 from fiberfuse.execution.levels import compressed_cursors, fibers_after, merged_loops
 from fiberfuse.execution.recorder import Recorder
@@ -80,7 +80,7 @@ class _Lowering:
         )
         self.operands: list[Cursor] = []
         self.padded: dict[Cursor, Octets] = {}
-        self.statements: list[Statement] = []
+        self.statements: list[Writer] = []
         self.levels: list[Level] = []
         self.slot_count = 1
         self.outer_loop: Indices = ()
@@ -91,8 +91,8 @@ class _Lowering:
             for weights in key_weights(indices[:keyed], extents)
         ]
 
-    def statement(self, assignment: Assignment) -> Statement:
-        statement = Statement(assignment, len(self.statements), self.extents)
+    def statement(self, assignment: Assignment) -> Writer:
+        statement = Writer(assignment, len(self.statements), self.extents)
         self.statements.append(statement)
         for read in assignment.reads:
             if read.producer is None:
@@ -128,7 +128,7 @@ class _Lowering:
         inputs, weighing, heaviest = [], [], 0.0
         for cursor in self.operands:
             source = cursor.source
-            assert not isinstance(source, Statement)
+            assert not isinstance(source, Writer)
             if isinstance(source, Dense):
                 inputs.append(source.buffer)
                 continue
@@ -173,7 +173,7 @@ class _Lowering:
             self.views[key] = build_view(*key)
         return self.views[key]
 
-    def workspace(self, statement: Statement) -> Workspace:
+    def workspace(self, statement: Writer) -> Workspace:
         kind = WorkspaceKind[statement.assignment.target.workspace.upper()]
         cursors = (c for s in self.statements for c in s.cursors if c.source is statement)
         levels = tuple(n for cursor in cursors for _, n in cursor.levels if n is not None)
@@ -189,7 +189,7 @@ class _Lowering:
         self.slot_count += 1
         return self.slot_count - 1
 
-    def body(self, head: Statement, depth: int) -> tuple[Node, ...]:
+    def body(self, head: Writer, depth: int) -> tuple[Node, ...]:
         """What runs for `head`, and for those that share its loops, inside `depth` of them."""
         members = head.sharing(depth)
         emits = head is self.root and head.assignment.target.depth == depth
@@ -203,7 +203,7 @@ class _Lowering:
         nodes.append(self.loops(head, members, depth))
         return (Emit(head.workspace, key_slots, tuple(nodes)),) if emits else tuple(nodes)
 
-    def loops(self, head: Statement, members: list[Statement], depth: int) -> Node:
+    def loops(self, head: Writer, members: list[Writer], depth: int) -> Node:
         order = head.assignment.loops
         # A workspace opens at each of these depths, so loops cannot merge or form a leaf there.
         openings = {member.assignment.target.depth for member in members} - {*range(depth + 1)}
@@ -251,7 +251,7 @@ class _Lowering:
         source, extent, number = cursor.source, self.extent(loop), None
         if compressed:
             level = Level(None, None, extent, cursor.slot, 0, tabled)
-            if isinstance(source, Statement):
+            if isinstance(source, Writer):
                 number = source.first_level + len(cursor.levels)
                 word = next(n for n, word in enumerate(source.key) if loop[0] in word.strides)
                 self.levels[number] = level._replace(word=word)
@@ -267,7 +267,7 @@ class _Lowering:
             return Move(stride=source.stride_of[loop[-1]])
         return Move(number, extent, 1)
 
-    def leaf(self, head: Statement, loops: list[Indices], depth: int) -> Leaf | None:
+    def leaf(self, head: Writer, loops: list[Indices], depth: int) -> Leaf | None:
         """The last loops, two at most, as a leaf; None if the first must be interpreted."""
         cursors = head.cursors
         inner = loops[-1] if loops else ()
@@ -310,7 +310,7 @@ class _Lowering:
             return self.vectorised(leaf, head, inner_fibers[0])
         return leaf
 
-    def vectorised(self, leaf: Leaf, head: Statement, cursor: Cursor) -> Leaf:
+    def vectorised(self, leaf: Leaf, head: Writer, cursor: Cursor) -> Leaf:
         """A scattering leaf as dense tiles or as octets, where its fibers are full enough."""
         source, assignment = cursor.source, head.assignment
         if not (

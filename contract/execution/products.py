@@ -18,7 +18,7 @@ from fiberfuse.planning.methods import may_use_blocks
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 from fiberfuse.planning.stages import Method, Stage
-from fiberfuse.planning.trees import Leaf, Network, Tree
+from fiberfuse.planning.trees import Network, Tree, TreeLeaf
 
 # Called after each stage with the method that it took and the entries that it stored.
 StageObserver = Callable[[Stage, Method, int], None]
@@ -36,7 +36,7 @@ class Region:
         recorder: Recorder,
         network: Network,
         tree: Tree,
-        leaves: dict[Leaf, Stored],
+        leaves: dict[TreeLeaf, Stored],
         others_live: Callable[[], Collection[int]],
         views: dict[Any, View],
         observer: StageObserver | None,
@@ -81,7 +81,7 @@ class Region:
     def rest_as_network(self, top: Tree) -> tuple[Network, Tree, dict[Tree, Stored]]:
         """What is left to do for `top`, as the same tree over the tensors that are stored."""
         parts = [node for node in top.walk() if node in self.stored]
-        leaves = [Leaf(-1, self.stored[p].statistics(), self.stored[p].indices) for p in parts]
+        leaves = [TreeLeaf(-1, self.stored[p].statistics(), self.stored[p].indices) for p in parts]
         network = Network(leaves, top.indices, self.network.samples)
         new = dict(zip(parts, network.factors, strict=True))
         for node in top.walk():

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fiberfuse.planning import costs
-from fiberfuse.planning.graph import Conjugate, Operand, Product, Sum, sources_of
+from fiberfuse.planning.graph import Conjugate, Given, Product, Sum, sources_of
 from fiberfuse.planning.multiway import restricted
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.policy import Policy
@@ -164,7 +164,7 @@ class _Ledger:
         self.statistics = list(self.graph.statistics)
         # The pattern of `onto` for output n is numbered as operand `operand_count + n`.
         self.operand_count = sum(
-            isinstance(node, Operand) and name != "onto"
+            isinstance(node, Given) and name != "onto"
             for node, name in zip(self.graph.nodes, self.graph.names, strict=True)
         )
         self.allocations: list[Allocation] = []
@@ -212,7 +212,7 @@ class _Ledger:
                 sources = self.region(number, node, inner)
             elif isinstance(node, Sum):
                 self.sum(number, node, [s for s in sources if reads_left[s] == 1])
-            elif isinstance(node, Operand):
+            elif isinstance(node, Given):
                 self.operand(number, names[number], node.position in converted)
             else:
                 self.derived(number, node, names[number], names[node.source])

@@ -21,7 +21,9 @@ class Use(NamedTuple):
         return Use(self.node, tuple(names.get(index, index) for index in self.indices))
 
 
-class Operand(NamedTuple):
+class Given(NamedTuple):
+    """An operand of the call, or a pattern of `onto`."""
+
     position: int
 
 
@@ -41,7 +43,7 @@ class Sum(NamedTuple):
     indices: tuple[str, ...]
 
 
-Node = Operand | Selection | Conjugate | Product | Sum
+Node = Given | Selection | Conjugate | Product | Sum
 
 
 class Output(NamedTuple):
@@ -54,7 +56,7 @@ def sources_of(node: Node) -> list[int]:
         return [factor.node for factor in node.factors]
     if isinstance(node, Sum):
         return [use.node for _, use in node.addends]
-    return [] if isinstance(node, Operand) else [node.source]
+    return [] if isinstance(node, Given) else [node.source]
 
 
 def canonical_product(factors: Sequence[Use], kept: Sequence[str]) -> tuple[Any, Product]:

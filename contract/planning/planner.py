@@ -10,8 +10,8 @@ from fiberfuse.expression.network import Coefficient, Factor, Program, Statement
 from fiberfuse.planning.factoring import Group, LastStep, common_factors, sum_statistics
 from fiberfuse.planning.graph import (
     Conjugate,
+    Given,
     Graph,
-    Operand,
     Output,
     Sum,
     Use,
@@ -23,7 +23,7 @@ from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 from fiberfuse.planning.selection import Selection, selected_statistics
 from fiberfuse.planning.statistics import Statistics, volume
-from fiberfuse.planning.trees import Leaf, Network, Pairs, Samples, Tree
+from fiberfuse.planning.trees import Network, Pairs, Samples, Tree, TreeLeaf
 
 _WORTH_A_MASK = 100_000.0  # nanoseconds of work
 _SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree
@@ -79,7 +79,7 @@ class _Planner:
         # For each source: its node, and which of the source's modes each mode of the node is.
         self.sources: list[tuple[int, Sequence[int]]] = []
         for position, (name, known) in enumerate(zip(program.operand_names, operands, strict=True)):
-            node = self.graph.add(position, Operand(position), known, name, -1)
+            node = self.graph.add(position, Given(position), known, name, -1)
             self.sources.append((node, range(len(known.shape))))
         # A statement may be cut down to its mask only if nothing else wants the rest of it.
         terms = (term for statement in program.statements for term in statement.terms)
@@ -87,7 +87,7 @@ class _Planner:
         self.masks: dict[int, int] = {}
         for position, (source, mask) in enumerate(zip(program.outputs, onto, strict=False)):
             if mask is not None and source not in read and program.outputs.count(source) == 1:
-                operand = Operand(len(operands) + position)
+                operand = Given(len(operands) + position)
                 self.masks[source] = self.graph.add(operand.position, operand, mask, "onto", -1)
 
     def plan(self) -> Planned:
@@ -153,7 +153,7 @@ class _Planner:
         given = None if self.given_trees is None else self.given_trees[len(self.trees)]
         mask = []
         if mask_node is not None:
-            mask = [Leaf(mask_node, self.graph.statistics[mask_node], free)]
+            mask = [TreeLeaf(mask_node, self.graph.statistics[mask_node], free)]
         if given is not None:
             network = Network([*leaves, *mask][: len(given) + 1], free, self.samples)
             return network, refined(network, network.tree_of(given), lone=not self.several_terms)
@@ -205,7 +205,7 @@ class _Planner:
                 cost += node.own_cost
         return cost
 
-    def leaf_of(self, factor: Factor) -> Leaf:
+    def leaf_of(self, factor: Factor) -> TreeLeaf:
         graph = self.graph
         node, modes = self.sources[factor.source]
         indices = tuple([factor.indices[mode] for mode in modes])
@@ -222,7 +222,7 @@ class _Planner:
                 name = f"conj {graph.names[node]}"
                 graph.add(("conj", node), Conjugate(node), graph.statistics[node], name, -1)
             node = graph.numbers["conj", node]
-        return Leaf(node, graph.statistics[node], distinct)
+        return TreeLeaf(node, graph.statistics[node], distinct)
 
     def add_tree(self, tree: Tree, term: Term, number: int) -> Use:
         uses: dict[Tree, Use] = {}

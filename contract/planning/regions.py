@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping, Sequence
 
 from fiberfuse.planning.graph import Graph, Product, Use
 from fiberfuse.planning.statistics import Statistics
-from fiberfuse.planning.trees import Leaf, Network, Pairs, Samples, network_key
+from fiberfuse.planning.trees import Network, Pairs, Samples, TreeLeaf, network_key
 
 
 def region_network(
@@ -20,7 +20,7 @@ def region_network(
     top = graph.nodes[root]
     assert isinstance(top, Product)
     taken = set(top.indices)
-    leaves: list[Leaf] = []
+    leaves: list[TreeLeaf] = []
     # Leaves and, as None, products, each before its two factors.
     outline: list[int | None] = []
     stack = [Use(root, top.indices)]
@@ -29,7 +29,7 @@ def region_network(
         node = graph.nodes[use.node]
         if not isinstance(node, Product) or (use.node != root and use.node not in inner):
             outline.append(len(leaves))
-            leaves.append(Leaf(use.node, statistics[use.node], use.indices))
+            leaves.append(TreeLeaf(use.node, statistics[use.node], use.indices))
             continue
         names = dict(zip(node.indices, use.indices, strict=True))
         for factor in node.factors:

@@ -7,9 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from fiberfuse.planning.profiles import Profile, Profiles
-from fiberfuse.planning.statistics import Statistics, occupied
-
-_LARGEST = 1e150
+from fiberfuse.planning.statistics import LARGEST_COUNT, Statistics, occupied
 
 
 class Spread(NamedTuple):
@@ -66,7 +64,7 @@ def multiplies(left: Size, right: Size) -> float:
         pairs = min(pairs, left.nnz)
     if covered == len(left.spreads):
         pairs = min(pairs, right.nnz)
-    return min(pairs, _LARGEST)
+    return min(pairs, LARGEST_COUNT)
 
 
 def projected_nnz(size: Size, kept: Collection[str]) -> float:
@@ -89,7 +87,9 @@ def projected_nnz(size: Size, kept: Collection[str]) -> float:
     if not dropped or not nnz:
         return nnz
     fibers = nnz / width
-    return width * min(max(occupied(min(cells, _LARGEST), fibers), min(widest, fibers / 2)), fibers)
+    return width * min(
+        max(occupied(min(cells, LARGEST_COUNT), fibers), min(widest, fibers / 2)), fibers
+    )
 
 
 def projected(size: Size, kept: Collection[str], nnz: float | None = None) -> Size:
@@ -137,7 +137,7 @@ def product_size(left: Size, right: Size, kept: Collection[str], pairs: float) -
             spreads[index] = spread
     if left.dense and right.dense:
         cells = math.prod(spread.distinct for spread in spreads.values())
-        return Size(min(cells, _LARGEST), spreads, True)
+        return Size(min(cells, LARGEST_COUNT), spreads, True)
     nnz = pairs
     if sums and pairs:
         rows, columns = projected_nnz(left, kept), projected_nnz(right, kept)

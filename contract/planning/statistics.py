@@ -16,6 +16,7 @@ from fiberfuse.formats.pattern import Level, Pattern
 
 T = TypeVar("T")
 
+LARGEST_COUNT = 1e150  # the product of two stays finite
 LONGEST_PROFILE = 2**22
 _EXACT_PROJECTION_NNZ = 2**18
 
@@ -32,7 +33,7 @@ def occupied(cells: float, draws: float) -> float:
 
 def volume(extents: Any) -> float:
     """A product that stays finite, for shapes that no machine could hold."""
-    return min(math.prod(map(float, extents)), 1e150)
+    return min(math.prod(map(float, extents)), LARGEST_COUNT)
 
 
 def octet_fill(level: Level) -> float:

@@ -24,7 +24,7 @@ _MOST_CONNECTED_ENTRIES = 2**18
 _BLOCK_INTENSITY = 6  # multiplies for each entry; with fewer, finding the blocks would not pay
 
 
-class Leaf(NamedTuple):
+class TreeLeaf(NamedTuple):
     """A factor with distinct indices. `node` is its number in the graph of the whole program."""
 
     node: int
@@ -44,7 +44,7 @@ class Tree:
         children: tuple[Tree, ...] = (),
         multiplies: float = 0.0,
         cost: float = 0.0,
-        leaf: Leaf | None = None,
+        leaf: TreeLeaf | None = None,
     ) -> None:
         self.members = members  # a bit for each factor below
         self.size = size
@@ -94,11 +94,11 @@ class Samples:
     def __init__(self, memory_limit: float = math.inf, care: int = 1) -> None:
         self.sampler = Sampler(memory_limit, care)
         self.profiles = Profiles()
-        self.known: dict[tuple[frozenset[Leaf], frozenset[str]], float | None] = {}
+        self.known: dict[tuple[frozenset[TreeLeaf], frozenset[str]], float | None] = {}
         self.chosen: dict[Hashable, tuple[Network, Pairs]] = {}
         self._cycles: dict[Hashable, float | None] = {}
 
-    def cycle_count(self, leaves: Sequence[Leaf]) -> float | None:
+    def cycle_count(self, leaves: Sequence[TreeLeaf]) -> float | None:
         """The entries of a join that sums nothing. One sample serves all joins of its form."""
         number: dict[str, int] = {}
         key = tuple(
@@ -111,7 +111,7 @@ class Samples:
         return self._cycles.get(key)
 
 
-def network_key(leaves: Sequence[Leaf], output: tuple[str, ...]) -> Hashable:
+def network_key(leaves: Sequence[TreeLeaf], output: tuple[str, ...]) -> Hashable:
     factors = sorted([(leaf.node, leaf.indices, id(leaf.statistics)) for leaf in leaves])
     return tuple(factors), frozenset(output)
 
@@ -119,7 +119,9 @@ def network_key(leaves: Sequence[Leaf], output: tuple[str, ...]) -> Hashable:
 class Network:
     """The factors of one product, and the estimates that a search builds trees from."""
 
-    def __init__(self, leaves: Sequence[Leaf], output: tuple[str, ...], samples: Samples) -> None:
+    def __init__(
+        self, leaves: Sequence[TreeLeaf], output: tuple[str, ...], samples: Samples
+    ) -> None:
         self.leaves = leaves
         self.output = output
         self.samples = samples
@@ -177,7 +179,7 @@ class Network:
             parts = left
         return True
 
-    def _key(self, members: int, kept: Sequence[str]) -> tuple[frozenset[Leaf], frozenset[str]]:
+    def _key(self, members: int, kept: Sequence[str]) -> tuple[frozenset[TreeLeaf], frozenset[str]]:
         leaves = (leaf for number, leaf in enumerate(self.leaves) if members >> number & 1)
         return frozenset(leaves), frozenset(kept)
 

@@ -8,7 +8,7 @@ from fiberfuse.expression import Term
 from fiberfuse.planning.search.exact import best_trees
 from fiberfuse.planning.search.greedy import greedy_tree
 from fiberfuse.planning.statistics import dense_statistics
-from fiberfuse.planning.trees import Leaf, Network, Pairs, Samples
+from fiberfuse.planning.trees import Network, Pairs, Samples, TreeLeaf
 
 _MOST_EXACT_FACTORS = 8
 
@@ -33,7 +33,7 @@ def _least_multiplies(
     own: Pairs | None,
 ) -> float:
     leaves = [
-        Leaf(n, dense_statistics(tuple(extents[i] for i in indices)), tuple(map(str, indices)))
+        TreeLeaf(n, dense_statistics(tuple(extents[i] for i in indices)), tuple(map(str, indices)))
         for n, indices in enumerate(factors)
     ]
     network = Network(leaves, tuple(map(str, free)), Samples())

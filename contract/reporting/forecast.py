@@ -16,7 +16,7 @@ from fiberfuse.planning.search.strategy import refined
 from fiberfuse.planning.selection import Selection, selected_statistics
 from fiberfuse.planning.stages import Assignment, Schedule, Stage
 from fiberfuse.planning.statistics import Statistics
-from fiberfuse.planning.trees import Leaf, Network, Samples, Tree
+from fiberfuse.planning.trees import Network, Samples, Tree, TreeLeaf
 from fiberfuse.reporting import tracing
 
 # Sampling takes milliseconds a step, so only this many of the costliest regions get all of it.
@@ -152,7 +152,7 @@ class _Walk:
         known = sum_statistics(shape, addends)
         if not self.may_trace(known, sum(addend.nnz for addend in addends), known.nnz_bound):
             return known
-        terms = [[Leaf(n, self.stored[n], indices)] for _, (n, indices) in node.addends]
+        terms = [[TreeLeaf(n, self.stored[n], indices)] for _, (n, indices) in node.addends]
         return tracing.traced(terms, [()] * len(terms), node.indices) or known
 
     def may_trace(self, known: Statistics, work: float, largest: float) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fiberfuse.expression import Program
-from fiberfuse.planning.graph import Conjugate, Graph, Operand, Product, Sum
+from fiberfuse.planning.graph import Conjugate, Given, Graph, Product, Sum
 from fiberfuse.planning.multiway import Filter, MultiwayProduct, restricted, stored_order
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.selection import Selection
@@ -40,7 +40,7 @@ class StepList:
         self.keyed: dict[StepKey, list[Step]] = {}
         for number, known in forecast.stored.items():
             node = graph.nodes[number]
-            if isinstance(node, Operand):
+            if isinstance(node, Given):
                 label = Label(short_name(graph.names[number]), tuple(range(len(known.shape))))
             elif isinstance(node, Selection):
                 label = self.labels[node.source]

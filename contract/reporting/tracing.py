@@ -15,7 +15,7 @@ from fiberfuse.expression import Factor, Program, Statement, Term
 from fiberfuse.formats.tensor import wrap
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.statistics import PatternStatistics, Statistics
-from fiberfuse.planning.trees import Leaf, Pairs
+from fiberfuse.planning.trees import Pairs, TreeLeaf
 
 MOST_WORK = 2e7  # multiplies, for one whole report
 _MOST_ENTRIES = 2**23
@@ -28,7 +28,7 @@ def most_entries(policy: Policy) -> float:
 
 
 def traced(
-    products: Sequence[Sequence[Leaf]], trees: Iterable[Pairs], indices: tuple[str, ...]
+    products: Sequence[Sequence[TreeLeaf]], trees: Iterable[Pairs], indices: tuple[str, ...]
 ) -> Statistics | None:
     """The pattern of a sum of products; None if that of a factor is not known."""
     leaves = [leaf for product in products for leaf in product]

@@ -17,7 +17,7 @@ from fiberfuse.planning.search.greedy import greedy_tree
 from fiberfuse.planning.search.strategy import find_trees, is_automatic
 from fiberfuse.planning.selection import Selection, selected_statistics
 from fiberfuse.planning.statistics import PatternStatistics, Statistics, volume
-from fiberfuse.planning.trees import Leaf, Network, Pairs, Samples
+from fiberfuse.planning.trees import Network, Pairs, Samples, TreeLeaf
 from fiberfuse.slicing.counts import MOST_SLICES, Goal, StatementModel, TermModel
 from fiberfuse.slicing.floors import least_entries
 from fiberfuse.slicing.loads import Load, load_along
@@ -195,7 +195,7 @@ class StatementSlicer:
         if not is_automatic(self.job.policy.optimize) or not 2 <= len(tree) < len(term.factors):
             return []
         leaves = [
-            Leaf(n, self.factor_statistics(factor), tuple(dict.fromkeys(factor.indices)))
+            TreeLeaf(n, self.factor_statistics(factor), tuple(dict.fromkeys(factor.indices)))
             for n, factor in enumerate(term.factors)
         ]
         network = Network(leaves, self.statement.indices, Samples(self.room))

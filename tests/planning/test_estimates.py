@@ -9,7 +9,7 @@ import fiberfuse as ff
 from fiberfuse.execution.jobs import statistics_of
 from fiberfuse.planning.bounds import nnz_bounds
 from fiberfuse.planning.search.strategy import find_trees, refined
-from fiberfuse.planning.trees import Leaf, Network, Samples
+from fiberfuse.planning.trees import Network, Samples, TreeLeaf
 
 N, NNZ = 3000, 20_000
 
@@ -48,7 +48,7 @@ def estimated(expression, operands):
     """The network and its tree, with the estimates that a report shows."""
     terms, output = expression.split("->")
     leaves = [
-        Leaf(number, statistics_of(x), tuple(term))
+        TreeLeaf(number, statistics_of(x), tuple(term))
         for number, (term, x) in enumerate(zip(terms.split(","), operands, strict=True))
     ]
     network = Network(leaves, tuple(output), Samples())
