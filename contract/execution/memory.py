@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import math
 import os
@@ -110,14 +109,3 @@ class _Gauge:
 
 
 available_bytes = _Gauge().read
-
-
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
-
-
-def return_freed_pages() -> None:
-    """glibc keeps freed arrays of up to 32 MB resident, which adds up over many slices."""
-    if hasattr(_c_library(), "malloc_trim"):
-        _c_library().malloc_trim(0)

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fiberfuse.planning.footprint import tensor_bytes
+from fiberfuse.planning.ledger import KEY, tensor_bytes
 from fiberfuse.planning.stages import Stage
 from fiberfuse.planning.statistics import volume
 from fiberfuse.planning.trees import Tree
 from fiberfuse.reporting.forecast import Region
-
-_KEY_BYTES = 8
 
 
 def stored_bytes(nnz: float, shape: Sequence[int], dense: bool, itemsize: int) -> float:
@@ -30,4 +28,4 @@ def step_bytes(region: Region, stage: Stage, tree: Tree, itemsize: int) -> float
     if target.workspace not in ("hashed", "ordered"):
         return cells * itemsize
     fillings = volume(tree.size.spreads[i].distinct for i in target.indices[: target.depth])
-    return min(max(nnz / max(fillings, 1.0), 1.0), cells) * (itemsize + _KEY_BYTES)
+    return min(max(nnz / max(fillings, 1.0), 1.0), cells) * (itemsize + KEY)

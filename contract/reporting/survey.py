@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from fiberfuse import expression
 from fiberfuse.execution.jobs import Job
-from fiberfuse.planning.footprint import Foreseen, footprint
+from fiberfuse.planning.footprint import footprint
 from fiberfuse.planning.graph import Product, Sum
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import path_of
+from fiberfuse.planning.stage_bytes import Foreseen
 from fiberfuse.planning.statistics import Statistics, volume
 from fiberfuse.planning.trees import Pairs
 from fiberfuse.reporting.dense import dense_multiplies

@@ -11,7 +11,8 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array
 from fiberfuse.planning import costs
-from fiberfuse.planning.footprint import Footprint, Indices
+from fiberfuse.planning.footprint import Footprint
+from fiberfuse.planning.ledger import Indices
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.slicing.loads import Load
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from fiberfuse.errors import OptionError
 from fiberfuse.execution.jobs import Job, Operand, Runner, statistics_of
-from fiberfuse.execution.memory import return_freed_pages
 from fiberfuse.execution.stored import full_pattern
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.planning.planner import Planned
+from fiberfuse.slicing.allocator import return_freed_pages
 from fiberfuse.slicing.blocks import Progress, blocks_of, whole_result
 from fiberfuse.slicing.cluster import Cluster
 from fiberfuse.slicing.decision import (

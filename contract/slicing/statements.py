@@ -11,7 +11,8 @@ from typing import NamedTuple
 from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Factor, Statement, Term
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.footprint import COUNTING, StoredStep, footprint, tensor_bytes
+from fiberfuse.planning.footprint import COUNTING, footprint
+from fiberfuse.planning.ledger import StoredStep, tensor_bytes
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.greedy import greedy_tree
 from fiberfuse.planning.search.strategy import find_trees, is_automatic

@@ -1,0 +1,130 @@
+"""What each method allocates for one stage."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fiberfuse.planning.ledger import KEY, POSITION, SORTING, Held, Indices, Ledger
+from fiberfuse.planning.multiway import restricted
+from fiberfuse.planning.stages import Assignment, Schedule, Stage
+from fiberfuse.planning.statistics import volume
+from fiberfuse.planning.trees import Network, Tree
+
+_JOINING = 24  # bytes for each entry of a list's factors
+_PAIRING = 44  # for each multiply of a list
+_TILING = 48  # for each entry that goes into or comes out of dense blocks
+
+
+class Foreseen(NamedTuple):
+    """A region as it will be scheduled, with better counts of its steps than its tree has."""
+
+    network: Network
+    tree: Tree
+    schedule: Schedule
+    nnz: Mapping[Tree, float]
+    multiplies: Mapping[Tree, float]
+
+
+class StageBytes:
+    """Enters the stages of one region. `stored` has its factors and its stages' results."""
+
+    def __init__(
+        self, ledger: Ledger, region: Foreseen, stored: Mapping[Tree, Held], threads: int, term: int
+    ) -> None:
+        self.ledger, self.itemsize = ledger, ledger.itemsize
+        self.stored, self.threads, self.term = stored, threads, term
+        self.extents, self.nnz = region.network.extents, region.nnz
+        self.multiplies = region.multiplies
+
+    def enter(self, stage: Stage) -> Held:
+        tree, nnz = stage.tree, self.nnz[stage.tree]
+        indices = stage.order or tree.indices
+        if stage.assignment is not None:
+            return self.nest(stage.assignment)
+        factors = [self.stored[child] for child in tree.children]
+        if stage.method == "dense":
+            if len(factors) == 2 and len(tree.step_indices) > len(indices):
+                for factor in factors:
+                    if not _is_matrix(factor, indices):
+                        self.ledger.scratch(factor.nnz * self.itemsize, factor.indices, True)
+            return self.ledger.store(nnz, indices, True, 0, self.term)
+        if stage.method == "list":
+            for factor in factors:
+                self.ledger.scratch(factor.nnz * _JOINING, factor.indices)
+            multiplies = max(self.multiplies[tree], nnz)
+            self.ledger.scratch(multiplies * (_PAIRING - 3 * POSITION), tree.step_indices)
+            self.ledger.recorded(multiplies * 3 * POSITION, tree.step_indices)
+        else:
+            for count, held in (*((f.nnz, f.indices) for f in factors), (nnz, indices)):
+                self.ledger.scratch(count * _TILING, held)
+                self.ledger.scratch(count * self.itemsize, held, True)
+                self.ledger.recorded(count * POSITION, held)
+        return self.ledger.store(nnz, indices, False, KEY * len(indices), self.term)
+
+    def nest(self, root: Assignment) -> Held:
+        # A dense array is read where it lies unless its cells are used several times.
+        copied = [
+            self.stored[read.tree]
+            for statement in root.statements()
+            for read in statement.reads
+            if read.producer is None
+            and self.reorder(self.stored[read.tree], restricted(statement.loops, read.tree))
+            and not (
+                self.stored[read.tree].dense
+                and self.stored[read.tree].nnz > statement.multiplies / 2
+            )
+        ]
+        for statement in root.statements():
+            self.workspace(statement)
+        for factor in copied:
+            self.ledger.scratch(factor.nnz * self.itemsize, factor.indices, True)
+        indices, _, keyed, *_ = root.target
+        nnz = self.nnz[root.tree]
+        width = max(volume(self.extents[index] for index in indices[keyed:]), 1.0)
+        # The threads' parts stand beside their concatenation.
+        parts = nnz * (self.itemsize + 2 * KEY / width)
+        if not keyed or root.loops[0] != indices[0]:
+            parts = self.threads * (parts + nnz * (self.itemsize + SORTING / width))
+        # What a helper thread frees stays with its own arena.
+        self.ledger.scratch(parts + nnz * self.itemsize * (self.threads > 1), indices)
+        held = self.ledger.store(
+            nnz, indices, root.tree.size.dense, 1.5 * POSITION / width, self.term
+        )
+        return held._replace(order=indices, on_tape=False)
+
+    def reorder(self, factor: Held, order: Indices) -> bool:
+        """Whether a nest needs a copy of the factor's values."""
+        if factor.dense or factor.order == order:
+            return factor.order is None or factor.order[-1:] != order[-1:]
+        self.ledger.scratch(factor.nnz * (SORTING - 2 * POSITION), order)
+        self.ledger.recorded(factor.nnz * 2.5 * POSITION, order)
+        self.ledger.now += 1
+        return True
+
+    def workspace(self, statement: Assignment) -> None:
+        indices, depth, keyed, kind, *_ = statement.target
+        extents = [self.extents[index] for index in indices]
+        cell = volume(extents[max(keyed, depth) :]) * self.itemsize
+        keys = volume(extents[depth:keyed])
+        if kind in ("flagged", "listed"):
+            nbytes = keys * (cell + 5)
+        elif kind == "block":
+            nbytes = cell
+        else:
+            spreads = statement.tree.size.spreads
+            flushes = volume(spreads[index].distinct for index in indices[:depth])
+            entries = self.nnz[statement.tree] * self.itemsize / max(cell, 1.0)
+            # Tables double as they grow, and the fullest flush holds far more than the mean.
+            fullest = entries / math.sqrt(max(flushes, 1.0))
+            nbytes = min(keys, fullest) * 2 * (cell + SORTING)
+        self.ledger.scratch(self.threads * nbytes, indices[depth:], True)
+
+
+def _is_matrix(factor: Held, kept: Indices) -> bool:
+    """Whether BLAS can take a dense factor as it lies: its summed modes are together at one end."""
+    if factor.order is None:
+        return len(factor.indices) <= 2
+    return len(list(itertools.groupby(index in kept for index in factor.order))) <= 2
