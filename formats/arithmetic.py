@@ -12,6 +12,7 @@ from fiberfuse.formats.keys import Array, Word, ranks
 from fiberfuse.formats.layouts import layout_of
 from fiberfuse.formats.limits import require_small
 from fiberfuse.formats.pattern import Content, Pattern
+from fiberfuse.formats.stretches import concatenate, put
 from fiberfuse.formats.values import checked_dtype
 
 # Python's numbers stay as they are, so that they do not widen the result's dtype.
@@ -121,14 +122,14 @@ def _combine_sparse(operation: np.ufunc, left: Content, right: Content) -> Conte
 def _union(left: Pattern, right: Pattern) -> tuple[list[Word], Array, Array]:
     """The keys of both patterns in the left one's order, and where each side's values go."""
     order = left.mode_order
-    both = [np.concatenate(p) for p in zip(left.words(order), right.words(order), strict=True)]
+    both = [concatenate(p) for p in zip(left.words(order), right.words(order), strict=True)]
     words, slots = ranks(both, [left.shape[mode] for mode in order])
     return words, slots[: left.nnz], slots[left.nnz :]
 
 
 def _spread(values: Array, slots: Array, count: int) -> Array:
     spread = np.zeros(count, values.dtype)
-    spread[slots] = values
+    put(spread, slots, values)
     return spread
 
 

@@ -11,6 +11,7 @@ from fiberfuse.formats.keys import Array, Columns, Word, pack, ranks, run_starts
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import Content, CoordinatePattern, Pattern, keyed_depth
+from fiberfuse.formats.stretches import concatenate, put, select, stretches, take
 from fiberfuse.formats.values import as_values, numeric_array, plain_array
 
 
@@ -74,14 +75,10 @@ def assemble_words(
     """As `assemble`, from coordinates packed in the layout's mode order."""
     extents = [shape[mode] for mode in layout.mode_order]
     words, order = sort_words(words)
-    values = values.copy() if order is None else values.take(order)
+    values = concatenate([values]) if order is None else take(values, order)
     starts = run_starts(words)
     if not starts.all():
-        repeats = np.flatnonzero(~starts)
-        sums = values[starts]
-        # Repeat number k has k + 1 repeats up to itself, which leaves the number of its run.
-        np.add.at(sums, repeats - np.arange(1, len(repeats) + 1), values[repeats])
-        words, values = [word[starts] for word in words], sums
+        words, values = [select(word, starts) for word in words], _sums_of_runs(values, starts)
     if layout.coo:
         coords = unpack(words, extents)
         if list(layout.mode_order) != sorted(layout.mode_order):
@@ -91,6 +88,16 @@ def assemble_words(
     if depth < len(shape):
         words, values = _fill_blocks(unpack(words, extents), values, extents, depth)
     return Pattern.from_sorted_words(shape, layout.mode_order, words, layout.dense), values
+
+
+def _sums_of_runs(values: Array, starts: Array) -> Array:
+    sums, seen = select(values, starts), 0
+    for part in stretches(len(values)):
+        repeats = np.flatnonzero(~starts[part]) + part.start
+        # Repeat number k has k + 1 repeats up to itself, which leaves the number of its run.
+        np.add.at(sums, repeats - np.arange(seen + 1, seen + len(repeats) + 1), values[repeats])
+        seen += len(repeats)
+    return sums
 
 
 def _fill_blocks(
@@ -104,7 +111,7 @@ def _fill_blocks(
     filled = np.zeros(blocks * cells, values.dtype)
     if len(values):
         (positions,) = pack([block, *rows[depth:]], [blocks, *extents[depth:]], len(values))
-        filled[positions] = values
+        put(filled, positions, values)
     return words, filled
 
 

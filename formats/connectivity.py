@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.stretches import put, take
 from fiberfuse.kernels import joins
 
 
@@ -25,6 +26,6 @@ def find_blocks(
     blocks_of_others = []
     for (shared, other), count in zip(matrices, counts, strict=True):
         member = np.empty(count, shared.dtype)
-        member[other] = shared
-        blocks_of_others.append(block_of_shared.take(member))
+        put(member, other, shared)
+        blocks_of_others.append(take(block_of_shared, member))
     return block_of_shared, blocks_of_others

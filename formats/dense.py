@@ -11,6 +11,7 @@ from fiberfuse.formats.layouts import Layout
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.magnitudes import significant
 from fiberfuse.formats.pattern import Content, Pattern
+from fiberfuse.formats.stretches import put
 from fiberfuse.formats.values import checked_dtype
 
 
@@ -34,5 +35,5 @@ def to_dense(pattern: Pattern, data: Array) -> Array:
         # NumPy refuses huge extents even beside an extent of 0.
         raise ShapeError(f"NumPy cannot make {what}") from None
     (positions,) = pattern.words(range(pattern.ndim))
-    array.reshape(-1)[positions] = data
+    put(array.reshape(-1), positions, data)
     return array

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fiberfuse.formats.stretches import select, stretches, take
 from fiberfuse.kernels import packing, sorting
 
 Array: TypeAlias = NDArray[Any]
@@ -78,7 +79,7 @@ def sort_words(words: Sequence[Word]) -> tuple[list[Word], Array | None]:
         result = words[0], np.arange(len(words[0]), dtype=index_dtype(len(words[0])))
     ordered, order = [result[0]], result[1]
     for word in words[1:]:
-        keys = np.asarray(word, np.int64).take(order)
+        keys = take(np.asarray(word, np.int64), order)
         sorting.sort_runs(run_starts(ordered), keys, order)
         ordered.append(keys)
     return ordered, order
@@ -103,11 +104,11 @@ def ranks(words: Sequence[Word], extents: Sequence[int]) -> tuple[list[Word], Ar
             return [keys], rank
     ordered, order = sort_words(words)
     starts = run_starts(ordered)
-    distinct = [word[starts] for word in ordered]
-    starts[:1] = False
-    numbers = starts.cumsum(dtype=index_dtype(len(distinct[0])))
-    if order is None:
-        return distinct, numbers
-    unsorted = np.empty_like(numbers)
-    unsorted[order] = numbers
-    return distinct, unsorted
+    distinct = [select(word, starts) for word in ordered]
+    numbers, last = np.empty(count, index_dtype(len(distinct[0]))), -1
+    for part in stretches(count):
+        rising = starts[part].cumsum(dtype=numbers.dtype)
+        rising += last
+        numbers[part if order is None else order[part]] = rising
+        last = rising[-1]
+    return distinct, numbers

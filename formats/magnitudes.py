@@ -9,6 +9,7 @@ from fiberfuse.formats.assembly import assemble_words
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import layout_of
 from fiberfuse.formats.pattern import Content, Pattern
+from fiberfuse.formats.stretches import select
 
 # Below this, squares that underflowed could be a visible part of a sum of squares.
 _SMALLEST_SAFE_SUM = 1e-280
@@ -32,8 +33,8 @@ def prune(pattern: Pattern, data: Array, tol: float) -> Content:
     kept = significant(data, tol)
     if kept.all():
         return pattern, data.copy()
-    words = [word[kept] for word in pattern.words(pattern.mode_order)]
-    return assemble_words(pattern.shape, layout_of(pattern), words, data[kept])
+    words = [select(word, kept) for word in pattern.words(pattern.mode_order)]
+    return assemble_words(pattern.shape, layout_of(pattern), words, select(data, kept))
 
 
 def norm(data: Array) -> float:

@@ -2,7 +2,8 @@
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
-from libc.string cimport memcpy
+
+from signals cimport copy_bytes
 
 cdef extern from *:
     """
@@ -34,6 +35,6 @@ def concatenate(list pieces):
     for view in views:
         source = PyMemoryView_GET_BUFFER(view)
         with nogil:
-            memcpy(target, source.buf, source.len)
+            copy_bytes(target, source.buf, source.len)
         target += source.len
     return joined

@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t
 
 from arrays cimport indices_of, new_array
 from scalars cimport Indices, ensure, i64, index_at
+from signals cimport STRETCH, heed_signals, stretch_end, stretches
 
 import numpy as np
 
@@ -14,7 +15,7 @@ cnp.import_array()
 def bucket(cnp.ndarray keys not None, i64 count):
     """Where each key's entries start, and the entries' numbers in the order of their keys."""
     cdef Indices key = indices_of(keys)
-    cdef i64 length = len(keys), entry, place
+    cdef i64 length = len(keys), stretch, entry, place
     starts_array = np.zeros(count + 2, np.int64)
     order_array = new_array(length, cnp.NPY_INT32)
     cdef i64* starts = <i64*>cnp.PyArray_DATA(starts_array)
@@ -22,26 +23,30 @@ def bucket(cnp.ndarray keys not None, i64 count):
     if length >= 2 ** 31:
         raise OverflowError("too many entries to join")
     with nogil:
-        for entry in range(length):
-            ensure(0 <= index_at(key, entry) < count)
-            starts[index_at(key, entry) + 2] += 1
-        for place in range(2, count + 2):
-            starts[place] += starts[place - 1]
-        for entry in range(length):
-            place = index_at(key, entry) + 1
-            order[starts[place]] = <int32_t>entry
-            starts[place] += 1
+        for stretch in range(stretches(length)):
+            for entry in range(stretch * STRETCH, stretch_end(stretch, length)):
+                ensure(0 <= index_at(key, entry) < count)
+                starts[index_at(key, entry) + 2] += 1
+        for stretch in range(stretches(count)):
+            for place in range(stretch * STRETCH, stretch_end(stretch, count)):
+                starts[place + 2] += starts[place + 1]
+        for stretch in range(stretches(length)):
+            for entry in range(stretch * STRETCH, stretch_end(stretch, length)):
+                place = index_at(key, entry) + 1
+                order[starts[place]] = <int32_t>entry
+                starts[place] += 1
     return starts_array[:count + 1], order_array
 
 
 def count_pairs(cnp.ndarray keys not None, cnp.ndarray starts_array not None):
     """How many pairs `pair_up` would give."""
     cdef Indices key = indices_of(keys), starts = indices_of(starts_array)
-    cdef i64 entry, found, total = 0, length = len(keys)
+    cdef i64 stretch, entry, found, total = 0, length = len(keys)
     with nogil:
-        for entry in range(length):
-            found = index_at(key, entry)
-            total += index_at(starts, found + 1) - index_at(starts, found)
+        for stretch in range(stretches(length)):
+            for entry in range(stretch * STRETCH, stretch_end(stretch, length)):
+                found = index_at(key, entry)
+                total += index_at(starts, found + 1) - index_at(starts, found)
     return total
 
 
@@ -52,6 +57,7 @@ def pair_up(
     cdef Indices key = indices_of(keys)
     cdef Indices starts = indices_of(starts_array), order = indices_of(order_array)
     cdef i64 total = count_pairs(keys, starts_array), length = len(keys), entry, found, place
+    cdef i64 due = STRETCH
     if length >= 2 ** 31:
         raise OverflowError("too many entries to join")
     left_array, right_array = new_array(total, cnp.NPY_INT32), new_array(total, cnp.NPY_INT32)
@@ -60,6 +66,7 @@ def pair_up(
     total = 0
     with nogil:
         for entry in range(length):
+            due = heed_signals(entry + total, due)
             found = index_at(key, entry)
             for place in range(index_at(starts, found), index_at(starts, found + 1)):
                 left[total] = <int32_t>entry
@@ -87,14 +94,16 @@ def connect(
     cdef i64* parents = <i64*>indices_of(parents_array).data
     members_array = np.full(group_count, -1, np.int64)
     cdef i64* members = <i64*>cnp.PyArray_DATA(members_array)
-    cdef i64 entry, one, other, length = len(nodes), count = len(parents_array)
+    cdef i64 stretch, entry, one, other, length = len(nodes), count = len(parents_array)
     with nogil:
-        for entry in range(length):
-            one = find_root(parents, index_at(node, entry))
-            other = members[index_at(group, entry)]
-            if other >= 0 and other != one:
-                other = find_root(parents, other)
-                parents[max(one, other)] = min(one, other)
-            members[index_at(group, entry)] = one
-        for entry in range(count):
-            parents[entry] = parents[parents[entry]]
+        for stretch in range(stretches(length)):
+            for entry in range(stretch * STRETCH, stretch_end(stretch, length)):
+                one = find_root(parents, index_at(node, entry))
+                other = members[index_at(group, entry)]
+                if other >= 0 and other != one:
+                    other = find_root(parents, other)
+                    parents[max(one, other)] = min(one, other)
+                members[index_at(group, entry)] = one
+        for stretch in range(stretches(count)):
+            for entry in range(stretch * STRETCH, stretch_end(stretch, count)):
+                parents[entry] = parents[parents[entry]]

@@ -6,6 +6,8 @@ Index arrays are contiguous, aligned, native and int32 or int64, each with its o
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
+from signals cimport STRETCH, heed_signals, stretch_end, stretches
+
 cnp.import_array()
 
 cdef struct Indices:
@@ -27,24 +29,36 @@ cdef inline int64_t at(Indices array, int64_t i) noexcept nogil:
     return (<const int64_t*>array.items)[i] if array.wide else (<const int32_t*>array.items)[i]
 
 
-cdef void descend(
+cdef int descend(
     const uint64_t* above, Indices pos, Indices crd, uint64_t weight, uint64_t* keys
-) noexcept nogil:
-    cdef int64_t parent, i
+) except -1 nogil:
+    cdef int64_t stretch, i, start = 0, end, stop, parent = 0
     cdef uint64_t key
-    for parent in range(pos.size - 1):
-        key = above[parent]
-        for i in range(at(pos, parent), at(pos, parent + 1)):
-            keys[i] = key + weight * <uint64_t>at(crd, i)
+    for stretch in range(stretches(crd.size)):
+        stop = stretch_end(stretch, crd.size)
+        while True:
+            key, end = above[parent], min(at(pos, parent + 1), stop)
+            for i in range(start, end):
+                keys[i] = key + weight * <uint64_t>at(crd, i)
+            start = end
+            if end == stop:
+                break  # the fiber may go on in the next stretch
+            parent += 1
+    return 0
 
 
-cdef void descend_dense(
+cdef int descend_dense(
     const uint64_t* above, int64_t parents, int64_t extent, uint64_t weight, uint64_t* keys
-) noexcept nogil:
-    cdef int64_t parent, i
-    for parent in range(parents):
-        for i in range(extent):
-            keys[parent * extent + i] = above[parent] + weight * <uint64_t>i
+) except -1 nogil:
+    cdef int64_t stretch, i, start, stop, parent
+    cdef uint64_t key
+    for stretch in range(stretches(parents * extent)):
+        start, stop = stretch * STRETCH, stretch_end(stretch, parents * extent)
+        for parent in range(start // extent, (stop - 1) // extent + 1):
+            key = above[parent] - weight * <uint64_t>(parent * extent)
+            for i in range(max(parent * extent, start), min((parent + 1) * extent, stop)):
+                keys[i] = key + weight * <uint64_t>i
+    return 0
 
 
 def weighted_keys(tuple levels, extents, weights, cnp.ndarray out):
@@ -102,10 +116,11 @@ def locate(tuple levels, tuple mode_order, tuple shape, tuple point):
     return position
 
 
-cdef int64_t first_bad_fiber(Indices pos, Indices crd, int64_t extent) noexcept nogil:
-    cdef int64_t parent, i, start = 0, end, previous
+cdef int64_t first_bad_fiber(Indices pos, Indices crd, int64_t extent) except -2 nogil:
+    cdef int64_t parent, i, start = 0, end, previous, due = STRETCH
     cdef bint descends
     for parent in range(pos.size - 1):
+        due = heed_signals(start + parent, due)
         end = at(pos, parent + 1)
         if end < start or end > crd.size:
             return parent
@@ -133,7 +148,7 @@ def find_bad_fiber(cnp.ndarray pos_array, cnp.ndarray crd_array, int64_t extent)
 
 def find_unsorted_entry(cnp.ndarray coords, tuple mode_order):
     """The first column of int64 `coords` that is not above the one before it, or -1."""
-    cdef int64_t i, n = cnp.PyArray_DIM(coords, 1), found = -1
+    cdef int64_t i, n = cnp.PyArray_DIM(coords, 1), found = -1, due = STRETCH
     cdef Py_ssize_t level, depth = len(mode_order)
     cdef const int64_t* rows[64]
     assert depth == cnp.PyArray_DIM(coords, 0) <= 64 and cnp.PyArray_ISCARRAY_RO(coords)
@@ -141,6 +156,7 @@ def find_unsorted_entry(cnp.ndarray coords, tuple mode_order):
         rows[level] = <int64_t*>cnp.PyArray_DATA(coords) + n * <int64_t>mode_order[level]
     with nogil:
         for i in range(1, n):
+            due = heed_signals(i, due)
             level = 0
             while level < depth and rows[level][i] == rows[level][i - 1]:
                 level += 1

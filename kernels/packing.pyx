@@ -3,6 +3,8 @@
 cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 
+from signals cimport STRETCH, copy_bytes, stretch_end, stretches
+
 cnp.import_array()
 
 cdef extern from *:
@@ -44,16 +46,18 @@ cdef inline cnp.ndarray empty(cnp.npy_intp count, bint wide):
     return cnp.PyArray_EMPTY(1, &count, cnp.NPY_INT64 if wide else cnp.NPY_INT32, 0)
 
 
-cdef inline void push_digits(
+cdef inline int push_digits(
     uint64_t* keys, const crd_t* digits, int64_t step, int64_t n, uint64_t extent, bint first
-) noexcept nogil:
-    cdef int64_t i
-    if first:
-        for i in range(n):
-            keys[i] = digits[i * step]
-    else:
-        for i in range(n):
-            keys[i] = keys[i] * extent + <uint64_t>digits[i * step]
+) except -1 nogil:
+    cdef int64_t stretch, i
+    for stretch in range(stretches(n)):
+        if first:
+            for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+                keys[i] = digits[i * step]
+        else:
+            for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+                keys[i] = keys[i] * extent + <uint64_t>digits[i * step]
+    return 0
 
 
 def pack_word(columns, extents, int64_t count):
@@ -87,7 +91,7 @@ def pack_word(columns, extents, int64_t count):
 def unpack_word(word, extents, cnp.ndarray rows):
     """Write the digits of the keys into the contiguous int64 `rows`, one row for each extent."""
     cdef cnp.ndarray keys = as_keys(word)
-    cdef int64_t i, row, rest, extent, n = cnp.PyArray_SIZE(keys)
+    cdef int64_t stretch, i, row, rest, extent, n = cnp.PyArray_SIZE(keys)
     cdef const int64_t* source = <int64_t*>cnp.PyArray_DATA(keys)
     cdef int64_t* top = <int64_t*>cnp.PyArray_DATA(rows)
     cdef int64_t* digits
@@ -100,30 +104,33 @@ def unpack_word(word, extents, cnp.ndarray rows):
         reciprocal = reciprocal_of(extent)
         digits = top + row * n
         with nogil:
-            for i in range(n):
-                rest = quotient(source[i], reciprocal)
-                digits[i] = source[i] - rest * extent
-                top[i] = rest
+            for stretch in range(stretches(n)):
+                for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+                    rest = quotient(source[i], reciprocal)
+                    digits[i] = source[i] - rest * extent
+                    top[i] = rest
         source = top
     if len(extents) == 1:
-        rows[0] = keys
+        with nogil:
+            copy_bytes(top, source, n * sizeof(int64_t))
 
 
 cdef inline int64_t split(
     const int64_t* keys, const uint8_t* starts, int64_t n, int64_t extent,
     pos_t* pos, crd_t* crd, int64_t* parents,
-) noexcept nogil:
+) except -1 nogil:
     cdef Reciprocal reciprocal = reciprocal_of(extent)
-    cdef int64_t i, parent, previous = -1, fibers = 0
+    cdef int64_t stretch, i, parent, previous = -1, fibers = 0
     # Short fibers defeat branch prediction, so the next slot is always written and only kept
     # where a fiber begins.
-    for i in range(n):
-        parent = quotient(keys[i], reciprocal)
-        crd[i] = <crd_t>(keys[i] - parent * extent)
-        pos[fibers] = <pos_t>i
-        parents[fibers] = parent
-        fibers += (parent != previous) | (starts != NULL and starts[i] != 0)
-        previous = parent
+    for stretch in range(stretches(n)):
+        for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+            parent = quotient(keys[i], reciprocal)
+            crd[i] = <crd_t>(keys[i] - parent * extent)
+            pos[fibers] = <pos_t>i
+            parents[fibers] = parent
+            fibers += (parent != previous) | (starts != NULL and starts[i] != 0)
+            previous = parent
     pos[fibers] = <pos_t>n
     return fibers
 
@@ -157,5 +164,7 @@ def split_level(word, int64_t extent, cnp.ndarray starts):
         else:
             fibers = split(source, flags, n, extent, <int32_t*>p, <int32_t*>c, above)
     if fibers < n:
-        pos = pos[:fibers + 1].copy()
+        shorter = empty(fibers + 1, wide_pos)
+        copy_bytes(cnp.PyArray_DATA(shorter), p, cnp.PyArray_NBYTES(shorter))
+        pos = shorter
     return pos, crd, parents[:fibers]

@@ -7,7 +7,9 @@ own keys, so unused bits cost nothing, and all passes but the first run in cache
 cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
+
+from signals cimport STRETCH, answer_signals, copy_bytes, heed_signals, stretch_end, stretches
 
 cnp.import_array()
 
@@ -28,6 +30,8 @@ cdef enum:
     STREAMED_DIGIT_BITS = 10
     # Nested ranges share the 63 bits of a key, so at most five take a full table of counters.
     COUNTERS = 5 << CACHED_DIGIT_BITS
+    # A shorter range is sorted in too little time to read the clock for it.
+    HEEDFUL_LIMIT = 1024
 
 cdef struct Digit:
     int64_t lowest
@@ -47,11 +51,12 @@ cdef inline int bit_length(uint64_t x) noexcept nogil:
     return 64 - __builtin_clzll(x) if x else 0
 
 
-cdef inline bint ascends(const int64_t* keys, int64_t n) noexcept nogil:
-    cdef int64_t i
-    for i in range(1, n):
-        if keys[i] < keys[i - 1]:
-            return False
+cdef inline bint ascends(const int64_t* keys, int64_t n) except -1 nogil:
+    cdef int64_t stretch, i
+    for stretch in range(stretches(n - 1)):
+        for i in range(stretch * STRETCH, stretch_end(stretch, n - 1)):
+            if keys[i + 1] < keys[i]:
+                return False
     return True
 
 
@@ -71,48 +76,50 @@ cdef inline void insertion_sort(int64_t* keys, index_t* order, int64_t n) noexce
             order[j] = source
 
 
-cdef inline Digit choose_digit(const int64_t* keys, int64_t n) noexcept nogil:
-    cdef int64_t i, lowest = keys[0], highest = keys[0]
+cdef inline int choose_digit(const int64_t* keys, int64_t n, Digit* digit) except -1 nogil:
+    cdef int64_t stretch, i, lowest = keys[0], highest = keys[0]
     cdef int bits = STREAMED_DIGIT_BITS if n > CACHED_LIMIT else bit_length(n - 1)
-    cdef Digit digit
-    for i in range(n):
-        lowest = min(lowest, keys[i])
-        highest = max(highest, keys[i])
+    for stretch in range(stretches(n)):
+        for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+            lowest = min(lowest, keys[i])
+            highest = max(highest, keys[i])
     assert lowest >= 0
     digit.lowest = lowest
     digit.shift = max(bit_length(highest - lowest) - bits, 0)
     digit.buckets = ((highest - lowest) >> digit.shift) + 1
-    return digit
+    return 0
 
 
 cdef inline int64_t distribute(
     const int64_t* keys, const index_t* order, int64_t n, Digit digit,
     int64_t* to_keys, index_t* to_order, index_t* ends,
-) noexcept nogil:
+) except -1 nogil:
     """Counting sort on one digit; a NULL order is 0, 1, 2, ... Returns the largest bucket."""
-    cdef int64_t i, bucket, size, at = 0, largest = 0
+    cdef int64_t stretch, i, bucket, size, at = 0, largest = 0
     memset(ends, 0, digit.buckets * sizeof(index_t))
-    for i in range(n):
-        ends[(keys[i] - digit.lowest) >> digit.shift] += 1
+    for stretch in range(stretches(n)):
+        for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+            ends[(keys[i] - digit.lowest) >> digit.shift] += 1
     for bucket in range(digit.buckets):
         size = ends[bucket]
         ends[bucket] = <index_t>at
         at += size
         largest = max(largest, size)
-    for i in range(n):
-        bucket = (keys[i] - digit.lowest) >> digit.shift
-        at = ends[bucket]
-        assert 0 <= at < n
-        ends[bucket] = <index_t>(at + 1)
-        to_keys[at] = keys[i]
-        to_order[at] = order[i] if order != NULL else <index_t>i
+    for stretch in range(stretches(n)):
+        for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+            bucket = (keys[i] - digit.lowest) >> digit.shift
+            at = ends[bucket]
+            assert 0 <= at < n
+            ends[bucket] = <index_t>(at + 1)
+            to_keys[at] = keys[i]
+            to_order[at] = order[i] if order != NULL else <index_t>i
     return largest
 
 
-cdef void sort_buckets(
+cdef int sort_buckets(
     int64_t* keys, index_t* order, int64_t buckets, index_t* ends,
     int64_t* spare_keys, index_t* spare_order,
-) noexcept nogil:
+) except -1 nogil:
     cdef int64_t bucket, start = 0, unsorted = 0
     for bucket in range(buckets):
         if ends[bucket] - start > INSERTION_LIMIT:
@@ -125,22 +132,26 @@ cdef void sort_buckets(
             )
         start = ends[bucket]
     insertion_sort(keys + unsorted, order + unsorted, start - unsorted)
+    return 0
 
 
-cdef void sort_range(
+cdef int sort_range(
     int64_t* keys, index_t* order, int64_t n, index_t* counters,
     int64_t* spare_keys, index_t* spare_order,
-) noexcept nogil:
+) except -1 nogil:
     cdef Digit digit
+    if n > HEEDFUL_LIMIT:
+        answer_signals()
     if n <= INSERTION_LIMIT:
         insertion_sort(keys, order, n)
     elif not ascends(keys, n):
-        digit = choose_digit(keys, n)
+        choose_digit(keys, n, &digit)
         distribute(keys, order, n, digit, spare_keys, spare_order, counters)
-        memcpy(keys, spare_keys, n * sizeof(int64_t))
-        memcpy(order, spare_order, n * sizeof(index_t))
+        copy_bytes(keys, spare_keys, n * sizeof(int64_t))
+        copy_bytes(order, spare_order, n * sizeof(index_t))
         if digit.shift:
             sort_buckets(keys, order, digit.buckets, counters, spare_keys, spare_order)
+    return 0
 
 
 cdef inline int64_t counters_for(int64_t n) noexcept nogil:
@@ -152,7 +163,7 @@ cdef int sort_into(const int64_t* keys, int64_t n, int64_t* to_keys, index_t* or
     cdef int64_t i, largest
     cdef Digit digit
     cdef index_t* counters
-    cdef int64_t* spare
+    cdef int64_t* spare = NULL
     if n <= INSERTION_LIMIT:
         for i in range(n):
             to_keys[i] = keys[i]
@@ -162,18 +173,20 @@ cdef int sort_into(const int64_t* keys, int64_t n, int64_t* to_keys, index_t* or
     counters = <index_t*>malloc(counters_for(n) * sizeof(index_t))
     if counters == NULL:
         raise MemoryError("no memory left to sort coordinates")
-    with nogil:
-        digit = choose_digit(keys, n)
-        largest = distribute(keys, <index_t*>NULL, n, digit, to_keys, order, counters)
-        spare = <int64_t*>malloc(largest * (sizeof(int64_t) + sizeof(index_t)))
-        if spare != NULL and digit.shift:
-            sort_buckets(
-                to_keys, order, digit.buckets, counters, spare, <index_t*>(spare + largest)
-            )
-    free(counters)
-    if spare == NULL:
-        raise MemoryError("no memory left to sort coordinates")
-    free(spare)
+    try:
+        with nogil:
+            choose_digit(keys, n, &digit)
+            largest = distribute(keys, <index_t*>NULL, n, digit, to_keys, order, counters)
+            spare = <int64_t*>malloc(largest * (sizeof(int64_t) + sizeof(index_t)))
+            if spare != NULL and digit.shift:
+                sort_buckets(
+                    to_keys, order, digit.buckets, counters, spare, <index_t*>(spare + largest)
+                )
+        if spare == NULL:
+            raise MemoryError("no memory left to sort coordinates")
+    finally:
+        free(counters)
+        free(spare)
     return 0
 
 
@@ -200,7 +213,7 @@ def sort_keys(unsorted):
 cdef int sort_each_run(
     const uint8_t* starts, int64_t* keys, index_t* order, int64_t n
 ) except -1:
-    cdef int64_t i, start = 0
+    cdef int64_t i, start = 0, due = STRETCH
     # Pages of the scratch space beyond the longest run are never touched.
     cdef int64_t* spare = <int64_t*>malloc(
         n * sizeof(int64_t) + (n + counters_for(n) + 1) * sizeof(index_t)
@@ -208,14 +221,17 @@ cdef int sort_each_run(
     if spare == NULL:
         raise MemoryError("no memory left to sort coordinates")
     cdef index_t* spare_order = <index_t*>(spare + n)
-    with nogil:
-        for i in range(1, n + 1):
-            if i == n or starts[i]:
-                sort_range(
-                    keys + start, order + start, i - start, spare_order + n, spare, spare_order
-                )
-                start = i
-    free(spare)
+    try:
+        with nogil:
+            for i in range(1, n + 1):
+                if i == n or starts[i]:
+                    due = heed_signals(i, due)
+                    sort_range(
+                        keys + start, order + start, i - start, spare_order + n, spare, spare_order
+                    )
+                    start = i
+    finally:
+        free(spare)
     return 0
 
 
@@ -250,7 +266,8 @@ def rank_keys(unsorted, int64_t space):
     All keys lie below `space`, and fewer than 2**31 are distinct.
     """
     cdef cnp.ndarray keys = as_keys(unsorted)
-    cdef int64_t i, n = cnp.PyArray_SIZE(keys), count = 0, block_count = space // 64 + 1
+    cdef int64_t n = cnp.PyArray_SIZE(keys), count = 0, block_count = space // 64 + 1
+    cdef int64_t stretch, i
     cdef const int64_t* key = <int64_t*>cnp.PyArray_DATA(keys)
     cdef cnp.ndarray table = empty(2 * block_count, cnp.NPY_INT64)
     cdef cnp.ndarray ranks = empty(n, cnp.NPY_INT32)
@@ -259,25 +276,31 @@ def rank_keys(unsorted, int64_t space):
     cdef int32_t* rank = <int32_t*>cnp.PyArray_DATA(ranks)
     cdef uint64_t bits, one = 1
     with nogil:
-        memset(blocks, 0, block_count * sizeof(Block))
-        for i in range(n):
-            assert 0 <= key[i] < space
-            blocks[key[i] >> 6].present |= one << (key[i] & 63)
-        for i in range(block_count):
-            blocks[i].before = count
-            count += count_bits(blocks[i].present)
+        for stretch in range(stretches(block_count)):
+            for i in range(stretch * STRETCH, stretch_end(stretch, block_count)):
+                blocks[i] = Block(0, 0)
+        for stretch in range(stretches(n)):
+            for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+                assert 0 <= key[i] < space
+                blocks[key[i] >> 6].present |= one << (key[i] & 63)
+        for stretch in range(stretches(block_count)):
+            for i in range(stretch * STRETCH, stretch_end(stretch, block_count)):
+                blocks[i].before = count
+                count += count_bits(blocks[i].present)
         assert count <= INT32_MAX
-        for i in range(n):
-            block = blocks + (key[i] >> 6)
-            bits = block.present & ((one << (key[i] & 63)) - 1)
-            rank[i] = <int32_t>(block.before + count_bits(bits))
+        for stretch in range(stretches(n)):
+            for i in range(stretch * STRETCH, stretch_end(stretch, n)):
+                block = blocks + (key[i] >> 6)
+                bits = block.present & ((one << (key[i] & 63)) - 1)
+                rank[i] = <int32_t>(block.before + count_bits(bits))
     cdef cnp.ndarray distinct = empty(count, cnp.NPY_INT64)
     cdef int64_t* found = <int64_t*>cnp.PyArray_DATA(distinct)
     with nogil:
-        for i in range(block_count):
-            bits = blocks[i].present
-            while bits:
-                found[0] = 64 * i + __builtin_ctzll(bits)
-                found += 1
-                bits &= bits - 1
+        for stretch in range(stretches(block_count)):
+            for i in range(stretch * STRETCH, stretch_end(stretch, block_count)):
+                bits = blocks[i].present
+                while bits:
+                    found[0] = 64 * i + __builtin_ctzll(bits)
+                    found += 1
+                    bits &= bits - 1
     return distinct, ranks

@@ -1,0 +1,58 @@
+"""NumPy's passes over long 1-D arrays, a stretch at a time: it answers no signal within a call."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+STRETCH = 2**17  # entries; a stretch's temporaries stay in the cache
+
+
+def stretches(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + STRETCH, count)) for start in range(0, count, STRETCH))
+
+
+def take(array: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
+    """`array[places]`"""
+    if len(places) <= STRETCH:
+        return array.take(places)
+    array = np.require(array, requirements="CA")  # or else each stretch would copy it
+    taken = np.empty(len(places), array.dtype)
+    for part in stretches(len(places)):
+        taken[part] = array.take(places[part])
+    return taken
+
+
+def put(array: NDArray[Any], places: NDArray[Any], values: NDArray[Any]) -> None:
+    """`array[places] = values`"""
+    if len(places) <= STRETCH:
+        array[places] = values
+        return
+    for part in stretches(len(places)):
+        array[places[part]] = values[part]
+
+
+def select(array: NDArray[Any], flags: NDArray[np.bool_]) -> NDArray[Any]:
+    """`array[flags]`"""
+    if len(flags) <= STRETCH:
+        return array[flags]
+    selected, end = np.empty(np.count_nonzero(flags), array.dtype), 0
+    for part in stretches(len(flags)):
+        piece = array[part][flags[part]]
+        selected[end : end + len(piece)] = piece
+        end += len(piece)
+    return selected
+
+
+def concatenate(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """A new array, also where one is given."""
+    count = sum(map(len, arrays))
+    if count <= STRETCH:
+        return np.concatenate(arrays)
+    joined = rest = np.empty(count, np.result_type(*{array.dtype for array in arrays}))
+    for array in arrays:
+        for part in stretches(len(array)):
+            rest[part] = array[part]
+        rest = rest[len(array) :]
+    return joined
