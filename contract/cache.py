@@ -6,11 +6,12 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from fiberfuse.errors import OptionError
-from fiberfuse.formats.keys import Array
+from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.kernels.tape import Direct, Recall
 
 _MOST_ENTRIES = 4096
 
@@ -22,14 +23,13 @@ class CacheInfo(NamedTuple):
 
 
 class Entry:
-    """`quick`, if there is one, goes from a list of the operands' values, which it may change, to
-    the result, or to None if the call must take `route` after all."""
+    """`direct`, if there is one, is what `recall` runs in place of the route."""
 
-    __slots__ = ("finalizers", "nbytes", "quick", "recent", "route")
+    __slots__ = ("direct", "finalizers", "nbytes", "recent", "route")
 
-    def __init__(self, route: Any, quick: Callable[[list[Array]], Any] | None = None) -> None:
+    def __init__(self, route: Any, direct: Direct | None = None) -> None:
         self.route = route
-        self.quick = quick
+        self.direct = direct
         self.nbytes: int = route.nbytes
         self.recent = False
         self.finalizers: list[weakref.finalize[Any, Any]] = []
@@ -85,6 +85,7 @@ class _Cache:
 
 
 calls = _Cache()
+recall = Recall(calls.entries, SparseTensor)
 os.register_at_fork(after_in_child=calls.new_lock)
 
 

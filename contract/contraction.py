@@ -8,16 +8,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fiberfuse.cache import calls
+from fiberfuse.cache import recall
 from fiberfuse.execution.jobs import Operand
 from fiberfuse.expression import Binding, Expression, parse
 from fiberfuse.formats.interop import as_operand
-from fiberfuse.formats.tensor import describe
 from fiberfuse.options import checked_options
 from fiberfuse.results import checked_targets, write_results
 from fiberfuse.routes import Call, evaluate
 
-_entries = calls.entries
+_run_known = recall.run
 
 
 def contract(
@@ -64,15 +63,11 @@ def contract(
         and type(expression) is str
         and not progress
     ):
-        # The key of `Call.key`, built here because these microseconds are most of a small call.
-        key: list[Any] = [expression, None]
-        values = describe(parse(expression).bind(operands, named)[0] if named else operands, key)
-        entry = _entries.get(tuple(key))
-        if values is not None and entry is not None and entry.quick is not None:
-            entry.recent = True
-            result = entry.quick(values)
-            if result is not None:
-                return result
+        # Without options a call's head is its text.
+        given = parse(expression).bind(operands, named)[0] if named else operands
+        result = _run_known(expression, given)
+        if result is not None:
+            return result
     options = checked_options(
         dtype, format, optimize, onto, drop_tol, spaces, outputs, threads, memory_limit
     )

@@ -59,10 +59,14 @@ class Frozen(Shortcut):
         zeros = [
             slot.holding(readable(np.zeros(slot.length, job.dtype), job.dtype)) for slot in slots
         ]
-        self._runner = Runner(job, zeros)
-        self._runner.take_first(zeros)
-        self._source = call._replace(trees=self._runner.trees)
-        recording = self._runner.recording
+        self._runner = None
+        if tiny := call.tiny(zeros):
+            recording, trees = tiny.recording(job.threads), tiny.trees
+        else:
+            self._runner = Runner(job, zeros)
+            self._runner.take_first(zeros)
+            recording, trees = self._runner.recording, self._runner.trees
+        self._recording, self._source = recording, call._replace(trees=trees)
         tensors = [
             wrap(layout, np.zeros(layout.nnz, job.dtype))
             for layout in recording.layouts
@@ -76,8 +80,7 @@ class Frozen(Shortcut):
             and recording.dtype == job.dtype
             and not isinstance(self.pattern, tuple)
         ):
-            constants = (recording.one,)[: len(step.inputs) - len(slots)]
-            self._set_shortcut(step.tape, tuple(slot.length for slot in slots), constants)
+            self._set_shortcut(step.tape, tuple(slot.length for slot in slots))
 
     def _call(self, *values: Any, out: Any = None, **named: Any) -> Any:
         options = self._source.options
@@ -130,8 +133,9 @@ class Frozen(Shortcut):
 
     def _run(self, arrays: Sequence[Array]) -> list[Array]:
         try:
-            return self._runner.recording.run(arrays)
+            return self._recording.run(arrays)
         except PaddingMetNaN:
+            assert self._runner is not None
             operands = [
                 slot.holding(array) for slot, array in zip(self._slots, arrays, strict=True)
             ]
@@ -140,7 +144,7 @@ class Frozen(Shortcut):
 
     def _run_batch(self, arrays: Sequence[Array], count: int) -> list[Array]:
         rows = [np.broadcast_to(array, (count, array.shape[-1])) for array in arrays]
-        recording = self._runner.recording
+        recording = self._recording
         entries = sum(layout.nnz for layout in recording.layouts if isinstance(layout, Pattern))
         require_memory(
             count * entries * recording.dtype.itemsize, f"the results of {count:,} problems"

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fiberfuse.cache import calls
+from fiberfuse.cache import recall
 from fiberfuse.contraction import bound_operands, run_call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError
 from fiberfuse.execution.jobs import Job, Operand, statistics_of
 from fiberfuse.expression import Binding, parse
 from fiberfuse.formats.interop import as_operand
-from fiberfuse.formats.tensor import SparseTensor, describe
+from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 PICKLE_VERSION = 1
 
 _MOST_KNOWN_CALLS = 256
-
-_entries = calls.entries
 
 
 class _Trees(tuple[Pairs, ...]):
@@ -85,7 +83,7 @@ class Plan:
         self._executor = executor
         self._progress = progress
         self._lock = threading.Lock()
-        # From the operands' part of a cache key to the whole key, for calls that may be quick.
+        # From the operands' part of a cache key to its head, for calls that may be direct.
         self._known: dict[Hashable, Hashable] = {}
 
     @property
@@ -115,24 +113,17 @@ class Plan:
         expression = self._call.expression
         if named or len(operands) == 1:
             operands = expression.bind(operands, named)[0]
-        key: list[Any] = []
-        values = describe(operands, key)
-        if values is not None:
-            entry = _entries.get(self._known.get(tuple(key)))
-            if entry is not None and entry.quick is not None and out is None:
-                entry.recent = True
-                result = entry.quick(values)
-                if result is not None:
-                    return result
+        key = recall.key(None, operands)
+        if out is None and (result := recall.run(self._known.get(key), operands)) is not None:
+            return result
         call, tensors = self._call_for(*self._bound(operands, {}))
         result = run_call(call, tensors, out, self._executor, self._progress)
         options = call.options
         plain = options.drop_tol is None and not isinstance(options.outputs, tuple)
-        if plain and call.scans and self._executor is None and values is not None:
+        if plain and call.scans and self._executor is None and key is not None:
             if len(self._known) >= _MOST_KNOWN_CALLS:
                 self._known.clear()
-            if out is None:  # which might have replaced an operand's pattern
-                self._known[tuple(key)] = call.key(tensors)
+            self._known[key] = call.head
         return result
 
     def profile(self, /, *operands: Any, **named: Any) -> Report:

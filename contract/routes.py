@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fiberfuse.cache import Entry, calls
+from fiberfuse.cache import Entry, calls, recall
 from fiberfuse.execution.jobs import Job, Operand, Runner, statistics_of
 from fiberfuse.execution.memory import available_bytes
+from fiberfuse.execution.tiny import TinyRunner, tiny_runner
 from fiberfuse.expression import Binding, Expression
-from fiberfuse.formats.keys import Array
-from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.tensor import SparseTensor, describe, wrap
+from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.kernels.listing import MOST_FACTORS
 from fiberfuse.options import Options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.statistics import Statistics
@@ -46,15 +46,25 @@ class Call(NamedTuple):
         job = options.job(program, [operand.dtype for operand in operands], sparse, frozen)
         return job._replace(trees=self.trees)
 
-    def key(self, operands: Sequence[Operand]) -> tuple[Hashable, ...]:
-        """`contract` builds the same key by itself for a call without options."""
-        settings = self.options.key()
-        if self.trees is not None or not self.scans:
-            settings = settings, self.trees, self.scans
-        key: list[Hashable] = [self.expression.text, settings]
-        described = describe(operands, key)
-        assert described is not None
-        return tuple(key)
+    def tiny(self, operands: Sequence[Operand]) -> TinyRunner | None:
+        """None unless the call is a tiny product with no option that bears on how it runs."""
+        options = self.options
+        if (
+            len(operands) > MOST_FACTORS
+            or options._replace(dtype=None, drop_tol=None, threads=None).key() is not None
+            or (options.dtype is not None and options.dtype != operands[0].dtype)
+        ):
+            return None
+        shapes = [operand.shape for operand in operands]
+        return tiny_runner(self.expression.resolve(self.binding, shapes), operands)
+
+    @property
+    def head(self) -> Hashable:
+        """The part of a cache key that the operands do not give."""
+        text, settings = self.expression.text, self.options.key()
+        if settings is None and self.trees is None and self.scans:
+            return text
+        return text, settings, self.trees, self.scans
 
 
 class _Scan(NamedTuple):
@@ -72,10 +82,13 @@ class _Sliced(NamedTuple):
     nbytes: int
 
 
+_Route = Runner | TinyRunner | _Sliced
+
+
 class _Large(NamedTuple):
     """A route chosen for the memory that was available then, which may have shrunk since."""
 
-    route: Runner | _Sliced
+    route: _Route
     needed_bytes: float
 
     @property
@@ -87,7 +100,7 @@ def evaluate(
     call: Call, operands: Sequence[Operand], executor: Any = None, progress: bool = False
 ) -> list[Any]:
     """One result for each output, without the entries that `drop_tol` drops."""
-    key: Hashable = call.key(operands)
+    key = recall.key(call.head, operands)
     if executor is not None or progress:
         key = key, executor is not None, bool(progress)
     entry = calls.entries.get(key)
@@ -106,13 +119,13 @@ def evaluate(
 
 
 def _follow(
-    route: Runner | _Scan | _Sliced,
+    route: _Route | _Scan,
     call: Call,
     operands: Sequence[Operand],
     executor: Any,
     progress: bool,
 ) -> list[Any]:
-    if isinstance(route, Runner):
+    if isinstance(route, Runner | TinyRunner):
         return _thinned(route(operands), call.options)
     if isinstance(route, _Scan):
         scanned = sparsified(operands, route.positions)
@@ -156,6 +169,9 @@ def positions_to_scan(operands: Sequence[Any], job: Job, planned: Planned) -> tu
 def _first_call(
     call: Call, key: Hashable, operands: Sequence[Operand], executor: Any, progress: bool
 ) -> list[Any]:
+    if executor is None and (tiny := call.tiny(operands)):
+        _remember(call, key, operands, tiny, 0)
+        return _thinned(tiny(operands), call.options)
     job, statistics, wishes = _prepared(call, operands, executor, progress)
     planned = planned_within(job, statistics)
     positions = positions_to_scan(operands, job, planned) if call.scans else ()
@@ -190,7 +206,7 @@ def _first_run(
 
 
 def _remember(
-    call: Call, key: Hashable, operands: Sequence[Operand], route: Runner | _Sliced, needed: float
+    call: Call, key: Hashable, operands: Sequence[Operand], route: _Route, needed: float
 ) -> None:
     if any(pattern is not None and pattern.borrowed for pattern in call.options.onto or ()):
         return
@@ -199,7 +215,7 @@ def _remember(
     if needed > _LARGE_BYTES and call.options.memory_limit is None:
         entry = Entry(_Large(route, needed))
     else:
-        entry = Entry(route, _quick(route) if isinstance(route, Runner) else None)
+        entry = Entry(route, None if isinstance(route, _Sliced) else route.direct())
     calls.store(key, entry, lenders)
 
 
@@ -216,33 +232,3 @@ def stream(
     assert slicing is not None
     slicing.require()
     return stream_sliced(slicing, operands, call.options.drop_tol, workers)
-
-
-def _quick(runner: Runner) -> Callable[[list[Array]], Any] | None:
-    """A way round the general machinery for a call that is one short tape with one result."""
-    recording = runner.recording
-    step, layout = recording.only_tape, recording.layouts[0]
-    if (
-        step is None
-        or not step.is_one_call
-        or runner.converts
-        or recording.dtype != runner.job.dtype
-        or len(recording.layouts) > 1
-    ):
-        return None
-    run, one = step.tape.run, recording.one
-
-    def tensor(values: list[Array]) -> Any:
-        values.append(one)
-        results = run(values)
-        return results and wrap(pattern, results[0])
-
-    def other(values: list[Array]) -> Any:
-        values.append(one)
-        results = run(values)
-        return results and runner.finished(results)[0]
-
-    if isinstance(layout, Pattern) and layout.shape:
-        pattern = layout
-        return tensor
-    return other

@@ -59,6 +59,7 @@ class SparseTensor:
     Any number of threads may read a tensor at once, but a write needs it to itself.
     """
 
+    # `kernels.tape.Recall` reads and fills these too.
     __slots__ = ("__weakref__", "_data", "_inserts", "_pattern")
     _pattern: Pattern
     _data: Array
@@ -402,29 +403,6 @@ def wrap(pattern: Pattern, data: Array) -> SparseTensor:
     tensor._data = data
     tensor._inserts = None
     return tensor
-
-
-def describe(operands: Sequence[Any], key: list[Any]) -> list[Array] | None:
-    """Add to `key` all but the values of each tensor or plain array, and give those values.
-
-    None if an operand is anything else. This is most of the time of a small repeated call, so
-    it goes round the properties.
-    """
-    values = []
-    for x in operands:
-        if isinstance(x, SparseTensor):
-            if x._inserts is not None:
-                x._merge_inserts()
-            data = x._data
-            key.append(x._pattern.fingerprint)
-            key.append(data.dtype)
-            values.append(data)
-        elif type(x) is np.ndarray:
-            key += x.shape, x.strides, x.dtype, x.flags.aligned
-            values.append(x)
-        else:
-            return None
-    return values
 
 
 def overwrite(tensor: SparseTensor, pattern: Pattern, data: Array) -> None:

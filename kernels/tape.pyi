@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ LANES: int
 
 class Tape:
     spec: TapeSpec
+    is_single: bool
     def __init__(
         self, spec: TapeSpec, dtype: np.dtype[Any], loops: int, gemm: int, keeps_scratch: bool
     ) -> None: ...
@@ -23,7 +24,15 @@ class Pass:
     def finish(self) -> list[NDArray[Any]] | None: ...
 
 class Shortcut:
-    def _set_shortcut(
-        self, tape: Tape, lengths: tuple[int, ...], constants: tuple[NDArray[Any], ...]
-    ) -> None: ...
+    def _set_shortcut(self, tape: Tape, lengths: tuple[int, ...]) -> None: ...
     def __call__(self, *values: Any, **named: Any) -> Any: ...
+
+class Direct:
+    def __init__(
+        self, tape: Tape, pattern: object, finish: Callable[[NDArray[Any]], Any] | None
+    ) -> None: ...
+
+class Recall:
+    def __init__(self, entries: dict[Hashable, Any], tensor_type: type) -> None: ...
+    def key(self, head: Hashable, operands: Sequence[Any]) -> Hashable: ...
+    def run(self, head: Hashable, operands: tuple[Any, ...]) -> Any: ...

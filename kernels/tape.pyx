@@ -2,7 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcpy
 
 from arrays cimport indices_of, new_array
@@ -17,6 +19,7 @@ LANES = BATCH_LANES
 
 cdef enum:
     BRIEF = 20000  # units of work; releasing the GIL for less costs more than it gives
+    FEW_BUFFERS = 1024
 
 
 cdef Axis axis_of(axis) except *:
@@ -58,7 +61,10 @@ cdef class Tape:
     """A tape for one value type. Any number of threads may run it at once."""
 
     cdef readonly object spec
-    cdef cnp.dtype dtype
+    cdef readonly bint is_single  # whether `run_single` can run it
+    cdef int type_number
+    cdef i64 itemsize
+    cdef cnp.ndarray one
     cdef Loops* loops
     cdef Gemm gemm
     cdef cnp.ndarray memory, sizes
@@ -75,7 +81,9 @@ cdef class Tape:
         cdef int number
         cdef Operation* op
         self.spec = spec
-        self.dtype = dtype
+        self.type_number = dtype.type_num
+        self.itemsize = dtype.itemsize
+        self.one = np.array([1], dtype)
         self.loops = <Loops*>loops
         self.gemm = <Gemm>gemm
         self.keeps_scratch = keeps_scratch
@@ -88,6 +96,7 @@ cdef class Tape:
         )
         self.size_of = <i64*>cnp.PyArray_DATA(self.sizes)
         self.buffer_count = len(self.sizes)
+        self.is_single = self.result_count == 1 and self.buffer_count <= FEW_BUFFERS
         self.memory = np.zeros(self.operation_count * sizeof(Operation) // 8 + 1, np.int64)
         self.operations = <Operation*>cnp.PyArray_DATA(self.memory)
         for number in range(self.operation_count):
@@ -99,7 +108,7 @@ cdef class Tape:
         scratch = self.spare_scratch
         self.spare_scratch = None
         if scratch is None:
-            return new_array(self.scratch_size, self.dtype.type_num)
+            return new_array(self.scratch_size, self.type_number)
         return scratch
 
     cdef void return_scratch(self, cnp.ndarray scratch) noexcept:
@@ -109,17 +118,21 @@ cdef class Tape:
     cdef list place_buffers(self, void** buffers, inputs, cnp.ndarray scratch):
         """Fill in the address of every buffer, and give the new result arrays."""
         cdef int number
-        cdef char* start = <char*>cnp.PyArray_DATA(scratch)
         cdef list results = []
         for number in range(self.input_count):
             buffers[number] = cnp.PyArray_DATA(<cnp.ndarray?>inputs[number])
         for number in range(self.input_count, self.input_count + self.result_count):
-            result = new_array(self.size_of[number], self.dtype.type_num)
+            result = new_array(self.size_of[number], self.type_number)
             buffers[number] = cnp.PyArray_DATA(result)
             results.append(result)
-        for number in range(self.input_count + self.result_count, self.buffer_count):
-            buffers[number] = start + self.size_of[number] * self.dtype.itemsize
+        self.place_scratch(buffers, scratch)
         return results
+
+    cdef inline void place_scratch(self, void** buffers, cnp.ndarray scratch) noexcept:
+        cdef char* start = <char*>cnp.PyArray_DATA(scratch)
+        cdef int number
+        for number in range(self.input_count + self.result_count, self.buffer_count):
+            buffers[number] = start + self.size_of[number] * self.itemsize
 
     cdef inline int run_part(self, void** buffers, int number, i64 start, i64 stop) noexcept nogil:
         cdef Operation* op = self.operations + number
@@ -135,28 +148,35 @@ cdef class Tape:
             found_nan |= self.run_part(buffers, number, 0, op.outer_count * op.inner_count)
         return found_nan
 
-    cpdef list run(self, inputs):
+    cdef inline int run_all(self, void** buffers) noexcept:
+        if self.work < BRIEF:
+            return self.run_whole(buffers, 0, self.operation_count)
+        with nogil:
+            return self.run_whole(buffers, 0, self.operation_count)
+
+    def run(self, inputs):
         """Run on this thread and give the results, or None if a FIND_NAN found one."""
-        cdef (void*)[64] few
-        cdef void** buffers = &few[0]
-        cdef int found_nan
-        scratch = self.take_scratch()
-        if self.buffer_count > 64:
-            buffers = <void**>PyMem_Malloc(self.buffer_count * sizeof(void*))
-            if buffers == NULL:
-                raise MemoryError
-        try:
-            results = self.place_buffers(buffers, inputs, scratch)
-            if self.work < BRIEF:
-                found_nan = self.run_whole(buffers, 0, self.operation_count)
-            else:
-                with nogil:
-                    found_nan = self.run_whole(buffers, 0, self.operation_count)
-        finally:
-            if self.buffer_count > 64:
-                PyMem_Free(buffers)
+        table, scratch = new_array(self.buffer_count + 1, cnp.NPY_INTP), self.take_scratch()
+        cdef void** buffers = <void**>cnp.PyArray_DATA(table)
+        results = self.place_buffers(buffers, inputs, scratch)
+        cdef int found_nan = self.run_all(buffers)
         self.return_scratch(scratch)
         return None if found_nan else results
+
+    cdef cnp.ndarray run_single(self, tuple arrays):
+        """As `run`, for one result. An input that the arrays leave over holds a 1."""
+        cdef (void*)[FEW_BUFFERS] buffers
+        cdef int number
+        result = new_array(self.size_of[self.input_count], self.type_number)
+        buffers[self.input_count - 1] = cnp.PyArray_DATA(self.one)
+        for number in range(min(len(arrays), self.input_count)):
+            buffers[number] = cnp.PyArray_DATA(<cnp.ndarray>arrays[number])
+        buffers[self.input_count] = cnp.PyArray_DATA(result)
+        scratch = self.take_scratch()
+        self.place_scratch(&buffers[0], scratch)
+        cdef int found_nan = self.run_all(&buffers[0])
+        self.return_scratch(scratch)
+        return None if found_nan else result
 
     def run_batch(self, list arrays not None, i64 start, i64 stop):
         """Run the problems [start, stop), at least BATCH_LANES of them, side by side.
@@ -165,10 +185,10 @@ cdef class Tape:
         a contiguous row for each problem; the rows of a result are adjacent.
         """
         cdef int number, outer = self.input_count + self.result_count
-        cdef i64 size = self.dtype.itemsize, first
+        cdef i64 size = self.itemsize, first
         cdef cnp.ndarray array
         cdef Operation* op
-        scratch = new_array(self.scratch_size * BATCH_LANES, self.dtype.type_num)
+        scratch = new_array(self.scratch_size * BATCH_LANES, self.type_number)
         table = new_array(self.buffer_count * 4 + 4, cnp.NPY_INT64)
         cdef Lanes* lanes = <Lanes*>cnp.PyArray_DATA(table)
         cdef char** rows = <char**>(lanes + self.buffer_count)
@@ -231,40 +251,4 @@ cdef class Pass:
         return None if self.found_nan else self.results
 
 
-cdef class Shortcut:
-    """A callable that runs a tape of one result directly on 1-D arrays that fit it exactly.
-
-    Any other call goes to the subclass's `_call`.
-    """
-
-    cdef Tape tape
-    cdef tuple lengths, constants
-
-    def _set_shortcut(self, Tape tape, tuple lengths, tuple constants):
-        """`constants` are the tape's inputs after those that a call gives."""
-        self.tape = tape
-        self.constants = constants
-        self.lengths = lengths
-
-    cdef bint fits(self, tuple values) except -1:
-        cdef Py_ssize_t number
-        if self.tape is None or len(values) != len(self.lengths):
-            return False
-        for number in range(len(values)):
-            array = values[number]
-            if not (
-                cnp.PyArray_CheckExact(array)
-                and cnp.PyArray_NDIM(array) == 1
-                and cnp.PyArray_TYPE(array) == self.tape.dtype.type_num
-                and cnp.PyArray_ISCARRAY_RO(array)
-                and cnp.PyArray_DIM(array, 0) == <Py_ssize_t>self.lengths[number]
-            ):
-                return False
-        return True
-
-    def __call__(self, *values, **named):
-        if not named and self.fits(values):
-            results = self.tape.run(values + self.constants)
-            if results is not None:
-                return results[0]
-        return self._call(*values, **named)
+include "shortcuts.pxi"

@@ -17,6 +17,7 @@ from fiberfuse.expression import Program
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.kernels.tape import Direct
 from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.statistics import PatternStatistics, Statistics, dense_statistics
@@ -130,6 +131,20 @@ class Runner:
         self.unpadded = runner
         self.nbytes += runner.nbytes
         return results
+
+    def direct(self) -> Direct | None:
+        """A way round all of this, if the run is one short tape on the values as they come."""
+        step, layout = self.recording.only_tape, self.recording.layouts[0]
+        if (
+            step is None
+            or not (step.is_one_call and step.tape.is_single)
+            or self.converts
+            or self.recording.dtype != self.job.dtype
+        ):
+            return None
+        if isinstance(layout, Pattern) and layout.shape:
+            return Direct(step.tape, layout, None)
+        return Direct(step.tape, None, lambda values: self.finished([values])[0])
 
     def finished(self, results: Sequence[Array]) -> list[Any]:
         dtype, finished = self.job.dtype, []

@@ -18,6 +18,7 @@ from fiberfuse.kernels.tape_spec import Kind, Operation, TapeSpec
 from fiberfuse.planning import costs
 
 LONGEST_PART = 3e7  # nanoseconds between two chances to notice Ctrl-C
+OPERATION_BYTES = 900  # of its description, beside its tables
 _LARGEST_KEPT_SCRATCH = 2**25  # bytes
 _BLAS_THREADS_FROM = 2**16  # multiplies; BLAS runs smaller products on the calling thread anyway
 _LARGEST_LANE_SCRATCH = 2**15  # values
@@ -164,7 +165,7 @@ class TapeStep:
             op.kind <= Kind.MOVE for op in operations
         )
         tables = {id(x): x.nbytes for op in operations for x in op if isinstance(x, np.ndarray)}
-        self.nbytes = sum(tables.values()) + 900 * len(operations)
+        self.nbytes = sum(tables.values()) + OPERATION_BYTES * len(operations)
         self.nbytes += self.scratch_bytes * keeps_scratch
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:

@@ -22,6 +22,7 @@ class NamedExpression(Expression):
         assignments, factor_names = read_program(text)
         self.text = text
         self.names = tuple(dict.fromkeys(factor_names))
+        self._name_set = set(self.names)
         self._factor_names = tuple(factor_names)
         self._flat = lower(assignments, text)
         # Python normalises keywords, so that `ϕ=` arrives as "φ".
@@ -31,6 +32,8 @@ class NamedExpression(Expression):
     def bind(
         self, positional: tuple[object, ...], named: Mapping[str, object]
     ) -> tuple[tuple[object, ...], Binding]:
+        if not positional and named.keys() == self._name_set:
+            return tuple(map(named.__getitem__, self.names)), "names"
         given: dict[str, object] = {}
         if named:
             unknown = [keyword for keyword in named if keyword not in self._name_of]

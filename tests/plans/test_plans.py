@@ -22,7 +22,8 @@ def matrices(seed, densities=(0.2, 0.2, 0.2), n=12):
 
 
 def diagonal(n, count):
-    return ff.SparseTensor.from_coo([range(count)] * 2, np.arange(1.0, count + 1), (n, n))
+    """Of integers, which a tiny product leaves to the planner."""
+    return ff.SparseTensor.from_coo([range(count)] * 2, np.arange(1, count + 1), (n, n))
 
 
 @pytest.fixture

@@ -6,9 +6,10 @@ import random
 from operator import attrgetter
 from typing import Any
 
+from fiberfuse.formats.listing import listed_product
 from fiberfuse.planning import costs
 from fiberfuse.planning.search import elimination, exact, greedy, paths
-from fiberfuse.planning.trees import Network, Tree
+from fiberfuse.planning.trees import Network, Pairs, Tree
 
 _by_cost = attrgetter("cost")
 
@@ -44,6 +45,8 @@ def find_trees(network: Network, optimize: Any, rivals: bool = False) -> list[Tr
         return [refined(network, paths.tree_from_optimizer(network, optimize), lone=not rivals)]
     if not is_automatic(optimize):
         return [refined(network, paths.tree_from_path(network, optimize), lone=not rivals)]
+    if not rivals and (pairs := _counted_pairs(network)):
+        return [network.tree_of(pairs)]
     thorough = optimize in ("auto-hq", "optimal", "dp")
     trees = _search(network, thorough, rivals)
     if not network.detailed and trees[0].cost > _WORTH_DETAIL and not trees[0].size.dense:
@@ -62,6 +65,15 @@ def find_trees(network: Network, optimize: Any, rivals: bool = False) -> list[Tr
         if trees[0].cost > 1.25 * before and len(network.factors) > 3:
             trees = sorted([*_search(network, thorough, rivals), trees[0]], key=_by_cost)
     return list({tree.pairs(): tree for tree in trees}.values()) if len(trees) > 1 else trees
+
+
+def _counted_pairs(network: Network) -> Pairs | None:
+    """The best tree by exact counts, if the factors are so small that those are cheap."""
+    factors = [(x.statistics.pattern, x.indices) for x in network.leaves if x.statistics.pattern]
+    if not 2 < len(factors) == len(network.leaves):
+        return None
+    listing = listed_product(factors, network.output)
+    return listing and listing.pairs
 
 
 def refined(network: Network, tree: Tree, fully: bool = False, lone: bool = False) -> Tree:

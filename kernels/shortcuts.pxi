@@ -1,0 +1,117 @@
+# Calls that take a microsecond, in which any Python around the tape would be most of the time.
+
+cdef extern from "Python.h":
+    object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
+
+
+cdef class Shortcut:
+    """A callable that runs a tape of one result directly on 1-D arrays that fit it exactly.
+
+    Any other call goes to the subclass's `_call`.
+    """
+
+    cdef Tape tape
+    cdef tuple lengths
+
+    def _set_shortcut(self, Tape tape not None, tuple lengths not None):
+        self.tape = tape if tape.is_single else None
+        self.lengths = lengths
+
+    cdef bint fits(self, tuple values) except -1:
+        cdef Py_ssize_t number
+        if self.tape is None or len(values) != len(self.lengths):
+            return False
+        for number in range(len(values)):
+            array = values[number]
+            if not (
+                cnp.PyArray_CheckExact(array)
+                and cnp.PyArray_NDIM(array) == 1
+                and cnp.PyArray_TYPE(array) == self.tape.type_number
+                and cnp.PyArray_ISCARRAY_RO(array)
+                and cnp.PyArray_DIM(array, 0) == <Py_ssize_t>self.lengths[number]
+            ):
+                return False
+        return True
+
+    def __call__(self, *values, **named):
+        if not named and self.fits(values):
+            result = self.tape.run_single(values)
+            if result is not None:
+                return result
+        return self._call(*values, **named)
+
+
+@cython.final
+cdef class Direct:
+    """A call that is one tape with one result: the values on `pattern`, or else for `finish`."""
+
+    cdef Tape tape
+    cdef object pattern, finish
+
+    def __init__(self, Tape tape not None, pattern, finish):
+        if not tape.is_single:
+            raise ValueError("the tape has too many buffers or results")
+        self.tape = tape
+        self.pattern = pattern
+        self.finish = finish
+
+
+@cython.final
+cdef class Recall:
+    """Finds a call among the cache's `entries`. It reads and fills the slots of `tensor_type`."""
+
+    cdef dict entries
+    cdef type tensor_type
+
+    def __init__(self, dict entries not None, type tensor_type not None):
+        self.entries = entries
+        self.tensor_type = tensor_type
+
+    cdef tuple describe(self, head, tuple operands, tuple values):
+        cdef Py_ssize_t number
+        cdef tuple key = PyTuple_New(2 * len(operands) + 1)
+        put(key, 0, head)
+        for number in range(len(operands)):
+            operand = operands[number]
+            if PyObject_TypeCheck(operand, <PyTypeObject*>self.tensor_type):
+                if operand._inserts is not None:
+                    operand._merge_inserts()
+                array, layout = operand._data, operand._pattern.fingerprint
+            elif cnp.PyArray_CheckExact(operand):
+                array = operand
+                layout = operand.shape, operand.strides, cnp.PyArray_ISALIGNED(operand)
+            else:
+                return None
+            put(key, 2 * number + 1, layout)
+            put(key, 2 * number + 2, (<cnp.ndarray?>array).descr)
+            put(values, number, array)
+        return key
+
+    def key(self, head, operands):
+        """`head`, then all but the values of each operand; None unless these are tensors or plain
+        arrays."""
+        return self.describe(head, tuple(operands), PyTuple_New(len(operands)))
+
+    def run(self, head, tuple operands not None):
+        """The result, if the entry of that key is direct and its run holds; otherwise None."""
+        cdef tuple values = PyTuple_New(len(operands))
+        entry = self.entries.get(self.describe(head, operands, values))
+        if entry is None:
+            return None
+        cdef Direct direct = entry.direct
+        if direct is None:
+            return None
+        entry.recent = True
+        result = direct.tape.run_single(values)
+        if result is None:
+            return None
+        if direct.pattern is None:
+            return direct.finish(result)
+        tensor = PyType_GenericAlloc(<PyTypeObject*>self.tensor_type, 0)
+        tensor._pattern, tensor._data, tensor._inserts = direct.pattern, result, None
+        return tensor
+
+
+cdef inline void put(tuple unfinished, Py_ssize_t position, item) noexcept:
+    Py_INCREF(item)
+    PyTuple_SET_ITEM(unfinished, position, item)
