@@ -50,8 +50,8 @@ BLAS_INTENSITY = 2.5
 # What planning itself costs.
 JOIN_ESTIMATE = 10_000.0
 SAMPLED_ESTIMATE = 1_000_000.0
-SAMPLED_ROW = 40.0
-SAMPLED_ENTRY = 15.0  # of a pattern that a sample must read whole
+SAMPLED_ROW = 60.0
+SAMPLED_ENTRY = 20.0  # of a pattern that a sample must read whole
 LOOP_ORDER = 60_000.0
 
 

@@ -16,11 +16,11 @@ import numpy as np
 from fiberfuse.formats.keys import Array, pack, ranks, sort_words, unpack, word_ranges
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.planning import costs
+from fiberfuse.planning.entries import FEWEST_GROUPS, columns_at, spans, under_some_roots
 from fiberfuse.planning.statistics import Statistics, volume
 
 _ROWS = 2**15
 _MOST_ROWS = 2**19
-_FEWEST_GROUPS = 24
 # Of the memory limit, for each row of a sample and each entry of a pattern that is read.
 _ROW_BYTES = 256
 _ENTRY_BYTES = 64
@@ -41,28 +41,9 @@ class _Rows(NamedTuple):
         return _Rows(columns, self.weights.take(chosen), self.exact)
 
 
-def _spans(starts: Array, counts: Array) -> Array:
-    """The concatenation of range(start, start + count)."""
-    ends = np.cumsum(counts)
-    spans: Array = np.arange(counts.sum()) + np.repeat(starts - ends + counts, counts)
-    return spans
-
-
 def _columns_at(factor: _Factor, positions: Array, wanted: Collection[str]) -> dict[str, Array]:
-    pattern, columns = factor.pattern, {}
-    stored = [factor.indices[mode] for mode in pattern.mode_order]
-    top = min((depth for depth, index in enumerate(stored) if index in wanted), default=len(stored))
-    for depth in range(len(stored) - 1, top - 1, -1):
-        pos, crd = pattern.levels[depth]
-        if pos is None or crd is None:
-            positions, column = np.divmod(positions, pattern.shape[pattern.mode_order[depth]])
-        else:
-            column = crd.take(positions)
-            if depth > top:
-                positions = np.searchsorted(pos, positions.astype(pos.dtype), "right") - 1
-        if stored[depth] in wanted:
-            columns[stored[depth]] = column
-    return columns
+    columns = columns_at(factor.pattern, positions, [*map(factor.indices.index, wanted)])
+    return {factor.indices[mode]: column for mode, column in columns.items()}
 
 
 class _Lookup:
@@ -96,19 +77,31 @@ class Sampler:
     def __init__(self, memory_limit: float, care: int) -> None:
         """`care` multiplies the size of the samples."""
         self.effort = 0.0  # nanoseconds so far, as counted
-        self._fewest_groups = _FEWEST_GROUPS * care
+        self._fewest_groups = FEWEST_GROUPS * care
         self._most_rows = int(min(_MOST_ROWS * care, memory_limit / _ROW_BYTES))
         self._rows = min(_ROWS * care, self._most_rows // 4)
         self._entries_left = memory_limit / _ENTRY_BYTES
         self._lookups: dict[tuple[Pattern, tuple[int, ...]], _Lookup] = {}
         self._firsts: dict[tuple[_Factor, frozenset[str]], _Rows | None] = {}
 
+    def reading_effort(
+        self, factors: Sequence[tuple[Statistics, tuple[str, ...]]], kept: Collection[str]
+    ) -> float:
+        """Of the passes over whole patterns that a sample is sure to need."""
+        read = {pattern for pattern, _ in self._lookups}
+        return costs.SAMPLED_ENTRY * sum(
+            known.nnz
+            for known, indices in factors
+            if known.pattern and not known.dense and known.pattern not in read
+            if indices[known.pattern.mode_order[0]] not in kept
+        )
+
     def nnz(
         self, factors: Sequence[tuple[Statistics, tuple[str, ...]]], kept: Collection[str]
     ) -> float | None:
         """The entries of the product once all but `kept` is summed; None if it cannot be told."""
         self.effort += costs.SAMPLED_ESTIMATE
-        if self._rows < _FEWEST_GROUPS:
+        if self._rows < FEWEST_GROUPS:
             return None
         extents: dict[str, int] = {}
         sparse = []
@@ -144,11 +137,24 @@ class Sampler:
             return 1.0
         # A selective factor is best followed exactly; otherwise start where there are most groups.
         smallest = min(factors, key=lambda factor: factor.pattern.nnz)
-        if smallest is not widest and smallest.pattern.nnz <= self._rows // 4:
+        if smallest is not widest and self._stays_small(smallest, factors, extents):
             count = self._expand(smallest, factors, kept, extents, sampling=False)
             if count is not None:
                 return count
         return self._expand(widest, factors, kept, extents, sampling=True)
+
+    def _stays_small(
+        self, first: _Factor, factors: list[_Factor], extents: Mapping[str, int]
+    ) -> bool:
+        """Whether the whole product might fit in a sample, were its entries to lie at random."""
+        rows, bound = float(first.pattern.nnz), set(first.indices)
+        waiting = [factor for factor in factors if factor is not first]
+        while waiting and rows <= self._rows:
+            factor = min(waiting, key=lambda factor: _fan_out(factor, bound, extents))
+            rows *= _fan_out(factor, bound, extents)[1]
+            bound.update(factor.indices)
+            waiting = [other for other in waiting if other is not factor]
+        return max(rows, 4 * first.pattern.nnz) <= self._rows
 
     def _expand(
         self,
@@ -191,7 +197,7 @@ class Sampler:
                 if rows is None:
                     break
                 counts = counts * (rows.weights > 0)
-            positions = _spans(starts, counts)
+            positions = spans(starts, counts)
             rows = rows.take(np.repeat(np.arange(len(counts)), counts))
             new = [index for index in factor.indices if index not in bound]
             rows.columns.update(
@@ -267,24 +273,8 @@ def _fan_out(
 
 
 def _under_some_roots(factor: _Factor, kept: Collection[str], share: float) -> Array:
-    """The entries below evenly spaced nodes of the first level, which needs no pass over all."""
-    pattern = factor.pattern
-    roots = pattern.levels[0].crd
-    if (
-        roots is None
-        or factor.indices[pattern.mode_order[0]] not in kept
-        or len(roots) * share < _FEWEST_GROUPS
-    ):
-        return np.arange(0)
-    chosen = np.arange(0.5 / share, len(roots), 1 / share).astype(np.int64)
-    bounds = np.array([chosen, chosen + 1])
-    for level, mode in zip(pattern.levels[1:], pattern.mode_order[1:], strict=True):
-        bounds = (
-            bounds * pattern.shape[mode]
-            if level.pos is None
-            else level.pos[bounds].astype(np.int64)
-        )
-    return _spans(bounds[0], bounds[1] - bounds[0])
+    whole_groups = factor.indices[factor.pattern.mode_order[0]] in kept
+    return under_some_roots(factor.pattern, share * whole_groups)
 
 
 def _in_some_groups(factor: _Factor, kept: Collection[str], share: float) -> Array:

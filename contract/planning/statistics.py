@@ -12,13 +12,16 @@ import numpy as np
 
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks
-from fiberfuse.formats.pattern import Level, Pattern
+from fiberfuse.formats.pattern import CoordinatePattern, Level, Pattern
+from fiberfuse.planning.entries import FEWEST_GROUPS, columns_at, under_some_roots
 
 T = TypeVar("T")
 
 LARGEST_COUNT = 1e150  # the product of two stays finite
 LONGEST_PROFILE = 2**22
 _EXACT_PROJECTION_NNZ = 2**18
+_FEWEST_CONNECTED_ENTRIES = 2**15
+_LINKS = 4  # entries of a sample for each line that it must connect
 
 # Counts that outlive one plan. They are no larger than their pattern, and die with it.
 _remembered: weakref.WeakKeyDictionary[Pattern, dict[Any, Any]] = weakref.WeakKeyDictionary()
@@ -126,15 +129,15 @@ class PatternStatistics(Statistics):
         size = 1
         for level, mode in zip(pattern.levels[: depth + 1], pattern.mode_order, strict=False):
             size = size * self.shape[mode] if level.crd is None else len(level.crd)
-        bounds: Array = np.arange(size + 1)
+        bounds: Array | None = None
         below = zip(pattern.levels[depth + 1 :], pattern.mode_order[depth + 1 :], strict=True)
         for level, mode in below:
-            bounds = (
-                bounds.astype(np.int64) * self.shape[mode]
-                if level.pos is None
-                else (level.pos.take(bounds))
-            )
-        return np.diff(bounds)
+            if level.pos is not None:
+                bounds = level.pos if bounds is None else level.pos.take(bounds)
+            else:
+                bounds = np.arange(size + 1) if bounds is None else bounds.astype(np.int64)
+                bounds *= self.shape[mode]
+        return np.ones(size, np.int32) if bounds is None else np.diff(bounds)
 
     def _prefix_count(self, depth: int) -> int:
         if depth == 0:
@@ -188,8 +191,9 @@ class PatternStatistics(Statistics):
         """As a matrix, into how many independent blocks of equal size the pattern would fall."""
 
         def count() -> float:
+            pattern = self._whole_lines(rows, columns)
             row, column = (
-                ranks(self.pattern.words(modes), [self.shape[mode] for mode in modes])[1]
+                ranks(pattern.words(modes), [self.shape[mode] for mode in modes])[1]
                 for modes in (rows, columns)
             )
             block_of_row, (block_of_column,) = find_blocks(int(row.max()) + 1, [(row, column)])
@@ -197,3 +201,18 @@ class PatternStatistics(Statistics):
             return len(block_of_row) * len(block_of_column) / float(cells)
 
         return self._once((rows, columns), count)
+
+    def _whole_lines(self, rows: tuple[int, ...], columns: tuple[int, ...]) -> Pattern:
+        """Enough of the rows to connect the columns as all do, or the other way round."""
+        pattern, root = self.pattern, self.pattern.mode_order[0]
+        across = columns if root in rows else rows
+        wanted = _LINKS * volume(self.shape[mode] for mode in across) + _FEWEST_CONNECTED_ENTRIES
+        if root in across or 3 * wanted > self.nnz:
+            return pattern
+        roots = self.distinct((root,))
+        positions = under_some_roots(pattern, max(wanted / self.nnz, FEWEST_GROUPS / (roots - 0.5)))
+        if not wanted / 2 < len(positions) < self.nnz / 2:
+            return pattern
+        found = columns_at(pattern, positions, range(pattern.ndim))
+        coords = np.array([found[mode] for mode in range(pattern.ndim)], np.int64)
+        return CoordinatePattern(self.shape, pattern.mode_order, coords)

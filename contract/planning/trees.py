@@ -270,7 +270,9 @@ class Network:
                 if not kept or (counted and len(kept) == len(node.step_indices) and self.detailed):
                     continue
                 key = self._key(node.members, kept)
-                if key not in self.samples.known and sampler.effort < limit:
+                if key in self.samples.known:
+                    continue
+                if sampler.effort + sampler.reading_effort(factors, kept) < limit:
                     self.samples.known[key] = sampler.nnz(factors, key[1])
                     taken += 1
         if taken:

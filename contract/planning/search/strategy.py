@@ -14,7 +14,8 @@ from fiberfuse.planning.trees import Network, Pairs, Tree
 _by_cost = attrgetter("cost")
 
 _ALWAYS_EXACT = 6
-_EFFORT = 0.3  # the share of a run's estimated time that each kind of planning may take
+# The shares of a run's estimated time on one thread that searching and sampling may take.
+_EFFORT, _SAMPLING_EFFORT = 0.2, 0.12
 _MOST_JOINS = 400_000
 _LEAST_JOINS_PER_FACTOR = 40
 _EXPECTED_RUNS = 30  # of a large network, whose trees differ so much that a search must be made
@@ -89,7 +90,7 @@ def refined(network: Network, tree: Tree, fully: bool = False, lone: bool = Fals
 def _sample_allowance(tree: Tree, lone: bool) -> float:
     """A lone term of several steps gets some samples if it is worth any thought at all."""
     favoured = lone and tree.cost >= _WORTH_DETAIL and tree.members.bit_count() > 2
-    return min(max(_EFFORT * tree.cost, _LEAST_SAMPLING * favoured), _MOST_SAMPLING)
+    return min(max(_SAMPLING_EFFORT * tree.cost, _LEAST_SAMPLING * favoured), _MOST_SAMPLING)
 
 
 def _search(network: Network, thorough: bool, rivals: bool) -> list[Tree]:
