@@ -1,9 +1,6 @@
 """An allocation that fails raises MemoryError, leaks nothing and spoils nothing."""
 
-import ctypes
-import gc
 import os
-import platform
 import resource
 from pathlib import Path
 
@@ -18,10 +15,9 @@ from networks import (
     operands_for,
     scattered,
 )
+from safety.heap import allocated_bytes, needs_glibc
 
 import fiberfuse as ff
-
-needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc's allocator")
 
 NESTS = {
     "flagged": ("ij,jk,kl->il", dict.fromkeys("ijkl", 300), (0.02, 0.02, 0.02)),
@@ -75,17 +71,6 @@ def test_a_first_run_under_any_limit_is_right_or_refused(route, eager_threads):
             np.testing.assert_array_equal(dense(result), dense(expected))
             outcomes.add("right")
     assert outcomes == {"right", "refused"}
-
-
-def allocated_bytes():
-    class Counts(ctypes.Structure):
-        _fields_ = [(f"field{n}", ctypes.c_size_t) for n in range(10)]
-
-    gc.collect()
-    mallinfo2 = ctypes.CDLL(None).mallinfo2
-    mallinfo2.restype = Counts
-    counts = mallinfo2()
-    return counts.field4 + counts.field7  # in mapped blocks, and in use on the heap
 
 
 @needs_glibc
