@@ -16,7 +16,9 @@ from fiberfuse.planning.ledger import (
     Indices,
     Ledger,
     StoredStep,
+    key_bytes,
     peak_bytes,
+    sorting_bytes,
     tensor_bytes,
 )
 from fiberfuse.planning.planner import Planned
@@ -238,7 +240,10 @@ class _Walk:
         total, cells = sum(held.nnz for held in addends), volume(known.shape)
         nnz = cells if known.dense else min(total, cells)
         listed = sum(held.nnz for held in addends if not held.dense)
-        self.ledger.scratch(min(listed, 2**22 + 2 * nnz) * (SORTING + KEY), node.indices)
+        self.ledger.scratch(
+            min(listed, 2**22 + 2 * nnz) * (sorting_bytes(known.shape) + key_bytes(known.shape)),
+            node.indices,
+        )
         self.ledger.recorded(listed * 2 * POSITION, node.indices)
         self.cost += total * costs.MOVE
         term = self.graph.terms[number]
@@ -265,7 +270,9 @@ class _Walk:
         mask = graph.numbers.get(self.operand_count + position)
         if mask is not None:
             nnz = self.statistics[mask].nnz
-            self.ledger.scratch((nnz + held.nnz) * (SORTING + KEY), indices)
+            self.ledger.scratch(
+                (nnz + held.nnz) * (sorting_bytes(shape) + key_bytes(shape)), indices
+            )
             self.ledger.recorded(nnz * (self.itemsize + KEY), indices)
         if dense or (held.dense and mask is None):
             nnz = volume(shape)
@@ -280,7 +287,7 @@ class _Walk:
             extents = dict(zip(use.indices, shape, strict=True))
             nbytes = tensor_bytes(nnz, [extents[index] for index in indices], self.itemsize)
             if not in_order or held.values is None:
-                self.ledger.scratch(nnz * SORTING, indices)
+                self.ledger.scratch(nnz * sorting_bytes(shape), indices)
                 self.ledger.recorded(nbytes + nnz * POSITION, indices)
         return StoredStep(nbytes, nnz, indices, max(graph.terms[use.node], 0))
 

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fiberfuse.planning.statistics import volume
+from fiberfuse.formats.keys import word_ranges
+from fiberfuse.planning.statistics import occupied, volume
 
 Indices = tuple[str, ...]
 
@@ -55,11 +56,25 @@ def peak_bytes(allocations: Sequence[Allocation]) -> float:
     return max(itertools.accumulate(change for _, change in sorted(changes)), default=0.0)
 
 
-def tensor_bytes(nnz: float, shape: Sequence[int], itemsize: int) -> float:
-    """Of a finished sparse tensor whose upper levels are as full as they can be."""
-    fibers = sum(min(volume(shape[:depth]), nnz) for depth in range(1, len(shape)))
+def level_bytes(nnz: float, shape: Sequence[int]) -> float:
+    """Of the compressed levels over entries that lie at random."""
+    fibers = sum(occupied(volume(shape[:depth]), nnz) for depth in range(1, len(shape)))
     index = POSITION if max(shape, default=0) < 2**31 else KEY
-    return nnz * (itemsize + index) + min(fibers, nnz) * (index + POSITION)
+    return nnz * index + fibers * (index + POSITION)
+
+
+def tensor_bytes(nnz: float, shape: Sequence[int], itemsize: int) -> float:
+    return nnz * itemsize + level_bytes(nnz, shape)
+
+
+def key_bytes(shape: Sequence[int]) -> int:
+    """Of one entry's packed coordinates."""
+    return KEY * len(word_ranges(shape))
+
+
+def sorting_bytes(shape: Sequence[int]) -> int:
+    """For each entry."""
+    return SORTING + 2 * (key_bytes(shape) - KEY)
 
 
 class Ledger:

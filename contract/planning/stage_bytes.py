@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from fiberfuse.planning.ledger import KEY, POSITION, SORTING, Held, Indices, Ledger
+from fiberfuse.planning.ledger import (
+    KEY,
+    POSITION,
+    SORTING,
+    Held,
+    Indices,
+    Ledger,
+    key_bytes,
+    level_bytes,
+    sorting_bytes,
+)
 from fiberfuse.planning.multiway import restricted
 from fiberfuse.planning.stages import Assignment, Schedule, Stage
 from fiberfuse.planning.statistics import volume
 from fiberfuse.planning.trees import Network, Tree
 
-_JOINING = 24  # bytes for each entry of a list's factors
+_JOINING = 16  # bytes for each entry of the factors of a list or of blocks
 _PAIRING = 44  # for each multiply of a list
-_TILING = 48  # for each entry that goes into or comes out of dense blocks
+_TILING = 8  # for each entry that goes into or comes out of dense blocks
+_NUMBERING = 24  # for each that comes out, while its key is made and sorted
 
 
 class Foreseen(NamedTuple):
@@ -51,18 +62,33 @@ class StageBytes:
                     if not _is_matrix(factor, indices):
                         self.ledger.scratch(factor.nnz * self.itemsize, factor.indices, True)
             return self.ledger.store(nnz, indices, True, 0, self.term)
+        self.join(factors)
+        further_words = 3 * (key_bytes(self.shape(indices)) - KEY)
         if stage.method == "list":
-            for factor in factors:
-                self.ledger.scratch(factor.nnz * _JOINING, factor.indices)
             multiplies = max(self.multiplies[tree], nnz)
-            self.ledger.scratch(multiplies * (_PAIRING - 3 * POSITION), tree.step_indices)
+            self.ledger.scratch(
+                multiplies * (_PAIRING + further_words - 3 * POSITION), tree.step_indices
+            )
             self.ledger.recorded(multiplies * 3 * POSITION, tree.step_indices)
         else:
             for count, held in (*((f.nnz, f.indices) for f in factors), (nnz, indices)):
                 self.ledger.scratch(count * _TILING, held)
                 self.ledger.scratch(count * self.itemsize, held, True)
                 self.ledger.recorded(count * POSITION, held)
+            self.ledger.scratch(nnz * (_NUMBERING + further_words), indices)
         return self.ledger.store(nnz, indices, False, KEY * len(indices), self.term)
+
+    def shape(self, indices: Iterable[str]) -> list[int]:
+        return [self.extents[index] for index in indices]
+
+    def join(self, factors: Sequence[Held]) -> None:
+        """Keys are ranked by a sort where they are too many for a table."""
+        shape = self.shape(i for i in factors[0].indices if factors[1:] and i in factors[1].indices)
+        each = _JOINING
+        if volume(shape) > 4 * sum(factor.nnz for factor in factors):
+            each = sorting_bytes(shape) + 2 * key_bytes(shape)
+        for factor in factors:
+            self.ledger.scratch(factor.nnz * each, factor.indices)
 
     def nest(self, root: Assignment) -> Held:
         # A dense array is read where it lies unless its cells are used several times.
@@ -84,29 +110,30 @@ class StageBytes:
         indices, _, keyed, *_ = root.target
         nnz = self.nnz[root.tree]
         width = max(volume(self.extents[index] for index in indices[keyed:]), 1.0)
+        shape = self.shape(indices[:keyed])
         # The threads' parts stand beside their concatenation.
-        parts = nnz * (self.itemsize + 2 * KEY / width)
+        parts = nnz * (self.itemsize + 2 * key_bytes(shape) / width)
         if not keyed or root.loops[0] != indices[0]:
-            parts = self.threads * (parts + nnz * (self.itemsize + SORTING / width))
+            parts = self.threads * (parts + nnz * (self.itemsize + sorting_bytes(shape) / width))
         # What a helper thread frees stays with its own arena.
         self.ledger.scratch(parts + nnz * self.itemsize * (self.threads > 1), indices)
-        held = self.ledger.store(
-            nnz, indices, root.tree.size.dense, 1.5 * POSITION / width, self.term
-        )
+        index_bytes = level_bytes(nnz / width, shape) / max(nnz, 1.0)
+        held = self.ledger.store(nnz, indices, root.tree.size.dense, index_bytes, self.term)
         return held._replace(order=indices, on_tape=False)
 
     def reorder(self, factor: Held, order: Indices) -> bool:
         """Whether a nest needs a copy of the factor's values."""
         if factor.dense or factor.order == order:
             return factor.order is None or factor.order[-1:] != order[-1:]
-        self.ledger.scratch(factor.nnz * (SORTING - 2 * POSITION), order)
-        self.ledger.recorded(factor.nnz * 2.5 * POSITION, order)
+        shape = self.shape(order)
+        self.ledger.scratch(factor.nnz * (sorting_bytes(shape) - 2 * POSITION), order)
+        self.ledger.recorded(factor.nnz * POSITION + level_bytes(factor.nnz, shape), order)
         self.ledger.now += 1
         return True
 
     def workspace(self, statement: Assignment) -> None:
         indices, depth, keyed, kind, *_ = statement.target
-        extents = [self.extents[index] for index in indices]
+        extents = self.shape(indices)
         cell = volume(extents[max(keyed, depth) :]) * self.itemsize
         keys = volume(extents[depth:keyed])
         if kind in ("flagged", "listed"):

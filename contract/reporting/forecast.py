@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fiberfuse.planning import costs
 from fiberfuse.planning.bounds import nnz_bounds
 from fiberfuse.planning.factoring import sum_statistics
 from fiberfuse.planning.graph import Conjugate, Product, Sum, sources_of
+from fiberfuse.planning.methods import blocks_cost
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.regions import region_network
@@ -19,8 +21,8 @@ from fiberfuse.planning.statistics import Statistics
 from fiberfuse.planning.trees import Network, Samples, Tree, TreeLeaf
 from fiberfuse.reporting import tracing
 
-# Sampling takes milliseconds a step, so only this many of the costliest regions get all of it.
 _CARE = 4  # a report is read by someone who can wait for larger samples
+# Sampling takes milliseconds a step, so only this many of the costliest regions get all of it.
 _MOST_SAMPLED_REGIONS = 64
 
 
@@ -175,7 +177,8 @@ def _region(
     network: Network, tree: Tree, best: Tree, order: tuple[str, ...] | None, policy: Policy
 ) -> Region:
     bounds, counts = nnz_bounds(network, tree), {}
-    for node, twin in zip(tree.walk(), best.walk(), strict=True):
+    twins = dict(zip(tree.walk(), best.walk(), strict=True))
+    for node, twin in twins.items():
         empty = not all(bounds[child] for child in node.children)
         counts[node] = Counts(
             min(twin.size.nnz, bounds[node]), bounds[node], 0.0 if empty else twin.multiplies
@@ -183,4 +186,17 @@ def _region(
     fused = unfused = schedule(network, tree, order, policy)
     if len(fused.stages) < sum(node.leaf is None for node in counts):
         unfused = schedule(network, tree, order, policy._replace(fusion="never"))
-    return Region(network, tree, counts, fused, unfused, best is not tree)
+    as_run = _as_run(fused, twins, policy)
+    unfused = as_run if unfused is fused else _as_run(unfused, twins, policy)
+    return Region(network, tree, counts, as_run, unfused, best is not tree)
+
+
+def _as_run(scheduled: Schedule, twins: dict[Tree, Tree], policy: Policy) -> Schedule:
+    """Execution takes blocks in place of a list wherever they replay faster."""
+    stages, replayed = [], policy._replace(setup_share=0.0)
+    for stage in scheduled.stages:
+        twin = twins[stage.tree]
+        listed = twin.multiplies * costs.LIST_MULTIPLY
+        blocks = stage.method == "list" and blocks_cost(twin, listed, replayed) < listed
+        stages.append(stage._replace(method="blocks") if blocks else stage)
+    return scheduled._replace(stages=tuple(stages))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,23 +26,34 @@ def blocks_of(
 
     With `halving`, a block that proves too large is done again in halves.
     """
-
-    def results(planned: Box | None, wanted: Iterable[Box]) -> Iterator[tuple[Box, Block, Any]]:
-        for block, values in workers.results(work, map(work.block, wanted), lambda: progress(1, 0)):
-            box = block.box if planned is None else planned
-            if not isinstance(values, MemoryError):
-                yield box, block, values
-                del values
-                continue
-            halves = _halves(work, block.box) if halving else []
-            if not halves:
-                raise detached(values)
-            progress(0, 2 * work.tasks_per_block)
-            yield from results(box, halves)
-
     if work.slices.refusal:
         raise MemoryLimitError(work.slices.refusal)
-    return results(None, boxes(work.slices.cuts))
+    return _results(work, workers, progress, halving, None)
+
+
+def _results(
+    work: Work,
+    workers: Workers,
+    progress: Progress,
+    halving: bool,
+    within: tuple[Box, list[Box]] | None,
+) -> Iterator[tuple[Box, Block, Any]]:
+    """`within` has a planned box, and some halves inside it.
+
+    As a closure this would refer to itself, and keep the operands' parts until the next collection.
+    """
+    wanted = boxes(work.slices.cuts) if within is None else within[1]
+    for block, values in workers.results(work, map(work.block, wanted), lambda: progress(1, 0)):
+        planned = block.box if within is None else within[0]
+        if not isinstance(values, MemoryError):
+            yield planned, block, values
+            del values
+            continue
+        halves = _halves(work, block.box) if halving else []
+        if not halves:
+            raise detached(values)
+        progress(0, 2 * work.tasks_per_block)
+        yield from _results(work, workers, progress, halving, (planned, halves))
 
 
 def _halves(work: Work, box: Box) -> list[Box]:

@@ -12,7 +12,7 @@ import numpy as np
 from fiberfuse.formats.keys import Array
 from fiberfuse.planning import costs
 from fiberfuse.planning.footprint import Footprint
-from fiberfuse.planning.ledger import Indices
+from fiberfuse.planning.ledger import POSITION, Indices, level_bytes, tensor_bytes
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.slicing.loads import Load
 
@@ -20,6 +20,7 @@ Counts = Mapping[str, int]
 
 MOST_SLICES = 2**20
 _CANDIDATES = 16
+_WORTH_A_DOUBLING = 0.02  # of the bytes that are too many
 # Nanoseconds, read off profiles of `benchmarks/scale.py`.
 _PLANNING_PER_FACTOR = 1e6
 _PREPARING_ENTRY = 12.0  # counting, and often reordering, a sparse factor's entry for one slice
@@ -44,6 +45,10 @@ def _top(known: Statistics, indices: Indices) -> str:
 
 def _cuts_below_top(known: Statistics, indices: Indices, cut: Container[str]) -> bool:
     return any(index in cut and index != _top(known, indices) for index in indices)
+
+
+def _share_of(indices: Indices, shares: Mapping[str, float]) -> float:
+    return math.prod(shares.get(index, 1.0) for index in indices)
 
 
 class TermModel:
@@ -87,12 +92,19 @@ class TermModel:
         return alive
 
     def copied_bytes(self, shares: Mapping[str, float]) -> float:
-        """Of the parts of sparse factors that are no views."""
-        return sum(
-            known.nnz * math.prod(shares.get(i, 1.0) for i in indices) * (self.itemsize + 8)
-            for _, known, indices in self.leaves
-            if not known.dense and (self.spaced or _cuts_below_top(known, indices, shares))
-        )
+        """Of the parts of sparse factors. A cut of the first level copies only positions."""
+        total = 0.0
+        for _, known, indices in self.leaves:
+            if known.dense or not (self.spaced or any(index in shares for index in indices)):
+                continue
+            nnz = known.nnz * _share_of(indices, shares)
+            order = known.mode_order or range(len(indices))
+            shape = [math.ceil(known.shape[m] * shares.get(indices[m], 1.0)) for m in order]
+            if self.spaced or _cuts_below_top(known, indices, shares):
+                total += tensor_bytes(nnz, shape, self.itemsize + POSITION)
+            else:
+                total += (level_bytes(nnz, shape) - nnz * POSITION) / 2
+        return total
 
     def heaviest_indices(self, shares: Mapping[str, float]) -> list[str]:
         moment = self.moments(shares).argmax()
@@ -162,9 +174,8 @@ class StatementModel:
     def block(self, term: TermModel, counts: Counts) -> tuple[float, bool]:
         """The entries of one block, and whether it is a sum of several slices."""
         shares = self.shares(term, {i: n for i, n in counts.items() if i in self.indices})
-        return self.nnz * math.prod(shares.values()), len(self.terms) > 1 or len(counts) > len(
-            shares
-        )
+        adds = len(self.terms) > 1 or len(counts) > len(shares)
+        return self.nnz * math.prod(shares.values()), adds
 
     def outside(self, term: TermModel, counts: Counts | None = None) -> float:
         counts = self.all_counts(term) if counts is None else counts
@@ -192,9 +203,9 @@ class StatementModel:
     def total_cost(self) -> float:
         return sum(self.cost(term, self.all_counts(term)) for term in self.terms)
 
-    def doubled(self, term: TermModel, index: str) -> dict[str, int] | None:
+    def finer(self, term: TermModel, index: str, times: int) -> dict[str, int] | None:
         counts = self.all_counts(term)
-        parts = min(2 * counts.get(index, 1), self.load(term, index).most_parts)
+        parts = min(times * counts.get(index, 1), self.load(term, index).most_parts)
         return counts | {index: parts} if parts > counts.get(index, 1) else None
 
     def added_cost(self, term: TermModel, index: str, counts: Counts) -> float:
@@ -205,11 +216,11 @@ class StatementModel:
         )
 
     def options(
-        self, term: TermModel, indices: Iterable[str]
+        self, term: TermModel, indices: Iterable[str], times: int = 2
     ) -> list[tuple[float, str, dict[str, int]]]:
         """For each index that can be cut further: the added cost, and the counts afterwards."""
-        doubled = {index: self.doubled(term, index) for index in indices}
-        return [(self.added_cost(term, i, c), i, c) for i, c in doubled.items() if c is not None]
+        finer = {index: self.finer(term, index, times) for index in indices}
+        return [(self.added_cost(term, i, c), i, c) for i, c in finer.items() if c is not None]
 
     def adopt(self, term: TermModel, index: str, counts: Counts) -> None:
         (self.counts if index in self.indices else term.counts)[index] = counts[index]
@@ -221,17 +232,22 @@ class StatementModel:
         """Cut until every slice fits, or no cut helps: the most bytes saved for the least time."""
         for term in sorted(self.terms, key=self.peak, reverse=True):
             while self.peak(term) > budget and self.slices(term) <= MOST_SLICES:
-                now = self.all_counts(term)
-                excess = self.excess(term, now, budget)
-                indices = [*self.indices, *term.heaviest_indices(self.shares(term, now))]
-                floor, best, chosen = self.cost(term, now) / 50, 0.0, None
-                for cost, index, counts in self.options(term, indices):
-                    saved = 1 - self.excess(term, counts, budget) / excess
-                    if saved > 0.02 and saved / (cost + floor) > best:
-                        best, chosen = saved / (cost + floor), (index, counts)
-                if chosen is None:
+                # A first cut can copy more than it saves, where a finer one pays.
+                if not any(self.cut_once(term, budget, times) for times in (2, 4, 16)):
                     break
-                self.adopt(term, *chosen)
+
+    def cut_once(self, term: TermModel, budget: float, times: int) -> bool:
+        now = self.all_counts(term)
+        excess = self.excess(term, now, budget)
+        indices = [*self.indices, *term.heaviest_indices(self.shares(term, now))]
+        floor, best, chosen = self.cost(term, now) / 50, 0.0, None
+        for cost, index, counts in self.options(term, indices, times):
+            saved = 1 - self.excess(term, counts, budget) / excess
+            if saved > _WORTH_A_DOUBLING * (times - 1) and saved / (cost + floor) > best:
+                best, chosen = saved / (cost + floor), (index, counts)
+        if chosen is not None:
+            self.adopt(term, *chosen)
+        return chosen is not None
 
     def excess(self, term: TermModel, counts: Counts, budget: float) -> float:
         # Measured from below the budget, so that a cut which only just fits is not the best.
@@ -259,12 +275,20 @@ class StatementModel:
             allowed -= options[0][0]
             self.adopt(term, *options[0][1:])
 
-    def halve(self) -> bool:
+    def halve(self) -> None:
         """One more cut where memory is fullest, after an estimate has proved too low."""
         term = max(self.terms, key=self.peak)
         shares = self.shares(term, self.all_counts(term))
-        options = self.options(term, [*term.heaviest_indices(shares), *self.indices])
+        options = self.options(
+            term, [*term.heaviest_indices(shares), *term.busiest_indices(), *self.indices]
+        )
+
+        def left(counts: Counts) -> float:
+            # What was not foreseen is most often a copy of a factor.
+            shares = self.shares(term, counts)
+            entries = sum(x.statistics.nnz * _share_of(x.indices, shares) for x in term.leaves)
+            return float(self.moments(term, counts).mean()) + entries * self.itemsize
+
         if options:
-            _, index, counts = min(options, key=lambda o: self.moments(term, o[2]).sum())
+            _, index, counts = min(options, key=lambda option: left(option[2]))
             self.adopt(term, index, counts)
-        return bool(options)

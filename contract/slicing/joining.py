@@ -17,6 +17,8 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 Corner = Sequence[int]
 
 _SORTING_BYTES = 48  # for each entry of the tensors that are merged, themselves included
+_WORTH_MAPPING = 2**20  # bytes
+_ALWAYS_MAPPED = 2**25  # glibc may put anything smaller on its heap, where growing copies it
 
 
 def added(partials: Iterable[Any], limit: float) -> Any:
@@ -86,13 +88,19 @@ def _assembled(
 
 
 class _GrowingArray:
-    """Grows in place: the allocator moves a large array's pages and does not copy them."""
+    """Grows in place: the allocator moves a mapped array's pages and does not copy them."""
 
     def __init__(self, dtype: Any) -> None:
         self.array: Array = np.empty(0, dtype)
 
     def extend(self, items: Array, shift: int = 0) -> None:
         start = len(self.array)
+        if self.array.nbytes <= _WORTH_MAPPING < (start + len(items)) * self.array.itemsize:
+            # A mapped block stays so when it shrinks. NumPy does not fill a read-only array, so no
+            # page is touched; np.empty would ask for huge pages, after which it could not be moved.
+            self.array.flags.writeable = False
+            self.array.resize(_ALWAYS_MAPPED // self.array.itemsize, refcheck=False)
+            self.array.flags.writeable = True
         self.array.resize(start + len(items), refcheck=False)
         self.array[start:] = items
         if shift:

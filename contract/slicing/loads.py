@@ -10,22 +10,23 @@ import numpy as np
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.planning.trees import Tree
-from fiberfuse.slicing.parts import entries_inside
+from fiberfuse.slicing.parts import ENTRIES_AT_ONCE, entries_inside
 
 _SAMPLED_ENTRIES = 2**13
-_WEIGHED_ENTRIES = 2**20
-_ENTRIES_AT_ONCE = 2**15
+_WEIGHED_COORDINATES = 2**22  # for all of a pattern's modes together
 
 
 class Load(NamedTuple):
     """`weights` add up to 1, and belong to `coordinates` or else to 0, 1, 2 and so on.
 
-    Without weights, every coordinate has the same work.
+    Without weights, every coordinate has the same work. A range has at most `crowding` times as
+    large a share of an operand's entries as of the weights.
     """
 
     extent: int
     weights: Array | None = None
     coordinates: Array | None = None
+    crowding: float = 1.0
 
     @property
     def most_parts(self) -> int:
@@ -34,7 +35,7 @@ class Load(NamedTuple):
     def largest_share(self, parts: int) -> float:
         if self.weights is None:
             return -(-self.extent // parts) / max(self.extent, 1)
-        return max(1 / parts, float(self.weights.max()))
+        return min(self.crowding * max(1 / parts, float(self.weights.max())), 1.0)
 
     def bounds(self, parts: int) -> tuple[int, ...]:
         """From 0 to the extent. Heavy coordinates may leave fewer parts, but never only one."""
@@ -68,7 +69,12 @@ def load_along(
             for work in (pairs, np.sum(profiles, 0, np.float64)):
                 weights = weights + work * (node.own_cost / max(work.sum(), 1e-300))
     if weights.any():
-        return Load(extent, weights / weights.sum())
+        weights /= weights.sum()
+        for leaf in (node for tree in trees for node in tree.walk() if node.leaf is not None):
+            spread = leaf.size.spreads.get(index)
+            if spread is not None and spread.profile is not None:
+                np.maximum(weights, spread.profile.shares, out=weights)
+        return _coarse(extent, weights)
     pattern, mode = max(patterns, key=lambda held: held[0].nnz, default=(None, 0))
     if pattern is None or not pattern.nnz:
         return Load(extent)
@@ -77,6 +83,18 @@ def load_along(
     column = entries_inside(pattern, places, {})[1][mode]
     coordinates, counts = np.unique(column, return_counts=True)
     return Load(extent, counts / len(places), coordinates)
+
+
+def _coarse(extent: int, weights: Array) -> Load:
+    """Light neighbours count as one coordinate, so that a load is small whatever the extent."""
+    crowding = float(weights.sum())
+    weights /= crowding
+    if extent <= _SAMPLED_ENTRIES:
+        return Load(extent, weights, None, crowding)
+    steps = np.arange(_SAMPLED_ENTRIES) / _SAMPLED_ENTRIES
+    marks = np.searchsorted(weights.cumsum(), steps, "right")
+    starts = np.union1d(marks, np.minimum(marks + 1, extent - 1))
+    return Load(extent, np.add.reduceat(weights, starts), starts, crowding)
 
 
 def _through_partner(step: Tree, index: str) -> Array | None:
@@ -95,10 +113,11 @@ def _through_partner(step: Tree, index: str) -> Array | None:
     ]
     if pattern is None or not shared:
         return None
-    mode, skip = own.leaf.indices.index(index), pattern.nnz // _WEIGHED_ENTRIES | 1
+    mode = own.leaf.indices.index(index)
+    skip = pattern.nnz * pattern.ndim**2 // _WEIGHED_COORDINATES | 1
     pairs = np.zeros(pattern.shape[mode])
-    for start in range(0, pattern.nnz, skip * _ENTRIES_AT_ONCE):
-        places = np.arange(start, min(start + skip * _ENTRIES_AT_ONCE, pattern.nnz), skip)
+    for start in range(0, pattern.nnz, skip * ENTRIES_AT_ONCE):
+        places = np.arange(start, min(start + skip * ENTRIES_AT_ONCE, pattern.nnz), skip)
         columns = entries_inside(pattern, places, {})[1]
         met = np.prod([shares.take(columns[m]) for m, shares in shared], 0, np.float64)
         pairs += np.bincount(columns[mode], met, len(pairs))

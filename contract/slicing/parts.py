@@ -14,7 +14,7 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 
 Ranges = Sequence[range | None]
 
-_ENTRIES_AT_ONCE = 2**15
+ENTRIES_AT_ONCE = 2**14
 
 
 def part_of(operand: Operand, ranges: Ranges) -> Operand:
@@ -99,8 +99,8 @@ def _filtered(pattern: Pattern, cuts: dict[int, range]) -> tuple[Pattern, Array]
     extents = [shape[mode] for mode in order]
     nothing = np.empty(0, np.int64)
     found = [(nothing, *pack([nothing] * len(order), extents, 0))]
-    for start in range(0, pattern.nnz if all(shape) else 0, _ENTRIES_AT_ONCE):
-        stretch = np.arange(start, min(start + _ENTRIES_AT_ONCE, pattern.nnz))
+    for start in range(0, pattern.nnz if all(shape) else 0, ENTRIES_AT_ONCE):
+        stretch = np.arange(start, min(start + ENTRIES_AT_ONCE, pattern.nnz))
         places, columns = entries_inside(pattern, stretch, cuts)
         if len(places):
             found.append((places, *pack([columns[mode] for mode in order], extents, len(places))))

@@ -40,7 +40,7 @@ def run_slice(piece: Slice, *operands: Operand) -> Any:
     """
     job = piece.job
     limit, converted = job.policy.memory_limit, converted_positions(job, operands)
-    statistics = [affordable(statistics_of(operand), limit) for operand in operands]
+    statistics = [affordable(statistics_of(x), limit) for x in operands]
     planned, failure = planned_within(job, statistics), None
     if runs_whole(job, planned, Wishes(), converted, piece.vouched):
         try:

@@ -12,12 +12,13 @@ from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Factor, Statement, Term
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.planning.footprint import COUNTING, footprint
-from fiberfuse.planning.ledger import StoredStep, tensor_bytes
+from fiberfuse.planning.ledger import POSITION, StoredStep, tensor_bytes
 from fiberfuse.planning.planner import Planned
+from fiberfuse.planning.policy import LONE_LIST_LIMIT, Policy
 from fiberfuse.planning.search.greedy import greedy_tree
 from fiberfuse.planning.search.strategy import find_trees, is_automatic
 from fiberfuse.planning.selection import Selection, selected_statistics
-from fiberfuse.planning.statistics import PatternStatistics, Statistics, volume
+from fiberfuse.planning.statistics import LONGEST_PROFILE, PatternStatistics, Statistics, volume
 from fiberfuse.planning.trees import Network, Pairs, Samples, TreeLeaf
 from fiberfuse.slicing.counts import MOST_SLICES, Goal, StatementModel, TermModel
 from fiberfuse.slicing.floors import least_entries
@@ -28,6 +29,8 @@ from fiberfuse.slicing.programs import term_job
 # Below this, the interpreter's own objects outweigh a slice's arrays.
 SMALLEST_BUDGET = 2**17
 _MARGIN = 0.8  # of a slice's budget, so that few slices need a second cut when they are run
+_PROFILING = 96  # bytes for each coordinate of an operand: degrees, their products, and loads
+_BYTES_PER_LISTED_MULTIPLY = 1024  # of a slice's budget, as a list may overrun its estimate
 _SMALL_BLOCK = 2**20  # entries, of a result that is thinned or handed out as it is built
 _SLICES_AT_ONCE = 4  # that an executor can run within the limit
 _LONGEST_TASK = 5e8  # nanoseconds
@@ -116,9 +119,19 @@ class Outline(Statistics):
 
 
 def affordable(known: Statistics, limit: float) -> Statistics:
-    if known.pattern is None or known.dense or known.nnz * COUNTING <= max(limit, 2**22):
+    """The statistics themselves if counting their pattern fits in the limit."""
+    if known.pattern is None or known.dense:
         return known
-    return Outline(known.pattern)
+    longest = min(LONGEST_PROFILE, 8 * known.nnz + 2**16)  # of the modes whose degrees are counted
+    coordinates = sum([extent for extent in known.shape if extent <= longest])
+    needed = max(known.nnz * COUNTING, coordinates * _PROFILING)
+    return known if needed <= max(limit, 2**20) else Outline(known.pattern)
+
+
+def slice_policy(policy: Policy, budget: float) -> Policy:
+    """A list takes many times the memory of a nest, and a slice never runs it twice."""
+    lists = min(policy.list_limit, LONE_LIST_LIMIT, budget / _BYTES_PER_LISTED_MULTIPLY)
+    return policy._replace(memory_limit=budget, list_limit=lists)
 
 
 def planned_within(job: Job, operands: Sequence[Statistics]) -> Planned:
@@ -173,7 +186,7 @@ class StatementSlicer:
         operands = [self.factor_statistics(factor) for factor in term.factors]
         factors = tuple(f._replace(indices=tuple(dict.fromkeys(f.indices))) for f in term.factors)
         job = term_job(self.job, self.statement, term._replace(factors=factors), tree, self.onto)
-        policy = job.policy._replace(memory_limit=budget)
+        policy = slice_policy(job.policy, budget)
         converted = [n for n, factor in enumerate(factors) if factor.source in self.converted]
         planned = planned_within(job._replace(policy=policy), operands)
         found = footprint(planned, policy, job.threads, job.form == "array", converted, thorough)
@@ -259,7 +272,7 @@ class StatementSlicer:
                     least, terms[number], trees[number] = cost, rival, tree
         model = fitted(terms)
         _divide(model, wishes)
-        refusal = self.refusal(model, nbytes, budget)
+        refusal = self.refusal(model, nbytes, budget, failed)
         if failed and all(model.slices(term) == 1 for term in terms):
             model.halve()
 
@@ -292,29 +305,35 @@ class StatementSlicer:
         nnz = min(sum(term.footprint.results[0].nnz for term in terms), volume(shape))
         return nnz, tensor_bytes(nnz, shape, itemsize), True
 
-    def least_bytes(self, term: Term) -> float:
-        """What a sparse result takes for this term, whatever the estimates say."""
+    def least_entries(self, term: Term) -> float:
+        """Of the term's result, whatever the estimates say."""
         factors = [
             (self.factor_statistics(factor), tuple(dict.fromkeys(factor.indices)))
             for factor in term.factors
         ]
-        nnz = least_entries(factors, self.statement.indices, self.room)
-        return tensor_bytes(nnz, self.statement.shape, self.job.dtype.itemsize)
+        return least_entries(factors, self.statement.indices, self.room)
 
-    def refusal(self, model: StatementModel, nbytes: float, budget: float) -> str | None:
+    def refusal(
+        self, model: StatementModel, nbytes: float, budget: float, failed: bool
+    ) -> str | None:
         """Only what is sure is refused. Anything else runs until it really passes the limit."""
         footprints = [term.footprint for term in model.terms]
         number = max(range(len(footprints)), key=lambda n: footprints[n].largest)
         step = footprints[number].largest, repr(self.statement.terms[number].text)
-        least = nbytes
-        if model.goal.keyed:
-            least = max(f.result_bytes / (1.5 if f.measured else 256) for f in footprints)
-        whole = model.goal.kept and not model.goal.thinned
-        if whole and least <= self.room < nbytes:
-            least = max(map(self.least_bytes, self.statement.terms))
-            nbytes = max(nbytes, least)
-        if whole and least > self.room:
-            return too_large(f"the tensor {self.statement.name!r}", nbytes, self.room, *step)
+        if model.goal.kept and not model.goal.thinned:
+            least = nbytes
+            if model.goal.keyed:
+                each = (
+                    self.job.dtype.itemsize + POSITION
+                )  # the upper levels may take next to nothing
+                least = each * max(
+                    f.results[0].nnz / (1.5 if f.measured else 256) for f in footprints
+                )
+                if least <= self.room and (failed or nbytes > self.room):
+                    least = each * max(map(self.least_entries, self.statement.terms))
+            if least > self.room:
+                what = f"the tensor {self.statement.name!r}"
+                return too_large(what, max(nbytes, least), self.room, *step)
         if any(model.slices(term) > MOST_SLICES for term in model.terms):
             peak = max(map(model.peak, model.terms))
             return too_large(f"each of {MOST_SLICES:,} slices", peak, budget, *step)

@@ -16,7 +16,7 @@ from fiberfuse.results import without_small_entries
 from fiberfuse.slicing.joining import added
 from fiberfuse.slicing.parts import part_of, pattern_part
 from fiberfuse.slicing.programs import composed, term_job
-from fiberfuse.slicing.statements import SMALLEST_BUDGET, StatementSlices, boxes
+from fiberfuse.slicing.statements import SMALLEST_BUDGET, StatementSlices, boxes, slice_policy
 
 Box = Mapping[str, range]
 
@@ -97,7 +97,7 @@ class Work:
     def tasks(self, block: Block) -> Iterator[Task]:
         for term, slices in zip(self.statement.terms, self.slices.terms, strict=True):
             budget = max(self.budget - slices.outside_bytes, self.budget / 4)
-            policy = self.job.policy._replace(memory_limit=max(budget, SMALLEST_BUDGET))
+            policy = slice_policy(self.job.policy, max(budget, SMALLEST_BUDGET))
             vouched = slices.trusted and slices.peak_bytes <= self.budget
             for box in boxes(slices.cuts):
                 box.update(block.box)

@@ -1,10 +1,12 @@
 """Memory limits with real sizes: measured peaks, early refusals, and results that fit in blocks."""
 
+import gc
 import json
 import resource
 import subprocess
 import sys
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,9 @@ from fiberfuse.planning.footprint import footprint
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.slicing.decision import converted_positions, plan_slices
 from fiberfuse.slicing.floors import least_entries
+from fiberfuse.slicing.joining import GrowingTensor
+from fiberfuse.slicing.running import run_slice
+from fiberfuse.slicing.tasks import Slice
 
 on_linux = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs /proc")
 
@@ -193,36 +198,146 @@ def test_the_footprint_is_near_the_traced_peak(graph):
     job = job_of("ij,jk->ik", [graph] * 2, threads=1)
     planned = job.planned([statistics_of(graph)] * 2)
     estimate = footprint(planned, job.policy, 1, False, thorough=True)
-    ff.clear_cache()
-    tracemalloc.start()
-    try:
-        result = ff.contract("ij,jk->ik", graph, graph, threads=1)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    peak, result = traced("ij,jk->ik", graph, graph)
     assert 0.9 * peak < estimate.first_run_bytes < 2 * peak
     assert estimate.result_bytes == pytest.approx(result.nbytes, rel=0.25)
     assert estimate.replay_bytes < estimate.first_run_bytes
 
 
-def test_the_square_of_a_hub_is_refused_before_any_work():
-    n = 10**5
+def star(n):
     zeros, spokes = np.zeros(n, int), np.arange(n)
-    hub = ff.SparseTensor.from_coo([np.r_[zeros, spokes], np.r_[spokes, zeros]], 1.0, (n, n))
-    job = job_of("ij,jk->ik", [hub] * 2, memory_limit="7GB")
-    with pytest.raises(MemoryLimitError, match=r"about [\d,]+ bytes.*largest step.*\(i, k\)"):
-        plan_slices(job, [statistics_of(hub)] * 2).require()
+    return ff.SparseTensor.from_coo([np.r_[zeros, spokes], np.r_[spokes, zeros]], 1.0, (n, n))
 
 
-@pytest.mark.parametrize("expression", ["ij,jk->ik", "ijb,bjk->bik", "ij,jk->i", "ij,ji->"])
+@pytest.mark.parametrize(
+    "expression",
+    ["ij,jk->ik", "ij,jk,kl->il", "ia,ja,ka->ijk", "ij,j,jk->ik", "ia,ab,bc,ca,cl->il"],
+)
+def test_a_product_around_a_hub_is_refused_before_any_work(expression):
+    hub = star(3000)
+    operands = [hub if x[1:] else np.ones(3000) for x in expression.split("->")[0].split(",")]
+    job = job_of(expression, operands, memory_limit="10MB")
+    with pytest.raises(MemoryLimitError, match=r"about [\d,]+ bytes.*largest step"):
+        plan_slices(job, list(map(statistics_of, operands))).require()
+
+
+def factors_of(expression, arrays):
+    known = [statistics_of(ff.SparseTensor.from_dense(array)) for array in arrays]
+    return list(zip(known, map(tuple, expression.split("->")[0].split(",")), strict=True))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("ij,jk->ik", "ijb,bjk->bik", "ij,jk->i", "ij,ji->", "ij,jk,kl->il", "ij,k,l->ikl"),
+        *("ia,ja,ka->ijk", "ia,ab,bc,ca,cl->il", "iab,jbc,kca->ijk", "ixa,ab,ybj->iaj"),
+    ],
+)
 def test_the_least_entries_are_never_too_many(expression):
     rng = np.random.default_rng(3)
     inputs, kept = expression.split("->")
-    for density in (0.02, 0.2, 0.9):
-        arrays = [1.0 * (rng.random((6,) * len(x)) < density) for x in inputs.split(",")]
-        known = [statistics_of(ff.SparseTensor.from_dense(array)) for array in arrays]
-        factors = list(zip(known, map(tuple, inputs.split(",")), strict=True))
-        assert least_entries(factors, kept, 1e9) <= np.count_nonzero(np.einsum(expression, *arrays))
+    for density in (0.02, 0.1, 0.2, 0.5, 0.9, 1.0):
+        arrays = [1.0 * (rng.random((5,) * len(x)) < density) for x in inputs.split(",")]
+        least = least_entries(factors_of(expression, arrays), kept, 1e9)
+        assert least <= np.count_nonzero(np.einsum(expression, *arrays))
+
+
+def test_the_least_entries_of_a_chain_are_those_of_its_best_path():
+    a, b, c = arrays = 1.0 * (np.random.default_rng(4).random((3, 30, 30)) < 0.1)
+    best = (a.sum(axis=0)[:, None] * b * c.sum(axis=1)).max()
+    assert least_entries(factors_of("ij,jk,kl->il", arrays), "il", 1e9) == best
+
+
+def scattered(shape, count, seed=0):
+    rng = np.random.default_rng(seed)
+    return ff.SparseTensor.from_coo([rng.integers(n, size=count) for n in shape], 1.0, shape)
+
+
+def traced(expression, *operands, **given):
+    """The peak of a first call's allocations, and its result."""
+    ff.clear_cache()
+    tracemalloc.start()
+    try:
+        result = ff.contract(expression, *operands, threads=1, **given)
+        return tracemalloc.get_traced_memory()[1], result
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_scalar_is_sliced_although_the_first_cut_copies_more_than_it_saves():
+    a = scattered((5000, 5000), 400_000)
+    peak, found = traced("ij,ji->", a, a, memory_limit="3MB")
+    assert found == peaks.as_scipy(a).multiply(peaks.as_scipy(a).T).sum()
+    assert peak < 1.25 * 3e6
+
+
+def test_long_modes_are_not_profiled_beyond_the_limit():
+    a = scattered((100_000, 100_000), 100_000)
+    peak, found = traced("ij,jk,kl->", a, a, a, memory_limit="6MB")
+    matrix = peaks.as_scipy(a)
+    assert found == (matrix @ matrix @ matrix).sum()
+    assert peak < 1.25 * 6e6
+
+
+def test_the_parts_of_a_slice_that_is_cut_again_are_freed_at_once():
+    a = scattered((300, 300), 20_000)
+    job = job_of("ij,jk,ki->", [a] * 3, memory_limit="300kB", threads=1)
+    job = job._replace(trees=job.planned([statistics_of(a)] * 3).trees)
+    part = a.with_data(np.ones(a.nnz))
+    values = weakref.ref(part.data)
+    gc.disable()
+    try:
+        found = run_slice(Slice(job, False), part, part, part)
+        del part
+        assert values() is None
+    finally:
+        gc.enable()
+    assert found == np.linalg.matrix_power(1.0 * (a.todense() > 0), 3).trace()
+
+
+def grow_a_result():
+    np.ones(30_000_000, np.uint8)  # once this is freed, glibc puts all smaller arrays on its heap
+    block, total = scattered((100, 5000), 40_000), GrowingTensor((5000, 5000), np.dtype(float))
+    between = []
+
+    def grow():
+        for row in range(0, 5000, 100):
+            total.append((row, 0), block)
+            between.append(np.empty(20_000))
+        return total.finished()
+
+    growth, result = peaks.growth_of(grow)
+    assert result.nnz == 50 * block.nnz
+    assert growth < 1.1 * result.nbytes
+
+
+@on_linux
+def test_a_growing_result_is_not_copied(in_fresh_process):
+    in_fresh_process(grow_a_result)
+
+
+def symmetric(*shape):
+    """Four symmetry labels, which must cancel."""
+    labels = np.bitwise_xor.reduce(np.indices(shape) % 4)
+    return ff.SparseTensor.from_dense(1.0 * (labels == 0))
+
+
+@pytest.mark.parametrize(
+    ("expression", "operands"),
+    [
+        ("abcdefghijkl,lm->mkjihgfedcba", [((60,) * 12, 40_000), ((60, 60), 200)]),
+        ("abcdefgh,hgfedcba->", [((9,) * 8, 150_000)] * 2),
+        ("abcd,ijcd->ijab", [(32,) * 4, (10, 10, 32, 32)]),
+        (
+            "X(k,c,j,b) = V(k,l,c,d) T(j,l,b,d); R(i,j,a,b) = V(i,j,a,b) + X(k,c,j,b) T(i,k,a,c)",
+            [(8, 8, 32, 32)] * 2,
+        ),
+    ],
+)
+def test_the_reported_peak_is_near_the_traced_one(expression, operands):
+    operands = [scattered(*x) if len(x) == 2 else symmetric(*x) for x in operands]
+    reported = ff.plan(expression, *operands, threads=1).report.peak_bytes
+    assert reported / 2 < traced(expression, *operands)[0] < reported * 1.5
 
 
 def test_a_broadcast_operand_of_another_dtype_is_not_sliced():
