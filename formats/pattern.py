@@ -18,6 +18,7 @@ from fiberfuse.formats.keys import (
     word_ranges,
 )
 from fiberfuse.formats.limits import require_memory
+from fiberfuse.formats.stretches import STRETCH, stretches, take
 from fiberfuse.kernels import packing
 from fiberfuse.kernels.levels import locate, weighted_keys
 
@@ -155,7 +156,8 @@ class Pattern:
         outline = self.shape, self.mode_order, self.dense, self.nnz, sizes
         digest = hashlib.sha256(repr(outline).encode())
         for array in arrays:
-            digest.update(array.data)
+            for start in range(0, len(array), STRETCH):
+                digest.update(array[start : start + STRETCH].data)
         return digest.digest()
 
     def permuted(self, axes: Sequence[int]) -> "Pattern":
@@ -221,9 +223,10 @@ class CoordinatePattern(Pattern):
         if self.nnz < _FEW_ENTRIES:
             return np.dot(np.array(weights, np.int64), self._stored)  # type: ignore[no-any-return]
         keys = np.zeros(self.nnz, np.int64)
-        for mode, weight in enumerate(weights):
-            if weight:
-                keys += self._stored[mode] * weight
+        for part in stretches(self.nnz):
+            for mode, weight in enumerate(weights):
+                if weight:
+                    keys[part] += self._stored[mode, part] * weight
         return keys
 
     def words(self, modes: Sequence[int]) -> list[Word]:
@@ -273,7 +276,7 @@ def _compress(words: Sequence[Word], extents: Sequence[int]) -> list[tuple[Array
         for level in reversed(span):
             starts = run_starts(higher) if higher else None
             pos, crd, keys = packing.split_level(keys, extents[level], starts)
-            higher = [word.take(pos[:-1]) for word in higher]
+            higher = [take(word, pos[:-1]) for word in higher]
             tree.append((pos, crd))
     if not len(words[0]):
         # The root has its one fiber even when that is empty.

@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from memory cimport resize
 from scalars cimport ensure, i64
-from structs cimport BLOCK, FLAGGED, HASHED, LISTED, ORDERED, State, Workspace
+from structs cimport BLOCK, FLAGGED, HASHED, LISTED, ORDERED, OVERFULL, State, Workspace
 
 
 cdef inline i64 find_bucket(Workspace* workspace, const i64* key) noexcept nogil:
@@ -31,6 +31,9 @@ cdef inline i64 find_bucket(Workspace* workspace, const i64* key) noexcept nogil
 cdef inline int grow_entries(State* state, Workspace* workspace) noexcept nogil:
     cdef i64 old = workspace.capacity, new = max(2 * old, 16), entry
     cdef i64 key_bytes = 8 * workspace.words, cell_bytes = workspace.cell_bytes
+    if workspace.borrowed:
+        state.status = OVERFULL
+        return -1
     if (
         resize(state, <void**>&workspace.keys, old * key_bytes, new * key_bytes)
         or resize(state, <void**>&workspace.cells, old * cell_bytes, new * cell_bytes)
@@ -54,29 +57,44 @@ cdef inline int grow_entries(State* state, Workspace* workspace) noexcept nogil:
     return 0
 
 
-cdef inline char* appended_cell(Workspace* workspace, const i64* key) noexcept nogil:
-    cdef int word
-    cdef char* cell = workspace.cells + workspace.count * workspace.cell_bytes
-    for word in range(workspace.words):
-        workspace.keys[workspace.count * workspace.words + word] = key[word]
+cdef inline char* cleared(Workspace* workspace, char* cell) noexcept nogil:
     if workspace.cell_bytes == 8:
         memset(cell, 0, 8)
     else:
         memset(cell, 0, workspace.cell_bytes)
-    workspace.count += 1
     return cell
+
+
+cdef inline bint is_new_key(Workspace* workspace, i64 key) noexcept nogil:
+    ensure(workspace.kind == ORDERED and (not workspace.count or workspace.last_key <= key))
+    return workspace.count == 0 or workspace.last_key != key
+
+
+cdef inline i64 append_key(Workspace* workspace, i64 key) noexcept nogil:
+    """Give the number of a new cell of an ORDERED workspace that has room. It is not cleared."""
+    cdef i64 count = workspace.count
+    ensure(count < workspace.capacity)
+    if workspace.keys != NULL:
+        workspace.keys[count] = key
+    workspace.last_key = key
+    workspace.count = count + 1
+    return count
 
 
 cdef inline char* hashed_cell(State* state, Workspace* workspace, const i64* key) noexcept nogil:
     cdef i64 bucket
+    cdef int word
     ensure(workspace.kind == HASHED)
     if workspace.count == workspace.capacity and grow_entries(state, workspace):
         return NULL
     bucket = find_bucket(workspace, key)
     if workspace.buckets[bucket]:
         return workspace.cells + (workspace.buckets[bucket] - 1) * workspace.cell_bytes
-    workspace.buckets[bucket] = workspace.count + 1
-    return appended_cell(workspace, key)
+    for word in range(workspace.words):
+        workspace.keys[workspace.count * workspace.words + word] = key[word]
+    workspace.count += 1
+    workspace.buckets[bucket] = workspace.count
+    return cleared(workspace, workspace.cells + (workspace.count - 1) * workspace.cell_bytes)
 
 
 cdef inline char* cell_of(State* state, Workspace* workspace, i64 key) noexcept nogil:
@@ -85,12 +103,12 @@ cdef inline char* cell_of(State* state, Workspace* workspace, i64 key) noexcept 
         workspace.count = 1
         return workspace.cells
     if workspace.kind == ORDERED:
-        if workspace.count and workspace.keys[workspace.count - 1] == key:
+        if not is_new_key(workspace, key):
             return workspace.cells + (workspace.count - 1) * workspace.cell_bytes
-        ensure(not workspace.count or workspace.keys[workspace.count - 1] < key)
         if workspace.count == workspace.capacity and grow_entries(state, workspace):
             return NULL
-        return appended_cell(workspace, &key)
+        key = append_key(workspace, key)
+        return cleared(workspace, workspace.cells + key * workspace.cell_bytes)
     if workspace.kind == HASHED:
         return hashed_cell(state, workspace, &key)
     ensure(0 <= key < workspace.key_count)

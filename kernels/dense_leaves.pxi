@@ -1,8 +1,7 @@
-# The leaves whose inner loop runs over contiguous values.
+# The leaf that adds contiguous rows, and the reading of such rows.
 
 cdef enum:
     LOOK_AHEAD = 8  # entries; about as many rows as arrive from memory in the time that one takes
-    ROWS_AT_ONCE = 64  # so that a wide row's later spans find these rows' cache lines near
 
 cdef struct Rows:  # of a dense factor
     void* values
@@ -33,86 +32,6 @@ cdef inline void fetch_ahead(
         )
         for line in range((size + 63) >> 6):
             prefetch(row + 64 * line)
-
-
-cdef inline void sum_rows_in_packs(
-    Outer* outer, Rows* rows, value_t fixed, value_t* out, value_t* weights, i64 start, i64 stop,
-    i64 first, int count,
-) noexcept nogil:
-    """`count` is a constant at each call, so that the sums stay in registers."""
-    cdef Pack[8] sums
-    cdef value_t scale
-    cdef value_t* row
-    cdef i64 p, c, step = 32 // sizeof(value_t)
-    cdef int r
-    for r in range(count):
-        sums[r] = zero_pack()
-    for p in range(start, stop):
-        c = coordinate_at(outer, p)
-        fetch_ahead(rows, outer, p, first, 32 * count, fixed)
-        scale = fixed
-        if outer.factor_count:
-            scale = times(scale, (<value_t*>outer.first_values)[at(outer.first, c, p)])
-        row = <value_t*>rows.values + at(rows.walk, c, p) + first
-        for r in range(count):
-            sums[r] = add_scaled(sums[r], scale, row + r * step)
-    if weights != NULL:
-        for r in range(count):
-            sums[r] = pack_times(sums[r], load_pack(weights + first + r * step), fixed)
-    for r in range(count):
-        row = out + first + r * step
-        store_pack(row, pack_plus(sums[r], load_pack(row), fixed))
-
-
-cdef int row_sum_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
-    cdef value_t fixed, total
-    cdef Outer outer
-    open_outer(state, leaf, &outer, &fixed)
-    if outer.start == outer.stop:
-        return 0
-    cdef Target target = target_of(state, leaf)
-    cdef Stream* factors = outer.factors + leaf.outer_count
-    cdef Rows rows = rows_of(state, leaf, factors)
-    cdef value_t* out = target_at(state, &target, 0, 0, fixed)
-    cdef value_t* weights = NULL
-    cdef i64 start = outer.start, stop, first, p, c, step = 32 // sizeof(value_t)
-    cdef i64 width = leaf.inner_extent
-    if out == NULL:
-        return -1
-    if leaf.inner_count == 2:
-        weights = values_at(state, factors + 1, 0, 0, fixed)
-    while start < outer.stop:
-        stop = min(start + ROWS_AT_ONCE, outer.stop)
-        first = 0
-        if value_t is float or value_t is double:
-            while width - first >= 8 * step:
-                sum_rows_in_packs(&outer, &rows, fixed, out, weights, start, stop, first, 8)
-                first += 8 * step
-        while width - first >= 4 * step:
-            sum_rows_in_packs(&outer, &rows, fixed, out, weights, start, stop, first, 4)
-            first += 4 * step
-        if width - first >= 2 * step:
-            sum_rows_in_packs(&outer, &rows, fixed, out, weights, start, stop, first, 2)
-            first += 2 * step
-        if width - first >= step:
-            sum_rows_in_packs(&outer, &rows, fixed, out, weights, start, stop, first, 1)
-            first += step
-        while first < width:
-            total = 0
-            for p in range(start, stop):
-                c = coordinate_at(&outer, p)
-                total = plus(total, times(
-                    outer_product(state, &outer, fixed, c, p),
-                    (<value_t*>rows.values)[at(rows.walk, c, p) + first],
-                ))
-            if weights != NULL:
-                total = times(total, weights[first])
-            out[first] = plus(out[first], total)
-            first += 1
-        if worked(state, (stop - start) * width):
-            return -1
-        start = stop
-    return 0
 
 
 cdef inline bint is_outer_product(Outer* outer, Target* target, Rows* rows) noexcept nogil:
@@ -175,48 +94,4 @@ cdef int rows_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
             add_row_product(out, scale, row, <value_t*>others.values + at(others.walk, c, p), width)
         else:
             add_short_row(out, scale, row, width)
-    return 0
-
-
-cdef inline void dot_rows(
-    Outer* outer, Rows* rows, Rows* others, i64 start, i64 stop, i64 width, value_t* totals
-) noexcept nogil:
-    cdef i64 p, c, ahead = min(width * <i64>sizeof(value_t), 512)
-    for p in range(start, stop):
-        c = coordinate_at(outer, p)
-        fetch_ahead(rows, outer, p, 0, ahead, totals[0])
-        totals[p - start] = dot(
-            <value_t*>rows.values + at(rows.walk, c, p),
-            <value_t*>others.values + at(others.walk, c, p),
-            width,
-        )
-
-
-cdef int dot_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
-    cdef value_t fixed, total
-    cdef Outer outer
-    open_outer(state, leaf, &outer, &fixed)
-    cdef Target target = target_of(state, leaf)
-    cdef Stream* factors = outer.factors + leaf.outer_count
-    cdef Rows rows = rows_of(state, leaf, factors), others = rows_of(state, leaf, factors + 1)
-    cdef value_t[ROWS_AT_ONCE] totals
-    cdef i64 p, c, start = outer.start, stop, width = leaf.inner_extent
-    totals[0] = fixed
-    while start < outer.stop:
-        stop = min(start + ROWS_AT_ONCE, outer.stop)
-        # Short rows are common, and run much faster when the compiler knows their length.
-        if width == 16:
-            dot_rows(&outer, &rows, &others, start, stop, 16, &totals[0])
-        elif width == 32:
-            dot_rows(&outer, &rows, &others, start, stop, 32, &totals[0])
-        else:
-            dot_rows(&outer, &rows, &others, start, stop, width, &totals[0])
-        for p in range(start, stop):
-            c = coordinate_at(&outer, p)
-            total = times(outer_product(state, &outer, fixed, c, p), totals[p - start])
-            if add_to_target(state, &target, c, p, total):
-                return -1
-        if worked(state, (stop - start) * width):
-            return -1
-        start = stop
     return 0

@@ -152,6 +152,7 @@ cdef int reserve(State* state, Run* run, i64 more, int words, i64 cell_bytes) no
     if (
         resize(state, <void**>&run.keys, old * 8 * words, new * 8 * words)
         or resize(state, <void**>&run.values, old * cell_bytes, new * cell_bytes)
+        or (run.notes_drained and resize(state, <void**>&run.drained, old * 4, new * 4))
     ):
         return -1
     run.capacity = new
@@ -174,6 +175,39 @@ cdef void move_touched_cells(Workspace* workspace, i64 count, char* values) noex
         for i in range(count):
             memcpy(values + size * i, cells + size * touched[i], size)
             memset(cells + size * touched[i], 0, size)
+
+
+cdef inline i64 move_drained_cells(Workspace* workspace, char* values, i64 size) noexcept nogil:
+    cdef const int32_t* keys = workspace.drained
+    cdef char* cells = workspace.cells
+    cdef i64 count = 0, key = 0
+    while key < LAST_DRAINED:
+        key = keys[count]
+        memcpy(values + size * count, cells + size * (key & (LAST_DRAINED - 1)), size)
+        memset(cells + size * (key & (LAST_DRAINED - 1)), 0, size)
+        count += 1
+    workspace.drained += count
+    return count
+
+
+cdef i64 drain_again(State* state, Workspace* workspace, Run* run) noexcept nogil:
+    """As `drain` on a later run, where that need neither find the keys nor copy the cells."""
+    cdef i64 count = workspace.count, size = workspace.cell_bytes
+    cdef char* values = run.values + run.count * size
+    workspace.count = 0
+    if workspace.borrowed:
+        workspace.cells += count * size
+        workspace.capacity -= count
+    elif reserve(state, run, 1, 0, size):
+        return -1
+    elif size == 8:
+        count = move_drained_cells(workspace, values, 8)
+    elif size == 4:
+        count = move_drained_cells(workspace, values, 4)
+    else:
+        count = move_drained_cells(workspace, values, size)
+    run.count += count
+    return count
 
 
 cdef i64 drain(
@@ -206,6 +240,9 @@ cdef i64 drain(
         move_touched_cells(workspace, count, values)
     else:
         memcpy(values, workspace.cells, count * size)
+    if run.notes_drained:
+        memcpy(run.drained + run.count, workspace.touched, 4 * count)
+        run.drained[run.count + count - 1] += LAST_DRAINED
     if run.keys != NULL:
         keys = run.keys + run.count * words
         if words == 1 and (kind == FLAGGED or kind == LISTED):

@@ -1,4 +1,4 @@
-# The leaf for any factors and any target.
+# The leaves for any factors and any target.
 
 cdef int add_at_long_key(
     State* state, Leaf* leaf, i64 coordinate, i64 position, i64 inner, i64 offset, value_t amount
@@ -58,3 +58,10 @@ cdef int general_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
             if worked(state, 4):
                 return -1
     return -worked(state, outer.stop - outer.start)
+
+
+cdef int point_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    cdef value_t product
+    cdef Target target = target_of(state, leaf)
+    fixed_product(state, leaf, &product)
+    return add_to_target(state, &target, 0, 0, product)

@@ -130,9 +130,12 @@ cdef int run_workspace(State* state, Node* node) noexcept nogil:
         return EMPTY
     workspace.stale = True
     if node.kind == EMIT:
-        for word in range(node.number_count):
-            prefix[word] = state.slots[node.numbers[word]]
-        count = drain(state, workspace, &state.result, prefix, node.number_count)
+        if workspace.borrowed or workspace.drained != NULL:
+            count = drain_again(state, workspace, &state.result)
+        else:
+            for word in range(node.number_count):
+                prefix[word] = state.slots[node.numbers[word]]
+            count = drain(state, workspace, &state.result, prefix, node.number_count)
         return STOPPED if count < 0 or worked(state, count) else 0
     if workspace.kind == BLOCK:
         workspace.count = 0

@@ -5,7 +5,7 @@ from structs cimport CANCELLED, INTERRUPTED, State
 
 
 cdef extern from "Python.h":
-    int check_signals "PyErr_CheckSignals"()  # leaves the exception set, for `Lane` to raise
+    int check_signals "PyErr_CheckSignals"()  # leaves the exception set, for `Strand` to raise
 
 
 cdef inline int signal_arrived() noexcept with gil:

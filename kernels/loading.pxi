@@ -1,7 +1,7 @@
 # From the Python description of a nest to the structs that the interpreter walks.
 
 cdef class Nest:
-    """A nest for one value type. It never changes, so any number of lanes may run it at once."""
+    """A nest for one value type. It never changes, so any number of strands may run it at once."""
 
     cdef readonly object spec
     cdef cnp.dtype dtype
@@ -110,6 +110,8 @@ cdef class Nest:
     cdef load_leaf(self, Leaf* leaf, spec):
         cdef int number
         leaf.workspace = spec.workspace
+        leaf.top_level = spec.top_level
+        leaf.top_extent = spec.top_extent
         leaf.outer_level = spec.outer_level
         leaf.outer_extent = spec.outer_extent
         leaf.inner_level = spec.inner_level
@@ -123,10 +125,10 @@ cdef class Nest:
         leaf.outer_count = len(spec.outer_factors)
         leaf.inner_count = len(spec.inner_factors)
         streams = (
-            spec.inner_parent, spec.probed_parent, spec.offset, *spec.key,
+            spec.outer_parent, spec.inner_parent, spec.probed_parent, spec.offset, *spec.key,
             *spec.fixed_factors, *spec.outer_factors, *spec.inner_factors,
         )
         leaf.streams = <Stream*>self.zeros((len(streams) + 1) * sizeof(Stream))
-        leaf.factors = leaf.streams + 3 + len(spec.key)
+        leaf.factors = leaf.streams + 4 + len(spec.key)
         for number in range(len(streams)):
             leaf.streams[number] = streams[number]._asdict()

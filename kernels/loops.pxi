@@ -5,7 +5,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from cells cimport cell_of, grow_entries, hashed_cell
+from cells cimport append_key, cell_of, grow_entries, hashed_cell, is_new_key
 from fibers cimport seek, table_ready
 from interrupts cimport worked
 from scalars cimport (
@@ -22,6 +22,7 @@ include "vectors.pxi"
 include "walks.pxi"
 include "general_leaf.pxi"
 include "dense_leaves.pxi"
+include "stacked_leaves.pxi"
 include "scattering_leaves.pxi"
 include "summing_leaves.pxi"
 include "operations.pxi"
@@ -42,6 +43,8 @@ cdef size_t fill(Loops* table, value_t* _) noexcept:
     table.leaves[6] = <LeafLoop>note_leaf[value_t]
     table.leaves[7] = <LeafLoop>octet_leaf[value_t]
     table.leaves[8] = <LeafLoop>row_sum_leaf[value_t]
+    table.leaves[9] = <LeafLoop>scale_leaf[value_t]
+    table.leaves[10] = <LeafLoop>point_leaf[value_t]
     table.flush_tile = <FlushTile>flush_tile[value_t]
     table.operations[0] = <TapeLoop>zero[value_t]
     table.operations[1] = <TapeLoop>multiply_listed[value_t]

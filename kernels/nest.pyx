@@ -13,9 +13,9 @@ from interrupts cimport worked
 from memory cimport allocate_zeros, resize
 from scalars cimport i64, index_at, lowest_bit, set_index
 from structs cimport (
-    BLOCK, CANCELLED, FLAGGED, HASHED, INTERRUPTED, LARGEST_TILE, LISTED, MAX_WORDS, NOTES,
-    OUT_OF_MEMORY, OVERFULL, RUNNING, Gemm, Leaf, LeafLoop, Level, Loops, Run, State, Stream, Tile,
-    Workspace, WorkspaceKind,
+    BLOCK, CANCELLED, FLAGGED, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED, MAX_WORDS,
+    NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RUNNING, Gemm, Leaf, LeafLoop, Level, Loops, Run,
+    State, Stream, Tile, Workspace, WorkspaceKind,
 )
 
 from fiberfuse.kernels import nest_spec
@@ -25,4 +25,4 @@ cnp.import_array()
 include "draining.pxi"
 include "interpreter.pxi"
 include "loading.pxi"
-include "lanes.pxi"
+include "strands.pxi"

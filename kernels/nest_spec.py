@@ -36,6 +36,8 @@ class LeafKind(IntEnum):
     OCTETS = 7
     # ROWS whose target and second row the outer loop does not move; at most one outer factor.
     ROW_SUM = 8
+    SCALE = 9  # appends a fiber, alone or times a dense row, to an ORDERED workspace of width 1
+    POINT = 10  # there is none, and no outer loop either
 
 
 class Level(NamedTuple):
@@ -78,12 +80,15 @@ class Stream(NamedTuple):
     outer_position: int = 0
     inner_coordinate: int = 0
     inner_position: int = 0
+    top_coordinate: int = 0
+    top_position: int = 0
 
 
 class Leaf(NamedTuple):
     """workspace[key][offset] += product of the factors, under two loops.
 
-    A loop runs over one fiber of its level, or over its extent if it has none (-1).
+    A loop runs over one fiber of its level, or over its extent if it has none (-1). ROW_SUM and
+    DOT may have a third loop on top, which then moves the fixed factors too.
     """
 
     kind: LeafKind
@@ -93,6 +98,7 @@ class Leaf(NamedTuple):
     inner_level: int
     inner_extent: int
     probed_level: int
+    outer_parent: Stream
     inner_parent: Stream
     probed_parent: Stream
     offset: Stream
@@ -100,9 +106,11 @@ class Leaf(NamedTuple):
     fixed_factors: tuple[Stream, ...]
     outer_factors: tuple[Stream, ...]
     inner_factors: tuple[Stream, ...]
-    outermost: bool  # the outer loop is the one that threads share out
+    outermost: bool  # the first loop is the one that threads share out
     fetches_ahead: bool = False  # the first inner factor's rows are not in the nearer caches
     present: NDArray[Any] | None = None  # for OCTETS, a bool for each value
+    top_level: int = -1
+    top_extent: int = 0  # without a top loop
 
 
 class Loop(NamedTuple):

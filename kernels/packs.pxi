@@ -13,6 +13,7 @@ cdef extern from *:
     #define zero_pack() ((Pack){0, 0, 0, 0})
     #define doubles_plus(x, y) ((x) + (y))
     #define doubles_times(x, y) ((x) * (y))
+    #define doubles_sum(x) (((x)[0] + (x)[2]) + ((x)[1] + (x)[3]))
     #define floats_plus(x, y) ((Pack)((FloatPack)(x) + (FloatPack)(y)))
     #define floats_times(x, y) ((Pack)((FloatPack)(x) * (FloatPack)(y)))
     #define floats_scaled(x, y) ((Pack)((FloatPack)(x) * (y)))
@@ -25,6 +26,7 @@ cdef extern from *:
     Pack doubles_plus(Pack x, Pack y) nogil
     Pack doubles_times(Pack x, Pack y) nogil
     Pack doubles_scaled "doubles_times"(Pack x, double y) nogil
+    double doubles_sum(Pack x) nogil
     Pack floats_plus(Pack x, Pack y) nogil
     Pack floats_times(Pack x, Pack y) nogil
     Pack floats_scaled(Pack x, float y) nogil
@@ -76,3 +78,16 @@ cdef inline Pack add_scaled(Pack sums, value_t scale, value_t* row) noexcept nog
 
 cdef inline Pack add_product(Pack sums, value_t* a, value_t* b) noexcept nogil:
     return pack_plus(sums, pack_times(load_pack(a), load_pack(b), a[0]), a[0])
+
+
+cdef inline value_t pack_sum(Pack pack, value_t _) noexcept nogil:
+    cdef value_t[32] lanes
+    cdef value_t total = 0
+    cdef size_t r
+    if value_t is double:
+        return doubles_sum(pack)
+    else:
+        store_pack(lanes, pack)
+        for r in range(32 // sizeof(value_t)):
+            total = plus(total, lanes[r])
+        return total

@@ -2,7 +2,7 @@
 
 cdef inline void scatter_flagged(
     value_t* cells, uint8_t* flags, i64 stride, value_t scale, int32_t* crd, value_t* values,
-    i64 q, i64 stop,
+    i64 q, i64 stop, bint flagging,
 ) noexcept nogil:
     # A fiber's coordinates differ, so four cells can be read before the first is written.
     cdef i64 a, b, c, d
@@ -14,12 +14,14 @@ cdef inline void scatter_flagged(
         y = plus(cells[c], times(scale, values[q + 2]))
         z = plus(cells[d], times(scale, values[q + 3]))
         cells[a], cells[b], cells[c], cells[d] = w, x, y, z
-        flags[a] = flags[b] = flags[c] = flags[d] = 1
+        if flagging:
+            flags[a] = flags[b] = flags[c] = flags[d] = 1
         q += 4
     while q < stop:
         a = crd[q] * stride
         cells[a] = plus(cells[a], times(scale, values[q]))
-        flags[a] = 1
+        if flagging:
+            flags[a] = 1
         q += 1
 
 
@@ -37,7 +39,7 @@ cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef value_t* cells = <value_t*>workspace.cells
     cdef uint8_t* flags = workspace.flags
     cdef int32_t* touched = workspace.touched
-    cdef bint listed = workspace.kind != FLAGGED
+    cdef bint listed = workspace.kind != FLAGGED, known = workspace.drained != NULL
     cdef i64 p, c, q, d, fiber, base, start, stop, count = workspace.count
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
@@ -48,7 +50,15 @@ cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         scale = outer_product(state, &outer, fixed, c, p)
         base = at(key, c, p)
         ensure(base + crd[stop - 1] * stride < workspace.key_count)
-        if listed:
+        if known:
+            count = 1
+            if stride == 1:
+                for q in range(start, stop):
+                    d = base + crd[q]
+                    cells[d] = plus(cells[d], times(scale, values[q]))
+            else:
+                scatter_flagged(cells + base, flags, stride, scale, crd, values, start, stop, False)
+        elif listed:
             for q in range(start, stop):
                 d = base + crd[q] * stride
                 cells[d] = plus(cells[d], times(scale, values[q]))
@@ -57,10 +67,12 @@ cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
                 flags[d] = 1
         elif stride == 1:
             count = 1
-            scatter_flagged(cells + base, flags + base, 1, scale, crd, values, start, stop)
+            scatter_flagged(cells + base, flags + base, 1, scale, crd, values, start, stop, True)
         else:
             count = 1
-            scatter_flagged(cells + base, flags + base, stride, scale, crd, values, start, stop)
+            scatter_flagged(
+                cells + base, flags + base, stride, scale, crd, values, start, stop, True
+            )
         if worked(state, stop - start):
             return -1
     workspace.count = count
@@ -100,7 +112,7 @@ cdef int octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef uint8_t* flags
     cdef uint64_t old, new
     cdef i64 p, c, q, d, fiber, start, stop
-    cdef bint finite
+    cdef bint finite, known = workspace.drained != NULL
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
         fiber = at(parent, c, p)
@@ -114,16 +126,20 @@ cdef int octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         flags = workspace.flags + at(key, c, p)
         ensure(at(key, c, p) + crd[stop - 1] < workspace.key_count)
         workspace.count = 1
-        for q in range(start, stop):
-            d = crd[q]
-            memcpy(&old, flags + d, 8)
-            memcpy(&new, present + 8 * q, 8)
-            new |= old
-            if finite:
-                add_short_row(cells + d, scale, values + 8 * q, 8)
-            else:
-                add_present(cells + d, scale, values + 8 * q, present + 8 * q)
-            memcpy(flags + d, &new, 8)
+        if known and finite:
+            for q in range(start, stop):
+                add_short_row(cells + crd[q], scale, values + 8 * q, 8)
+        else:
+            for q in range(start, stop):
+                d = crd[q]
+                memcpy(&old, flags + d, 8)
+                memcpy(&new, present + 8 * q, 8)
+                new |= old
+                if finite:
+                    add_short_row(cells + d, scale, values + 8 * q, 8)
+                else:
+                    add_present(cells + d, scale, values + 8 * q, present + 8 * q)
+                memcpy(flags + d, &new, 8)
         if worked(state, 4 * (stop - start)):
             return -1
     return 0

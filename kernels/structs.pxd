@@ -10,6 +10,7 @@ cdef enum:
     BATCH_LANES = 8
     NOTES = 1 << 15  # of one tile
     LARGEST_TILE = 1 << 18  # values in its three matrices together
+    LAST_DRAINED = 1 << 30  # added to the last key of each emptying of a workspace
 
 cdef enum Status:
     RUNNING, OUT_OF_MEMORY, INTERRUPTED, CANCELLED, OVERFULL
@@ -38,8 +39,9 @@ cdef struct Level:
 cdef struct Run:  # entries in the order of their keys
     i64* keys  # NULL where only the values are wanted
     char* values
+    int32_t* drained  # if `notes_drained`, each entry's key in its workspace; see LAST_DRAINED
     i64 count, capacity
-    bint borrowed
+    bint borrowed, notes_drained
 
 ctypedef int (*FlushTile)(State*, Workspace*, void*) noexcept nogil
 
@@ -66,6 +68,9 @@ cdef struct Workspace:
     int words, tensor, first_level, level_count
     char* cells
     i64 count, capacity
+    i64 last_key  # of an ORDERED one, which needs no `keys` where its cells are `borrowed`
+    bint borrowed  # the cells are the rest of the result's values
+    const int32_t* drained  # the keys that the first run found here; flags are then not needed
     uint8_t* flags
     int32_t* touched
     int32_t* groups  # of eight flags, those with any set
@@ -81,14 +86,15 @@ cdef struct Workspace:
 
 cdef struct Stream:
     int tensor, slot
-    i64 scale, outer_coordinate, outer_position, inner_coordinate, inner_position
+    i64 scale, top_coordinate, top_position
+    i64 outer_coordinate, outer_position, inner_coordinate, inner_position
 
 cdef struct Leaf:
-    int workspace, outer_level, inner_level, probed_level
-    i64 outer_extent, inner_extent
+    int workspace, top_level, outer_level, inner_level, probed_level
+    i64 top_extent, outer_extent, inner_extent
     bint outermost, fetches_ahead
     uint8_t* present
-    # In order: inner parent, probed parent, offset in the cell, key words, factors.
+    # In order: outer parent, inner parent, probed parent, offset in the cell, key words, factors.
     Stream* streams
     Stream* factors
     int fixed_count, outer_count, inner_count
@@ -131,7 +137,7 @@ ctypedef int (*TapeLoop)(Operation*, void*, void*, void*, i64, i64, Gemm) noexce
 ctypedef void (*BatchLoop)(Operation*, Lanes, Lanes, Lanes, void*) noexcept nogil
 
 cdef struct Loops:  # for one value type and one instruction set
-    LeafLoop leaves[9]
+    LeafLoop leaves[11]
     FlushTile flush_tile
     TapeLoop operations[6]
     BatchLoop batch_operations[3]

@@ -1,4 +1,4 @@
-# The leaves whose inner loop sums over a fiber.
+# The leaves whose inner loop multiplies a fiber by a dense row or by another fiber.
 
 cdef enum:
     SEARCH_RATIO = 24  # searching a fiber beats probing with it when it is this much longer
@@ -71,6 +71,49 @@ cdef int gather_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
             total = sum_long_fiber(crd, values, start, stop, weights, stride)
         total = times(outer_product(state, &outer, fixed, c, p), total)
         if add_to_target(state, &target, c, p, total) or worked(state, stop - start):
+            return -1
+    return 0
+
+
+cdef int scale_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    cdef value_t fixed, scale
+    cdef Outer outer
+    open_outer(state, leaf, &outer, &fixed)
+    cdef Workspace* workspace = state.workspaces + leaf.workspace
+    cdef Stream* factors = outer.factors + leaf.outer_count
+    cdef Stream* last = factors + leaf.inner_count - 1
+    cdef Indices pos = state.levels[leaf.inner_level].pos
+    cdef int32_t* crd = <int32_t*>state.levels[leaf.inner_level].crd.data
+    cdef value_t* values = <value_t*>state.values[factors.tensor]
+    cdef value_t* dense = <value_t*>state.values[last.tensor]
+    cdef Walk parent = walk_of(state, leaf.streams + INNER_PARENT), row = walk_of(state, last)
+    cdef Walk key = walk_of(state, leaf.streams + KEY)
+    cdef value_t* weights
+    cdef value_t* out
+    cdef i64 p, c, q, fiber, start, stop, stride = last.inner_coordinate
+    for p in range(outer.start, outer.stop):
+        c = coordinate_at(&outer, p)
+        fiber = at(parent, c, p)
+        start, stop = index_at(pos, fiber), index_at(pos, fiber + 1)
+        if start == stop:
+            continue
+        while workspace.count + stop - start > workspace.capacity:
+            if make_room(state, workspace):
+                return -1
+        scale = outer_product(state, &outer, fixed, c, p)
+        out = <value_t*>workspace.cells + workspace.count
+        if last == factors:
+            for q in range(start, stop):
+                out[q - start] = times(scale, values[q])
+        else:
+            weights = dense + at(row, c, p)
+            for q in range(start, stop):
+                out[q - start] = times(times(scale, values[q]), weights[crd[q] * stride])
+        if workspace.keys != NULL:
+            for q in range(start, stop):
+                workspace.keys[workspace.count + q - start] = at(key, c, p) + crd[q]
+        workspace.count += stop - start
+        if worked(state, stop - start):
             return -1
     return 0
 

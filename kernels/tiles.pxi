@@ -118,7 +118,7 @@ cdef void scatter_notes(Workspace* workspace, value_t* _) noexcept nogil:
         scatter_flagged(
             <value_t*>workspace.cells + tile.bases[note], workspace.flags + tile.bases[note], 1,
             (<value_t*>tile.scales)[note], crd, values,
-            index_at(tile.level.pos, fiber), index_at(tile.level.pos, fiber + 1),
+            index_at(tile.level.pos, fiber), index_at(tile.level.pos, fiber + 1), True,
         )
 
 

@@ -49,18 +49,22 @@ cdef inline void add_row_product(
 cdef inline value_t short_dot(value_t* a, value_t* b, i64 n) noexcept nogil:
     # Two vectors of sums, because one would wait for its own additions.
     cdef Pack first = zero_pack(), second = zero_pack()
-    cdef value_t[32] sums
     cdef value_t total = 0
-    cdef i64 r = 0, lane, step = 32 // sizeof(value_t)
-    if n >= 2 * step:
+    cdef i64 r = 0, step = 32 // sizeof(value_t)
+    cdef size_t _lane
+    if n >= step:
         while r + 2 * step <= n:
             first = add_product(first, a + r, b + r)
             second = add_product(second, a + r + step, b + r + step)
             r += 2 * step
-        store_pack(sums, pack_plus(first, second, total))
-        for lane in range(step):
-            total = plus(total, sums[lane])
-    while r < n:
+        if r + step <= n:
+            first = add_product(first, a + r, b + r)
+            r += step
+        total = pack_sum(pack_plus(first, second, total), total)
+    # A loop of known length, so that the compiler does not vectorise these few.
+    for _lane in range(32 // sizeof(value_t) - 1):
+        if r == n:
+            break
         total = plus(total, times(a[r], b[r]))
         r += 1
     return total

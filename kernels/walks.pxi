@@ -4,10 +4,11 @@
 # A leaf gives 0, or -1 when it must stop. Its last argument only selects the value type.
 
 cdef enum:
-    INNER_PARENT = 0
-    PROBED_PARENT = 1
-    OFFSET = 2
-    KEY = 3
+    OUTER_PARENT = 0
+    INNER_PARENT = 1
+    PROBED_PARENT = 2
+    OFFSET = 3
+    KEY = 4
 
 cdef struct Walk:  # a stream under the loops above the leaf
     i64 base, coordinate, position
@@ -46,18 +47,22 @@ cdef inline i64 coordinate_at(Outer* outer, i64 position) noexcept nogil:
     return position if outer.crd.data == NULL else index_at(outer.crd, position)
 
 
+cdef inline void fixed_product(State* state, Leaf* leaf, value_t* fixed) noexcept nogil:
+    cdef Stream* factor = leaf.factors
+    cdef value_t product = 1, value
+    cdef int number
+    for number in range(leaf.fixed_count):
+        value = (<value_t*>state.values[factor[number].tensor])[state.slots[factor[number].slot]]
+        product = times(product, value) if number else value
+    fixed[0] = product
+
+
 cdef inline void open_outer(State* state, Leaf* leaf, Outer* outer, value_t* fixed) noexcept nogil:
     """Find the outer loop's range, and multiply the factors that neither loop moves."""
     cdef Level* level
-    cdef int number
     cdef i64 parent
-    cdef Stream* factor = leaf.factors
-    cdef value_t product = 1, value
-    for number in range(leaf.fixed_count):
-        value = (<value_t*>state.values[factor.tensor])[state.slots[factor.slot]]
-        product = times(product, value) if number else value
-        factor += 1
-    fixed[0] = product
+    cdef Stream* factor = leaf.factors + leaf.fixed_count
+    fixed_product(state, leaf, fixed)
     outer.factors = factor
     outer.factor_count = leaf.outer_count
     # Without outer factors this reads the stream after them, or the spare one at the end.
@@ -137,14 +142,12 @@ cdef inline int add_to_target(
     State* state, Target* target, i64 coordinate, i64 position, value_t amount
 ) noexcept nogil:
     cdef Workspace* workspace = target.workspace
-    cdef i64 key = at(target.key, coordinate, position), count = workspace.count
+    cdef i64 key = at(target.key, coordinate, position)
     cdef value_t* place
-    if target.appends and (count == 0 or workspace.keys[count - 1] != key):
-        if count == workspace.capacity and make_room(state, workspace):
+    if target.appends and is_new_key(workspace, key):
+        if workspace.count == workspace.capacity and make_room(state, workspace):
             return -1
-        workspace.keys[count] = key
-        (<value_t*>workspace.cells)[count] = amount
-        workspace.count = count + 1
+        (<value_t*>workspace.cells)[append_key(workspace, key)] = amount
         return 0
     place = target_at(state, target, coordinate, position, amount)
     if place == NULL:

@@ -186,6 +186,7 @@ def features(runner):
             "fusion": any(isinstance(node, nest_spec.Produce) for node in nodes),
             "tile": step.tiles,
             "fetching ahead": any(getattr(node, "fetches_ahead", False) for node in nodes),
+            "top loop": any(getattr(node, "top_extent", 0) for node in nodes),
             "intersection": any(len(loop.levels) == 2 for loop in loops),
             "multi-way intersection": any(len(loop.levels) > 2 for loop in loops),
             "table": any(level.tabled for level in spec.levels),

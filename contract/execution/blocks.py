@@ -17,6 +17,7 @@ from fiberfuse.execution.recorder import Recorder
 from fiberfuse.execution.stored import Indices, Sparse, Stored, from_sorted_words, narrowed
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks, sort_words
+from fiberfuse.formats.stretches import put, take
 from fiberfuse.kernels.tape_spec import Kind, Operation
 from fiberfuse.planning import costs
 
@@ -51,11 +52,11 @@ class _Side:
         stored = [tensor.indices[mode] for mode in tensor.pattern.mode_order]
         lines = [index for index in stored if index in kept]
         words = tensor.words(lines)
-        meets = used.take(keys)
+        meets = take(used, keys)
         self.entries = None if meets.all() else narrowed(np.flatnonzero(meets))
         if self.entries is not None:
             keys, words = keys.take(self.entries), [word.take(self.entries) for word in words]
-        self.sums = (np.cumsum(used, dtype=np.int32) - 1).take(keys)
+        self.sums = take(np.cumsum(used, dtype=np.int32) - 1, keys)
         self.lines = ranks(words, [join.extents[index] for index in lines])[1]
         # Gathering is cheapest when the tile's rows run the way the values are stored.
         self.sums_last = not stored or stored[-1] in join.shared
@@ -66,7 +67,7 @@ class _Side:
         starts = _starts(lines.sizes * sums.sizes)
         bases = starts.take(major.block) + major.local * minor.sizes.take(major.block)
         first, second = (self.lines, self.sums) if self.sums_last else (self.sums, self.lines)
-        places: Array = narrowed(bases.take(first) + minor.local.take(second))
+        places: Array = narrowed(take(bases, first) + take(minor.local, second))
         return places
 
     def record_tiles(self, recorder: Recorder, places: Array, cells: int) -> int:
@@ -76,7 +77,7 @@ class _Side:
             recorder.move(out, places, source, origins, len(places))
             return out
         gather = np.empty(cells, places.dtype if origins is None else origins.dtype)
-        gather[places] = np.arange(cells) if origins is None else origins
+        put(gather, places, np.arange(cells) if origins is None else origins)
         return (
             source
             if gather[0] == 0 and _is_identity(gather)
@@ -170,7 +171,7 @@ class Blocks:
         column = np.arange(self.cells) + np.repeat(shift, widths)
         words = [
             np.repeat(by_row.take(rows.members), widths)
-            + by_column.take(columns.members).take(column)
+            + take(by_column.take(columns.members), column)
             for by_row, by_column in zip(row_words, column_words, strict=True)
         ]
         positions = None

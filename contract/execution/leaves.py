@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fiberfuse.execution.cursors import Cursor, Move, Offset, Writer, after_inner, after_outer
 from fiberfuse.execution.stored import Indices
-from fiberfuse.kernels.nest_spec import Leaf, LeafKind, Stream
+from fiberfuse.kernels.nest_spec import Leaf, LeafKind, Level, Loop, Stream
 from fiberfuse.planning import costs
 from fiberfuse.planning.policy import Policy
 
@@ -44,18 +45,19 @@ def build_leaf(
         moves = [offset.move(loop.indices) if loop.indices else None for loop in (outer, inner)]
         return after_inner(after_outer(Stream(slot=offset.slot), moves[0]), moves[1])
 
-    driver = inner.driver(but=probed)
+    leader, driver = outer.driver(), inner.driver(but=probed)
     movers = [cursor for cursor in statement.cursors if inner.moves.get(cursor) is not None]
     movers.sort(key=lambda cursor: (cursor is not driver, outer.moves.get(cursor) is None))
     others = [cursor for cursor in statement.cursors if cursor not in movers]
     leaf = Leaf(
         kind=LeafKind.GENERAL,
         workspace=statement.workspace,
-        outer_level=outer.level_of(outer.driver()),
+        outer_level=outer.level_of(leader),
         outer_extent=outer.extent,
         inner_level=inner.level_of(driver),
         inner_extent=inner.extent,
         probed_level=inner.level_of(probed),
+        outer_parent=Stream() if leader is None else leader.stream,
         inner_parent=parent(driver),
         probed_parent=parent(probed),
         offset=written(statement.offset),
@@ -78,6 +80,8 @@ def _kind(leaf: Leaf, statement: Writer) -> LeafKind:
     if leaf.probed_level >= 0:
         return LeafKind.PROBE
     movers = leaf.inner_factors
+    if len(leaf.key) == 1 and not (movers or leaf.outer_factors or leaf.outermost):
+        return LeafKind.POINT if leaf.inner_extent == leaf.outer_extent == 1 else LeafKind.GENERAL
     if len(leaf.key) > 1 or not 1 <= len(movers) <= 2 or leaf.inner_extent >= 2**31:
         return LeafKind.GENERAL
     moves_key, offset_stride = leaf.key[0].inner_coordinate != 0, leaf.offset.inner_coordinate
@@ -91,7 +95,44 @@ def _kind(leaf: Leaf, statement: Writer) -> LeafKind:
         return LeafKind.DOT if offset_stride == 0 and len(movers) == 2 else LeafKind.GENERAL
     if not moves_key and not offset_stride:
         return LeafKind.GATHER
-    dense_workspace = statement.assignment.target.workspace in ("flagged", "listed")
-    if moves_key and dense_workspace and len(movers) == 1 and statement.width == 1:
+    workspace = statement.assignment.target.workspace
+    if workspace in ("flagged", "listed") and moves_key and len(movers) == 1 == statement.width:
         return LeafKind.SCATTER
+    if workspace == "ordered" and leaf.key[0].inner_coordinate == 1 == statement.width:
+        return LeafKind.SCALE
     return LeafKind.GENERAL
+
+
+def stacked(loop: Loop, levels: Sequence[Level]) -> Loop | Leaf:
+    """The loop as the top loop of the leaf that is its body, if that leaf can run one."""
+    leaf = loop.body[0]
+    if not (
+        isinstance(leaf, Leaf)
+        and leaf.kind in (LeafKind.ROW_SUM, LeafKind.DOT)
+        and max(len(loop.body), len(loop.levels), len(leaf.outer_factors)) <= 1
+        and not leaf.top_extent
+    ):
+        return loop
+    advances = {advance.slot: advance for advance in loop.advances}
+
+    def moved(stream: Stream) -> Stream:
+        if loop.levels and stream.slot == levels[loop.levels[0]].slot:
+            return stream._replace(slot=0, top_position=stream.scale)
+        if stream.slot not in advances:
+            return stream
+        _, parent, scale, stride = advances[stream.slot]
+        return stream._replace(
+            slot=parent, scale=stream.scale * scale, top_coordinate=stream.scale * stride
+        )
+
+    return leaf._replace(
+        top_level=loop.levels[0] if loop.levels else -1,
+        top_extent=loop.extent,
+        outermost=loop.outermost,
+        outer_parent=moved(leaf.outer_parent),
+        offset=moved(leaf.offset),
+        key=tuple(map(moved, leaf.key)),
+        fixed_factors=tuple(map(moved, leaf.fixed_factors)),
+        outer_factors=tuple(map(moved, leaf.outer_factors)),
+        inner_factors=tuple(map(moved, leaf.inner_factors)),
+    )

@@ -13,7 +13,6 @@ from fiberfuse.execution.stored import (
     Stored,
     extents_of,
     from_sorted_words,
-    key_weights,
 )
 from fiberfuse.formats.keys import ranks
 from fiberfuse.kernels import joins
@@ -50,11 +49,9 @@ def record_list(recorder: Recorder, join: Join, indices: Indices) -> Stored:
     left, right = join.left, join.right
     one, other = joins.pair_up(join.left_keys, join.starts, join.order)
     shape = tuple(join.extents[index] for index in indices)
-    words = []
-    for weights in key_weights(indices, join.extents):
-        first = left.pattern.keys([weights.pop(index, 0) for index in left.indices])
-        second = right.pattern.keys([weights.get(index, 0) for index in right.indices])
-        words.append(first.take(one) + second.take(other))
+    firsts = left.share_of_words(indices, join.extents)
+    seconds = right.share_of_words(indices, join.extents, without=left.indices)
+    words = [a.take(one) + b.take(other) for a, b in zip(firsts, seconds, strict=True)]
     distinct, places = ranks(words, shape)
     if len(places) <= _SHORT_LIST and set(right.indices).intersection(indices) <= set(left.indices):
         # Neighbours would add to one place, each waiting for the one before.

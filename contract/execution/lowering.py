@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fiberfuse.execution.cursors import Cursor, Move, Offset, Writer
-from fiberfuse.execution.leaves import LeafLoop, build_leaf
+from fiberfuse.execution.leaves import LeafLoop, build_leaf, stacked
 from fiberfuse.execution.levels import compressed_cursors, fibers_after, merged_loops
 from fiberfuse.execution.recorder import Recorder
 from fiberfuse.execution.stored import Dense, Indices, Sparse, Stored, key_weights
@@ -34,6 +34,8 @@ from fiberfuse.planning.stages import Assignment
 from fiberfuse.planning.statistics import octet_fill
 from fiberfuse.planning.trees import Tree
 
+_TABLE_BYTES = 64  # of the memory limit, for each coordinate of each thread's table
+
 
 class Lowered(NamedTuple):
     """`outer_extent` is that of the loop that threads share out, or 0 if there is none.
@@ -46,20 +48,12 @@ class Lowered(NamedTuple):
     nbytes: int  # of the arrays that the nest holds
     outer_extent: int
     weighing: list[tuple[StoredLevel, int]]
+    scatters: bool  # the result comes from a leaf that can do without its workspace's flags
 
 
-def lower(
-    recorder: Recorder,
-    assignment: Assignment,
-    stored: Mapping[Tree, Stored],
-    extents: Mapping[str, int],
-    views: dict[Any, View],
-) -> Lowered:
+class Lowering:
     """Any reordering of the operands' values is recorded on the way."""
-    return _Lowering(recorder, assignment, stored, extents, views).lowered()
 
-
-class _Lowering:
     def __init__(
         self,
         recorder: Recorder,
@@ -84,6 +78,7 @@ class _Lowering:
         self.levels: list[Level] = []
         self.slot_count = 1
         self.outer_loop: Indices = ()
+        self.scatters = False
         self.root = self.statement(assignment)
         indices, depth, keyed, *_ = assignment.target
         self.prefix = [
@@ -164,7 +159,7 @@ class _Lowering:
             if a is not None
         }
         nbytes = sum(arrays.values()) + sum(o.present.nbytes for o in self.padded.values())
-        return Lowered(spec, tuple(inputs), nbytes, extent, weighing)
+        return Lowered(spec, tuple(inputs), nbytes, extent, weighing, self.scatters)
 
     def view(self, cursor: Cursor, source: Sparse) -> View:
         groups = tuple(tuple(map(source.indices.index, loop)) for loop, _ in cursor.levels)
@@ -184,6 +179,10 @@ class _Lowering:
 
     def extent(self, loop: Indices) -> int:
         return math.prod(self.extents[index] for index in loop)
+
+    def fits_table(self, extent: int) -> bool:
+        room = self.recorder.policy.memory_limit / self.recorder.threads
+        return fits_table(extent, self.work) and _TABLE_BYTES * extent <= room
 
     def new_slot(self) -> int:
         self.slot_count += 1
@@ -227,7 +226,7 @@ class _Lowering:
         compressed = compressed_cursors(cursors, loop, extent, order[depth + len(loop) :])
         levels, advances = [], []
         for cursor in cursors:
-            tabled = len(compressed) > 1 and cursor.depth < depth and fits_table(extent, self.work)
+            tabled = len(compressed) > 1 and cursor.depth < depth and self.fits_table(extent)
             move = self.descend(cursor, loop, cursor in compressed, tabled)
             if move is None:
                 continue
@@ -242,7 +241,7 @@ class _Lowering:
                 parent, offset.slot = offset.slot, self.new_slot()
                 advances.append(Advance(offset.slot, parent, 1, move.stride))
         body = self.body(head, depth + len(loop))
-        return Loop(extent, tuple(levels), tuple(advances), body, depth == 0)
+        return stacked(Loop(extent, tuple(levels), tuple(advances), body, depth == 0), self.levels)
 
     def descend(self, cursor: Cursor, loop: Indices, compressed: bool, tabled: bool) -> Move | None:
         """Give the cursor its level for this loop."""
@@ -288,7 +287,7 @@ class _Lowering:
                 or not resting
                 or inner[0] in head.assignment.target.indices
                 or len(head.key) > 1
-                or not fits_table(self.extent(inner), self.work)
+                or not self.fits_table(self.extent(inner))
                 or self.recorder.policy.general_leaves
             ):
                 return None
@@ -307,7 +306,8 @@ class _Lowering:
         outermost, policy = depth == 0 and bool(outer), self.recorder.policy
         leaf = build_leaf(head, leaf_loops[0], leaf_loops[1], probed, outermost, policy)
         if leaf.kind == LeafKind.SCATTER:
-            return self.vectorised(leaf, head, inner_fibers[0])
+            leaf = self.vectorised(leaf, head, inner_fibers[0])
+            self.scatters |= head is self.root and leaf.kind != LeafKind.NOTE
         return leaf
 
     def vectorised(self, leaf: Leaf, head: Writer, cursor: Cursor) -> Leaf:

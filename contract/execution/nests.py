@@ -6,6 +6,7 @@ import itertools
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -17,12 +18,17 @@ from fiberfuse.execution.stored import Sparse, Stored, empty, narrowed, simplest
 from fiberfuse.execution.threads import SMALLEST_SHARED_JOB, share
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.kernels.nest import Lane, Nest
+from fiberfuse.formats.stretches import concatenate
+from fiberfuse.kernels.nest import Nest, Strand
 from fiberfuse.planning.stages import Stage
 
 _PARTS_PER_THREAD = 24  # taken as threads come free, which evens out what the weights miss
 _SHORTEST_PART = 60_000.0  # nanoseconds
 _WEIGHED_FIBERS = 4096
+# What makes later runs quicker is kept only while it is this small a share of the memory limit.
+_KEPT_SHARE = 1 / 64
+_LARGEST_KEPT_STRAND = 2**24  # bytes
+_LARGEST_KEPT_KEYS = 2**28
 
 
 def _part_bounds(lowered: Lowered, parts: int) -> list[int]:
@@ -59,16 +65,27 @@ class NestStep:
         self.value_bounds = [0]
         self.tiles = 0  # that the first run gave to BLAS
         self.nbytes = lowered.nbytes + 10_000
+        # Complex products may round differently in the loops that set no flags.
+        self.scatters = lowered.scatters and dtype.kind != "c"
+        self.drained: list[Array | None] = [None] * (len(self.bounds) - 1)
+        self.spare: list[Strand] = []  # whose workspaces need not be allocated and touched again
+        self.most_spare = 0
 
-    def _share(self, inputs: Sequence[Array], run: Callable[[Lane, int], None]) -> list[Lane]:
-        parts, lanes = len(self.bounds) - 1, []
+    def _share(
+        self, inputs: Sequence[Array], run: Callable[[Strand, int], None], spare: list[Strand]
+    ) -> list[Strand]:
+        parts, strands, operands = len(self.bounds) - 1, [], list(inputs)
         allowed = int(min(self.memory_limit / min(self.threads, parts), 2**62))
 
         def start(cancelled: bytearray) -> Callable[[int], None]:
+            try:
+                strand = spare.pop()
+            except IndexError:
+                strand = Strand(self.nest, allowed)
+            strands.append(strand)
             on_main = threading.current_thread() is threading.main_thread()
-            lane = Lane(self.nest, list(inputs), cancelled, on_main, allowed)
-            lanes.append(lane)
-            return lambda part: run(lane, part)
+            strand.attach(operands, cancelled, on_main)
+            return partial(run, strand)
 
         try:
             with blas.single_threaded() if self.uses_blas else nullcontext():
@@ -77,23 +94,37 @@ class NestStep:
             raise MemoryLimitError(
                 f"{error} (the limit is {self.memory_limit:,.0f} bytes)"
             ) from None
-        return lanes
+        return strands
 
-    def collect(self, inputs: Sequence[Array]) -> tuple[list[Array], Array]:
+    def collect(self, inputs: Sequence[Array], estimate: float) -> tuple[list[Array], Array]:
         """The first run: the words of the parts' keys and their values, part after part."""
         found: dict[int, tuple[Array, Array]] = {}
-        sizes = []
+        sizes, room = [], _KEPT_SHARE * self.memory_limit
+        most_keys = min(room, _LARGEST_KEPT_KEYS) / 4
+        notes = self.scatters and estimate <= most_keys
 
-        def run(lane: Lane, part: int) -> None:
-            found[part] = lane.collect(self.bounds[part], self.bounds[part + 1])
-            sizes.append(found[part][0].nbytes + found[part][1].nbytes)
+        def run(strand: Strand, part: int) -> None:
+            start, stop = self.bounds[part : part + 2]
+            keys, values, self.drained[part] = strand.collect(start, stop, notes)
+            found[part] = keys, values
+            sizes.append(keys.nbytes + values.nbytes)
             if 2 * sum(sizes) > self.memory_limit:  # the parts are yet to be joined
                 raise MemoryError(f"a step's result has grown past {sum(sizes):,} bytes")
 
-        self.tiles = sum(lane.tiles for lane in self._share(inputs, run))
+        strands = self._share(inputs, run, [])
+        self.tiles = sum(strand.tiles for strand in strands)
+        largest = max(strand.nbytes for strand in strands)
+        del strands
+        if largest <= min(_LARGEST_KEPT_STRAND, room / self.threads):
+            self.most_spare = min(self.threads, len(self.drained))
+            self.nbytes += self.most_spare * largest
         keys, values = ([found[part][side] for part in sorted(found)] for side in (0, 1))
         found.clear()
         self.value_bounds += itertools.accumulate(map(len, values))
+        if notes and self.value_bounds[-1] <= most_keys:
+            self.nbytes += 4 * self.value_bounds[-1]
+        else:
+            self.drained = [None] * len(self.drained)
         count = self.nest.spec.result_words
         words = [_joined([part[word::count] for part in keys]) for word in range(count)]
         del keys
@@ -103,16 +134,20 @@ class NestStep:
         bounds, starts = self.bounds, self.value_bounds
         values = np.empty(starts[-1], self.dtype)
 
-        def run(lane: Lane, part: int) -> None:
-            if starts[part] < starts[part + 1]:
-                lane.fill(bounds[part], bounds[part + 1], values[starts[part] : starts[part + 1]])
+        def run(strand: Strand, part: int) -> None:
+            first, last = starts[part], starts[part + 1]
+            if first < last:
+                strand.fill(bounds[part], bounds[part + 1], values[first:last], self.drained[part])
 
-        self._share(inputs, run)
+        for strand in self._share(inputs, run, self.spare):
+            strand.detach()
+            if len(self.spare) < self.most_spare:
+                self.spare.append(strand)
         return [values]
 
 
 def _joined(parts: list[Array]) -> Array:
-    return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+    return np.ascontiguousarray(parts[0]) if len(parts) == 1 else concatenate(parts)
 
 
 def record_nest(
@@ -133,7 +168,8 @@ def record_nest(
             parts = int(max(min(stage.cost / _SHORTEST_PART, _PARTS_PER_THREAD * parts), parts))
     step = NestStep(recorder, lowered, parts)
     recorder.flush({*live, *step.inputs})
-    words, values = step.collect([recorder.arrays[buffer] for buffer in step.inputs])
+    inputs = [recorder.arrays[buffer] for buffer in step.inputs]
+    words, values = step.collect(inputs, stage.tree.size.nnz)
     shape = tuple(extents[index] for index in indices)
     if not len(values):
         return empty(indices, shape)

@@ -7,14 +7,14 @@ from typing import Any
 
 from fiberfuse.execution.blocks import cheaper_blocks
 from fiberfuse.execution.lists import Join, record_list
-from fiberfuse.execution.lowering import lower
+from fiberfuse.execution.lowering import Lowering
 from fiberfuse.execution.nests import record_nest
 from fiberfuse.execution.recorder import Recorder
 from fiberfuse.execution.stored import Dense, Indices, Sparse, Stored, as_sparse, empty
 from fiberfuse.execution.strided import record_product
 from fiberfuse.execution.views import View
 from fiberfuse.planning import costs
-from fiberfuse.planning.methods import may_use_blocks
+from fiberfuse.planning.methods import longest_list, may_join, may_use_blocks
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 from fiberfuse.planning.stages import Method, Stage
@@ -25,7 +25,6 @@ StageObserver = Callable[[Stage, Method, int], None]
 
 SURPRISE = 4.0  # the factor by which a stored result may miss its estimate
 _NOTICEABLE_ENTRIES = 4096
-_LIST_OVERRUN = 8  # how far past the limit a list may go before a nest takes over
 
 
 class Region:
@@ -111,19 +110,11 @@ class Region:
         if isinstance(left, Dense) and isinstance(right, Dense):
             return record_product(recorder, left, right, indices), "dense"
         entries = left.nnz + right.nnz
-        most = max(_LIST_OVERRUN * policy.list_limit, stage.tree.multiplies + entries / 2)
-        foreseen = sum(child.size.nnz for child in stage.tree.children)
-        if max(left.nnz, right.nnz) < 2**31 and entries <= _LIST_OVERRUN * max(
-            foreseen, policy.list_limit
-        ):
+        if may_join(stage.tree, entries, policy):
             join = Join(self.listable(left), self.listable(right))
             if not join.multiplies:
                 return self.nothing(indices), stage.method
-            listed = (
-                join.multiplies <= most
-                if stage.method == "list"
-                else join.multiplies <= policy.list_limit
-            )
+            listed = join.multiplies <= longest_list(stage, entries, policy)
             rival = join.multiplies * (costs.LIST_MULTIPLY if listed else costs.SCATTER_MULTIPLY)
             if len(factors) == 2 and may_use_blocks(join.multiplies, entries, policy):
                 blocks = cheaper_blocks(recorder, join, indices, rival)
@@ -151,5 +142,5 @@ class Region:
         self, network: Network, stage: Stage, stored: dict[Tree, Stored]
     ) -> Stored:
         assert stage.assignment is not None
-        lowered = lower(self.recorder, stage.assignment, stored, network.extents, self.views)
-        return record_nest(self.recorder, stage, lowered, network.extents, self.live())
+        lowering = Lowering(self.recorder, stage.assignment, stored, network.extents, self.views)
+        return record_nest(self.recorder, stage, lowering.lowered(), network.extents, self.live())

@@ -10,6 +10,7 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array, Word, index_dtype, unpack, word_ranges
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern
+from fiberfuse.formats.stretches import take
 from fiberfuse.planning.statistics import PatternStatistics, Statistics, dense_statistics
 
 Indices = tuple[str, ...]
@@ -83,7 +84,7 @@ class Sparse(NamedTuple):
         """The buffer positions of some entries, where None means all of them in order."""
         if self.positions is None or entries is None:
             return entries if self.positions is None else self.positions
-        return self.positions.take(entries)
+        return take(self.positions, entries)
 
 
 Stored = Dense | Sparse

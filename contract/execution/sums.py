@@ -24,6 +24,7 @@ from fiberfuse.execution.strided import record_move
 from fiberfuse.expression.network import Coefficient
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import concatenate, take
 
 Addend = tuple[Coefficient, Stored]
 
@@ -73,15 +74,15 @@ def record_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) 
         if number == len(present) or count > max(_KEYS_AT_ONCE, len(union[0])):
             known = len(union[0])
             union, places = ranks(
-                [np.concatenate(w) for w in zip(union, *waiting, strict=True)], shape
+                [concatenate(w) for w in zip(union, *waiting, strict=True)], shape
             )
             batches.append((places[:known], places[known:]))
             waiting, count = [], 0
     final, parts = None, []
     for moved, places in reversed(batches):
-        parts.append(places if final is None else final.take(places))
-        final = moved if final is None else final.take(moved)
-    places, start = np.concatenate(parts[::-1]), 0
+        parts.append(places if final is None else take(final, places))
+        final = moved if final is None else take(final, moved)
+    places, start = concatenate(parts[::-1]), 0
     out = recorder.zeros(len(union[0]))
     for coefficient, tensor in present:
         _add_entries(recorder, out, places[start : start + tensor.nnz], tensor, coefficient)
@@ -96,12 +97,10 @@ def record_onto(recorder: Recorder, tensor: Stored, pattern: Pattern) -> int:
         return recorder.gathered(tensor.buffer, origins, pattern.nnz)
     modes = pattern.mode_order
     pairs = zip(pattern.words(modes), tensor.pattern.words(modes), strict=True)
-    union, places = ranks(
-        [np.concatenate(pair) for pair in pairs], [pattern.shape[m] for m in modes]
-    )
+    union, places = ranks([concatenate(pair) for pair in pairs], [pattern.shape[m] for m in modes])
     entry = np.full(len(union[0]), -1, places.dtype)
     entry[places[pattern.nnz :]] = np.arange(tensor.nnz)
-    entries = entry.take(places[: pattern.nnz])
+    entries = take(entry, places[: pattern.nnz])
     found = narrowed(np.flatnonzero(entries >= 0))
     if len(found) == pattern.nnz > 0:
         return recorder.gathered(tensor.buffer, tensor.located(entries), pattern.nnz)

@@ -80,10 +80,17 @@ def loop_cost(product: MultiwayProduct, order: Order, target: Target, inside: in
     elif outer is None:
         cost = inner + loops.pop().calls * (costs.LEAF_CALL + costs.LEAF_FIBER)
     else:
-        cost = inner + outer.calls * costs.LEAF_CALL + outer.candidates * costs.LEAF_FIBER
+        starts = [order.index(loop.indices[0]) for loop in loops[-2:]]
+        stacked = free > 2 and product.stacks(order, starts, target.indices)
+        turn = costs.ROW_TURN if stacked else costs.LEAF_FIBER
+        cost = inner + outer.candidates * turn
         if any(_read_at_random(product, factor, order) for factor in loops[-1].holders):
             cost += outer.turns * 2 * costs.CACHE_MISS
         del loops[-2:]
+        if stacked:
+            outer = loops.pop()
+            cost += outer.turns * costs.TOP_TURN
+        cost += outer.calls * costs.LEAF_CALL
     for loop in loops:
         cost += loop.calls * costs.LOOP_CALL + loop.turns * costs.LOOP_TURN
         for factor in loop.compressed[1:]:
@@ -123,6 +130,8 @@ def _inner_cost(
         scattering = target.workspace in ("flagged", "listed")
         if movers == 1 and scattering and target.keyed == len(target.indices):
             return _scatter_cost(product, order, target, loop)
+        if movers <= 2 and target.workspace == "ordered" and target.keyed == len(target.indices):
+            return multiplies * costs.GATHER_MULTIPLY
     elif movers == 2 if summed else movers <= 2 and target.indices[target.keyed :][-1:] == (index,):
         return multiplies * costs.ROW_MULTIPLY * product.policy.itemsize / 8
     return multiplies * costs.GENERAL_MULTIPLY

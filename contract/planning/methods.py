@@ -6,8 +6,10 @@ import math
 
 from fiberfuse.planning import costs, sizes
 from fiberfuse.planning.policy import Policy
+from fiberfuse.planning.stages import Stage
 from fiberfuse.planning.trees import Tree, block_count
 
+_LIST_OVERRUN = 8  # how far past its estimate a list may go before a nest takes over
 _SELECTIVE = 8  # entries of a factor for each multiply
 _LARGEST_ENTRYWISE_LIST = 2**22  # entries of the factors
 
@@ -24,6 +26,19 @@ def is_listed(tree: Tree, policy: Policy) -> bool:
         and entries - stored <= 2 * policy.list_limit
         and tree.multiplies * _SELECTIVE <= stored <= policy.memory_limit / 128
     )
+
+
+def may_join(tree: Tree, entries: int, policy: Policy) -> bool:
+    """Whether factors that have turned out to hold `entries` can still be paired one by one."""
+    foreseen = sum(child.size.nnz for child in tree.children)
+    return entries < 2**31 and entries <= _LIST_OVERRUN * max(foreseen, policy.list_limit)
+
+
+def longest_list(stage: Stage, entries: int, policy: Policy) -> float:
+    """The most multiplies, as counted, for which a stage is recorded as a list."""
+    if stage.method != "list":
+        return policy.list_limit
+    return max(_LIST_OVERRUN * policy.list_limit, stage.tree.multiplies + entries / 2)
 
 
 def may_use_blocks(multiplies: float, entries: float, policy: Policy) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import CoordinatePattern, Level, Pattern
+from fiberfuse.formats.stretches import STRETCH, stretches
 from fiberfuse.planning.entries import FEWEST_GROUPS, columns_at, under_some_roots
 
 T = TypeVar("T")
@@ -145,6 +146,10 @@ class PatternStatistics(Statistics):
         crd = self.pattern.levels[depth - 1].crd
         if crd is not None and not any(self.pattern.dense[:depth]):
             return len(crd)
+        if crd is None and all(self.pattern.dense[depth - 1 :]):
+            # Dense trailing levels have no gaps, and are too many cells to go through.
+            extent = self.shape[self.pattern.mode_order[depth - 1]]
+            return self._prefix_count(depth - 1) * extent if self.nnz else 0
         return self._once(depth, lambda: int(np.count_nonzero(self._entries_below(depth - 1))))
 
     def distinct(self, modes: tuple[int, ...]) -> float:
@@ -177,11 +182,19 @@ class PatternStatistics(Statistics):
         crd, extent = self.pattern.levels[depth].crd, self.shape[mode]
         if not self.nnz:
             return np.zeros(extent)
+        if all(self.pattern.dense[depth:]):
+            return np.full(extent, self.nnz / extent)
         if crd is None:
             by_fiber = self._entries_below(depth).reshape(-1, extent)
             return np.asarray(by_fiber.sum(axis=0), np.float64)
         weights = None if depth == len(self.shape) - 1 else self._entries_below(depth)
-        return np.bincount(crd, weights, extent).astype(np.float64)
+        if len(crd) <= STRETCH:
+            return np.bincount(crd, weights, extent).astype(np.float64)
+        # Given them all, bincount would copy the coordinates to int64, and answer no signal.
+        degrees = np.zeros(extent)
+        for part in stretches(len(crd)):
+            np.add.at(degrees, crd[part], 1.0 if weights is None else weights[part].astype(float))
+        return degrees
 
     def largest_degree(self, mode: int) -> float:
         degrees = self.degrees(mode)

@@ -67,9 +67,11 @@ def choose_target(
     keyed = _keyed_count(indices, product.full, product.extents, min(len(indices), depth or 1))
     agreeing = next((n for n, i in enumerate(indices[:keyed]) if order[n] != i), keyed)
     if depth is None:
-        # Leave the last two loops to the leaf.
+        # Leave the last loops to the leaf.
         starts = [n for n in range(len(order)) if not product.merges(order, n, indices)]
         depth = min(agreeing, starts[-2] if len(starts) > 1 else 0)
+        if agreeing == keyed and len(starts) > 2 and product.stacks(order, starts[-2:], indices):
+            depth = min(agreeing, starts[-3])
         if agreeing < keyed:
             depth = min(agreeing, max(depth, starts[-1]))
     nnz = product.nnz

@@ -27,7 +27,21 @@ CASES = {
         {"i": 23, "j": 11, "k": 90, "r": 75},
         (0.1, None, None),
         "fused",
-        {"ROW_SUM leaf"},
+        {"ROW_SUM leaf", "top loop"},
+    ),
+    "rows in order": (
+        "ij,jr->ir",
+        {"i": 150, "j": 201, "r": 13},
+        (0.02, None),
+        "nests",
+        {"ROW_SUM leaf", "top loop", "ORDERED workspace"},
+    ),
+    "scaled entries": (
+        "ij,i,j->ij",
+        {"i": 37, "j": 1501},
+        (0.1, None, None),
+        "fused",
+        {"SCALE leaf", "ORDERED workspace"},
     ),
     "scaled rows": (
         "ij,ir,jr->ijr",
@@ -55,7 +69,7 @@ CASES = {
         {"i": 70, "j": 90, "r": 67},
         (0.03, None, None),
         "fused",
-        {"DOT leaf"},
+        {"DOT leaf", "top loop"},
     ),
     "matrix times vector": (
         "ij,j->i",
@@ -111,7 +125,7 @@ CASES = {
         {"i": 11, "j": 5003},
         (0.4, 0.05, 0.3, 0.45),
         "fused",
-        {"multi-way intersection"},
+        {"multi-way intersection", "POINT leaf"},
     ),
     "chain": (
         "ij,jk,kl,lm->im",
@@ -192,6 +206,23 @@ def test_each_kernel_in_each_dtype(name, dtype, eager_threads):
     assert not nest_steps(runner) or "shared nest" in features(runner)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("name", CASES)
+def test_later_runs_round_as_the_first_and_see_new_values(name, dtype, eager_threads):
+    expression, extents, densities, route, _ = CASES[name]
+    rng = np.random.default_rng(6)
+    whole = operands_for(rng, expression, extents, densities, dtype)
+
+    def blurred(values):
+        return (values * rng.random(values.shape)).astype(dtype)
+
+    operands = [x.with_data(blurred(x.data)) if hasattr(x, "nnz") else blurred(x) for x in whole]
+    runner, first = forced_runner(expression, operands, {"threads": 2}, **ROUTES[route])
+    for _ in range(2):
+        assert_right(runner(whole)[0], expression, whole)
+        assert_identical(runner(operands)[0], first)
+
+
 def test_no_kernel_is_left_out():
     kinds = {"leaf": LeafKind, "workspace": WorkspaceKind, "operation": Kind}
     names = {f"{kind.name} {noun}" for noun, members in kinds.items() for kind in members}
@@ -215,12 +246,12 @@ def test_each_problem_on_each_route(name, eager_threads):
         assert_identical(runner(shuffled)[0], first)
 
 
-@pytest.mark.parametrize("name", ["mttkrp", "scaled rows", "sddmm"])
+@pytest.mark.parametrize("name", ["mttkrp", "rows in order", "scaled rows", "sddmm"])
 def test_rows_of_every_length(name):
     expression, _, densities, route, _ = CASES[name]
     rng = np.random.default_rng(2)
-    for rank in [*range(1, 19), 31, 32, 33, 63, 64, 65, 129]:
-        for dtype in ("float32", "float64"):
+    for rank in [*range(1, 19), 21, 26, 31, 32, 33, 36, 41, 50, 63, 64, 65, 72, 129]:
+        for dtype in ("float32", "float64", "complex128" if rank % 2 else "bool"):
             extents = {"i": 9, "j": 20, "k": 11, "r": rank}
             operands = operands_for(rng, expression, extents, densities, dtype)
             result = forced_runner(expression, operands, **ROUTES[route])[1]

@@ -57,29 +57,24 @@ cdef int pending_exception() except -1:
 
 
 @cython.no_gc_clear
-cdef class Lane:
-    """Runs parts of a nest, one after another. After an exception it must not be used again.
+cdef class Strand:
+    """Runs parts of a nest on one thread at a time: only `collect`, or only `fill`.
 
-    Setting the first byte of `cancelled` makes a running part return early, with no result.
+    After an exception or a cancelled part it must not be used again.
     """
 
     cdef State state
     cdef Nest nest
     cdef object operands, cancelled
+    cdef i64 byte_limit
     cdef bint loaded
 
-    def __init__(
-        self, Nest nest not None, list operands not None, bytearray cancelled not None,
-        bint handles_signals, i64 byte_limit,
-    ):
+    def __init__(self, Nest nest not None, i64 byte_limit):
         cdef State* state = &self.state
         cdef Level* level
         cdef int number, tensors = nest.operand_count + nest.workspace_count
         self.nest = nest
-        self.operands = operands
-        self.cancelled = cancelled
-        state.cancelled = <uint8_t*><char*>cancelled
-        state.handles_signals = handles_signals
+        self.byte_limit = byte_limit
         state.bytes_left = byte_limit
         state.gemm = nest.gemm
         if (
@@ -95,8 +90,6 @@ cdef class Lane:
         memcpy(state.levels, nest.levels, nest.level_count * sizeof(Level))
         memcpy(state.workspaces, nest.workspaces, nest.workspace_count * sizeof(Workspace))
         self.loaded = True
-        for number in range(nest.operand_count):
-            state.values[number] = cnp.PyArray_DATA(<cnp.ndarray?>operands[number])
         for number in range(nest.level_count):
             level = state.levels + number
             if level.tabled and (
@@ -120,10 +113,33 @@ cdef class Lane:
                 free(state.levels[number].table)
         free(state.result.keys)
         free(state.result.values)
+        free(state.result.drained)
         free(state.slots)
         free(state.values)
         free(state.levels)
         free(state.workspaces)
+
+    def attach(self, list operands not None, bytearray cancelled not None, bint handles_signals):
+        """Setting the first byte of `cancelled` makes a running part return with no result."""
+        cdef int number
+        for number in range(self.nest.operand_count):
+            self.state.values[number] = cnp.PyArray_DATA(<cnp.ndarray?>operands[number])
+        self.operands = operands
+        self.cancelled = cancelled
+        self.state.cancelled = <uint8_t*><char*>cancelled
+        self.state.handles_signals = handles_signals
+
+    def detach(self):
+        self.operands = self.cancelled = None
+
+    @property
+    def nbytes(self):
+        """Of the memory that filling needs, too."""
+        cdef Run* result = &self.state.result
+        cdef Workspace* last = self.state.workspaces
+        cdef i64 entry = last.cell_bytes + 8 * self.nest.result_words + 4 * result.notes_drained
+        cdef i64 appended = last.capacity * (last.cell_bytes + 8) * (last.kind == ORDERED)
+        return self.byte_limit - self.state.bytes_left - result.capacity * entry - appended
 
     @property
     def tiles(self):
@@ -138,36 +154,51 @@ cdef class Lane:
         if self.state.status == INTERRUPTED:
             pending_exception()
 
-    cdef run(self, i64 start, i64 stop):
+    cdef void run(self, i64 start, i64 stop) noexcept:
         cdef Node* root = self.nest.root
         self.state.start = start
         self.state.stop = stop
         self.state.result.count = 0
-        if self.state.status == RUNNING:
+        if self.state.status == RUNNING and self.operands is not None:
             with nogil:
                 run_body(&self.state, root)
 
-    def collect(self, i64 start, i64 stop):
-        """The keys, word by word within each entry, and the values of a part of the result."""
+    def collect(self, i64 start, i64 stop, bint notes_drained):
+        """The keys, word by word within each entry, and the values of a part of the result.
+
+        If the result's workspace is FLAGGED or LISTED, a third array can note how it was drained.
+        """
         cdef Run* result = &self.state.result
+        result.notes_drained = notes_drained
         self.run(start, stop)
         self.check_status()
         if self.state.status == CANCELLED:
             result.count = 0
-        keys = new_array(result.count * self.nest.result_words, cnp.NPY_INT64)
-        values = new_array(result.count * self.nest.result_width, self.nest.dtype.type_num)
-        if result.count:
-            memcpy(cnp.PyArray_DATA(keys), result.keys, cnp.PyArray_NBYTES(keys))
-            memcpy(cnp.PyArray_DATA(values), result.values, cnp.PyArray_NBYTES(values))
-        return keys, values
-
-    def fill(self, i64 start, i64 stop, cnp.ndarray values not None):
-        """Write the values of a part whose size an earlier `collect` has shown."""
-        cdef Run own = self.state.result
-        self.state.result = Run(
-            NULL, <char*>cnp.PyArray_DATA(values), 0,
-            cnp.PyArray_SIZE(values) // self.nest.result_width, True,
+        return (
+            copied(result.keys, result.count * self.nest.result_words, cnp.NPY_INT64),
+            copied(result.values, result.count * self.nest.result_width, self.nest.dtype.type_num),
+            copied(result.drained, result.count, cnp.NPY_INT32) if notes_drained else None,
         )
+
+    def fill(self, i64 start, i64 stop, cnp.ndarray values not None, cnp.ndarray drained):
+        """Write the values of a part whose size an earlier `collect` has shown."""
+        cdef Workspace* last = self.state.workspaces
+        cdef Run* result = &self.state.result
+        result.values = <char*>cnp.PyArray_DATA(values)
+        result.capacity = cnp.PyArray_SIZE(values) // self.nest.result_width
+        result.borrowed = True
+        last.drained = <int32_t*>indices_of(drained).data
+        if last.kind == ORDERED:
+            last.cells, last.capacity, last.borrowed = result.values, result.capacity, True
         self.run(start, stop)
-        self.state.result = own
+        if last.kind == ORDERED:
+            last.cells, last.capacity = NULL, 0
+        result.values, result.capacity = NULL, 0
         self.check_status()
+
+
+cdef cnp.ndarray copied(const void* items, i64 count, int type_number):
+    array = new_array(count, type_number)
+    if count:
+        memcpy(cnp.PyArray_DATA(array), items, cnp.PyArray_NBYTES(array))
+    return array
