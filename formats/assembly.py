@@ -11,7 +11,7 @@ from fiberfuse.formats.keys import Array, Columns, Word, pack, ranks, run_starts
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import Content, CoordinatePattern, Pattern, keyed_depth
-from fiberfuse.formats.stretches import concatenate, put, select, stretches, take
+from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
 from fiberfuse.formats.values import as_values, numeric_array, plain_array
 
 
@@ -21,7 +21,7 @@ def from_entries(
     """Check a user's entries and assemble them. One number as `data` is every entry's value."""
     values = numeric_array(data, "data")
     columns, count = _checked_columns(coords, shape, values.size)
-    values = as_values(values if values.ndim else np.full(count, values), count)
+    values = as_values(values if values.ndim else full(count, values, values.dtype), count)
     return assemble(shape, layout, columns, values)
 
 

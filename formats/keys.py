@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fiberfuse.formats.stretches import select, stretches, take
+from fiberfuse.formats.stretches import full, select, stretches, take
 from fiberfuse.kernels import packing, sorting
 
 Array: TypeAlias = NDArray[Any]
@@ -105,7 +105,8 @@ def ranks(words: Sequence[Word], extents: Sequence[int]) -> tuple[list[Word], Ar
     ordered, order = sort_words(words)
     starts = run_starts(ordered)
     distinct = [select(word, starts) for word in ordered]
-    numbers, last = np.empty(count, index_dtype(len(distinct[0]))), -1
+    # Filled, or else the first scattered stretch would fault in all pages at once.
+    numbers, last = full(count, 0, index_dtype(len(distinct[0]))), -1
     for part in stretches(count):
         rising = starts[part].cumsum(dtype=numbers.dtype)
         rising += last

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 STRETCH = 2**17  # entries; a stretch's temporaries stay in the cache
 
@@ -13,11 +13,19 @@ def stretches(count: int) -> Iterator[slice]:
     return (slice(start, min(start + STRETCH, count)) for start in range(0, count, STRETCH))
 
 
+def full(count: int, value: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
+    """`np.full(count, value, dtype)`"""
+    array = np.empty(count, dtype)
+    for part in stretches(count):
+        array[part] = value
+    return array
+
+
 def take(array: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
     """`array[places]`"""
     if len(places) <= STRETCH:
         return array.take(places)
-    array = np.require(array, requirements="CA")  # or else each stretch would copy it
+    array = np.require(array, requirements=["C", "A"])  # or else each stretch would copy it
     taken = np.empty(len(places), array.dtype)
     for part in stretches(len(places)):
         taken[part] = array.take(places[part])

@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t
 
 from arrays cimport indices_of, new_array
 from scalars cimport Indices, ensure, i64, index_at
-from signals cimport STRETCH, heed_signals, stretch_end, stretches
+from signals cimport STRETCH, heed_signals, stretch_end, stretches, touch_pages
 
 import numpy as np
 
@@ -23,6 +23,8 @@ def bucket(cnp.ndarray keys not None, i64 count):
     if length >= 2 ** 31:
         raise OverflowError("too many entries to join")
     with nogil:
+        touch_pages(starts, count * sizeof(i64))
+        touch_pages(order, length * sizeof(int32_t))
         for stretch in range(stretches(length)):
             for entry in range(stretch * STRETCH, stretch_end(stretch, length)):
                 ensure(0 <= index_at(key, entry) < count)

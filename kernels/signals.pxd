@@ -57,6 +57,16 @@ cdef inline int64_t heed_signals(int64_t done, int64_t due) except -1 nogil:
     return done + STRETCH
 
 
+cdef inline int touch_pages(void* fresh, int64_t size) except -1 nogil:
+    """Ahead of scattered writes, whose first stretch would fault in all pages at once."""
+    cdef int64_t page
+    for page in range(size >> 12):
+        (<char*>fresh)[page << 12] = 0
+        if page & 1023 == 1023:
+            answer_signals()
+    return 0
+
+
 cdef inline int copy_bytes(void* target, const void* source, int64_t size) except -1 nogil:
     # Pieces this large are still copied past the cache.
     cdef int64_t done = 0, piece = 1 << 26

@@ -9,7 +9,9 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from signals cimport STRETCH, answer_signals, copy_bytes, heed_signals, stretch_end, stretches
+from signals cimport (
+    STRETCH, answer_signals, copy_bytes, heed_signals, stretch_end, stretches, touch_pages,
+)
 
 cnp.import_array()
 
@@ -175,6 +177,8 @@ cdef int sort_into(const int64_t* keys, int64_t n, int64_t* to_keys, index_t* or
         raise MemoryError("no memory left to sort coordinates")
     try:
         with nogil:
+            touch_pages(to_keys, n * sizeof(int64_t))
+            touch_pages(order, n * sizeof(index_t))
             choose_digit(keys, n, &digit)
             largest = distribute(keys, <index_t*>NULL, n, digit, to_keys, order, counters)
             spare = <int64_t*>malloc(largest * (sizeof(int64_t) + sizeof(index_t)))
