@@ -72,6 +72,7 @@ class TermModel:
         self.work = [(n.own_cost * scale, n.step_indices) for n in nodes if n.children]
         self.work = self.work or [(footprint.cost, footprint.results[0].indices)]
         self.leaves = [node.leaf for node in nodes if node.leaf is not None]
+        self.multiplied = [c.leaf for n in nodes if n.size.dense for c in n.children if c.leaf]
         self.counts: dict[str, int] = {}  # of its summed indices
 
     def shrink_result(self, share: float) -> None:
@@ -105,6 +106,14 @@ class TermModel:
             else:
                 total += (level_bytes(nnz, shape) - nnz * POSITION) / 2
         return total
+
+    def packed_bytes(self, shares: Mapping[str, float]) -> float:
+        """A dense array's part is a view, but one with gaps in several modes is copied for BLAS."""
+        return self.itemsize * sum(
+            known.nnz * _share_of(indices, shares)
+            for _, known, indices in self.multiplied
+            if len(indices) > 2 and _cuts_below_top(known, indices, shares)
+        )
 
     def heaviest_indices(self, shares: Mapping[str, float]) -> list[str]:
         moment = self.moments(shares).argmax()
@@ -188,7 +197,8 @@ class StatementModel:
         closing = block * (_ADDING_BYTES if adds else _MERGING_BYTES * self.goal.thinned)
         if self.goal.kept and not self.goal.thinned:
             closing = max(closing, self.nnz * self.interleaved_share(counts) * _MERGING_BYTES)
-        running = term.moments(self.shares(term, counts)) + self.outside(term, counts)
+        shares = self.shares(term, counts)
+        running = term.moments(shares) + term.packed_bytes(shares) + self.outside(term, counts)
         return np.append(running, closing * self.goal.keyed)
 
     def peak(self, term: TermModel) -> float:
@@ -203,9 +213,9 @@ class StatementModel:
     def total_cost(self) -> float:
         return sum(self.cost(term, self.all_counts(term)) for term in self.terms)
 
-    def finer(self, term: TermModel, index: str, times: int) -> dict[str, int] | None:
+    def doubled(self, term: TermModel, index: str) -> dict[str, int] | None:
         counts = self.all_counts(term)
-        parts = min(times * counts.get(index, 1), self.load(term, index).most_parts)
+        parts = min(2 * counts.get(index, 1), self.load(term, index).most_parts)
         return counts | {index: parts} if parts > counts.get(index, 1) else None
 
     def added_cost(self, term: TermModel, index: str, counts: Counts) -> float:
@@ -216,11 +226,11 @@ class StatementModel:
         )
 
     def options(
-        self, term: TermModel, indices: Iterable[str], times: int = 2
+        self, term: TermModel, indices: Iterable[str]
     ) -> list[tuple[float, str, dict[str, int]]]:
         """For each index that can be cut further: the added cost, and the counts afterwards."""
-        finer = {index: self.finer(term, index, times) for index in indices}
-        return [(self.added_cost(term, i, c), i, c) for i, c in finer.items() if c is not None]
+        doubled = {index: self.doubled(term, index) for index in indices}
+        return [(self.added_cost(term, i, c), i, c) for i, c in doubled.items() if c is not None]
 
     def adopt(self, term: TermModel, index: str, counts: Counts) -> None:
         (self.counts if index in self.indices else term.counts)[index] = counts[index]
@@ -230,28 +240,34 @@ class StatementModel:
 
     def fit(self, budget: float) -> None:
         """Cut until every slice fits, or no cut helps: the most bytes saved for the least time."""
+
+        def without_copies(term: TermModel, counts: Counts) -> Array:
+            return term.moments(self.shares(term, counts))
+
+        # A first cut can copy more than it saves, and pay only once further ones follow.
+        views = self.moments, without_copies
         for term in sorted(self.terms, key=self.peak, reverse=True):
             while self.peak(term) > budget and self.slices(term) <= MOST_SLICES:
-                # A first cut can copy more than it saves, where a finer one pays.
-                if not any(self.cut_once(term, budget, times) for times in (2, 4, 16)):
+                if not any(self.cut_once(term, budget, moments) for moments in views):
                     break
 
-    def cut_once(self, term: TermModel, budget: float, times: int) -> bool:
+    def cut_once(
+        self, term: TermModel, budget: float, moments: Callable[[TermModel, Counts], Array]
+    ) -> bool:
+        def excess(counts: Counts) -> float:
+            # Measured from below the budget, so that a cut which only just fits is not the best.
+            return float((moments(term, counts) - budget / 2).clip(min=0).sum())
+
         now = self.all_counts(term)
-        excess = self.excess(term, now, budget)
         indices = [*self.indices, *term.heaviest_indices(self.shares(term, now))]
-        floor, best, chosen = self.cost(term, now) / 50, 0.0, None
-        for cost, index, counts in self.options(term, indices, times):
-            saved = 1 - self.excess(term, counts, budget) / excess
-            if saved > _WORTH_A_DOUBLING * (times - 1) and saved / (cost + floor) > best:
+        before, floor, best, chosen = excess(now), self.cost(term, now) / 50, 0.0, None
+        for cost, index, counts in self.options(term, indices):
+            saved = before - excess(counts)
+            if saved > _WORTH_A_DOUBLING * before and saved / (cost + floor) > best:
                 best, chosen = saved / (cost + floor), (index, counts)
         if chosen is not None:
             self.adopt(term, *chosen)
         return chosen is not None
-
-    def excess(self, term: TermModel, counts: Counts, budget: float) -> float:
-        # Measured from below the budget, so that a cut which only just fits is not the best.
-        return float((self.moments(term, counts) - budget / 2).clip(min=0).sum())
 
     def divide_work(self, longest: float, overhead: float) -> None:
         """Cut until no slice has more than `longest` of the work, or the time grows too much."""

@@ -41,7 +41,9 @@ def run_slice(piece: Slice, *operands: Operand) -> Any:
     job = piece.job
     limit, converted = job.policy.memory_limit, converted_positions(job, operands)
     statistics = [affordable(statistics_of(x), limit) for x in operands]
-    planned, failure = planned_within(job, statistics), None
+    # Samples would take the whole limit, and the degrees of every part stand beside them.
+    halved = job._replace(policy=job.policy._replace(memory_limit=limit / 2))
+    planned, failure = planned_within(halved, statistics), None
     if runs_whole(job, planned, Wishes(), converted, piece.vouched):
         try:
             return _in_one_piece(job, operands, planned)

@@ -118,13 +118,17 @@ class Outline(Statistics):
         self.outlined = pattern
 
 
+def _profiled_coordinates(known: Statistics) -> int:
+    """Planning keeps vectors along all but the longest modes of a sparse tensor."""
+    longest = min(LONGEST_PROFILE, 8 * known.nnz + 2**16)
+    return sum([extent for extent in known.shape if extent <= longest])
+
+
 def affordable(known: Statistics, limit: float) -> Statistics:
     """The statistics themselves if counting their pattern fits in the limit."""
     if known.pattern is None or known.dense:
         return known
-    longest = min(LONGEST_PROFILE, 8 * known.nnz + 2**16)  # of the modes whose degrees are counted
-    coordinates = sum([extent for extent in known.shape if extent <= longest])
-    needed = max(known.nnz * COUNTING, coordinates * _PROFILING)
+    needed = max(known.nnz * COUNTING, _profiled_coordinates(known) * _PROFILING)
     return known if needed <= max(limit, 2**20) else Outline(known.pattern)
 
 

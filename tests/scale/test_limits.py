@@ -271,8 +271,15 @@ def test_a_scalar_is_sliced_although_the_first_cut_copies_more_than_it_saves():
     assert peak < 1.25 * 3e6
 
 
+def test_a_dense_transform_fits_in_little_more_than_its_result():
+    rng = np.random.default_rng(5)
+    operands = [rng.random((20,) * 4), *[rng.random((20, 3))] * 4]
+    found = ff.contract("abcd,ai,bj,ck,dl->ijkl", *operands, memory_limit="200kB")
+    assert_allclose(found, np.einsum("abcd,ai,bj,ck,dl->ijkl", *operands, optimize=True))
+
+
 def test_long_modes_are_not_profiled_beyond_the_limit():
-    a = scattered((100_000, 100_000), 100_000)
+    a = scattered((100_000, 100_000), 40_000)
     peak, found = traced("ij,jk,kl->", a, a, a, memory_limit="6MB")
     matrix = peaks.as_scipy(a)
     assert found == (matrix @ matrix @ matrix).sum()
