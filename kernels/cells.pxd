@@ -57,12 +57,12 @@ cdef inline int grow_entries(State* state, Workspace* workspace) noexcept nogil:
     return 0
 
 
-cdef inline char* cleared(Workspace* workspace, char* cell) noexcept nogil:
+cdef inline i64 cleared(Workspace* workspace, i64 entry) noexcept nogil:
     if workspace.cell_bytes == 8:
-        memset(cell, 0, 8)
+        memset(workspace.cells + 8 * entry, 0, 8)
     else:
-        memset(cell, 0, workspace.cell_bytes)
-    return cell
+        memset(workspace.cells + workspace.cell_bytes * entry, 0, workspace.cell_bytes)
+    return entry
 
 
 cdef inline bint is_new_key(Workspace* workspace, i64 key) noexcept nogil:
@@ -81,34 +81,36 @@ cdef inline i64 append_key(Workspace* workspace, i64 key) noexcept nogil:
     return count
 
 
-cdef inline char* hashed_cell(State* state, Workspace* workspace, const i64* key) noexcept nogil:
+cdef inline i64 hashed_cell(State* state, Workspace* workspace, const i64* key) noexcept nogil:
     cdef i64 bucket
     cdef int word
     ensure(workspace.kind == HASHED)
     if workspace.count == workspace.capacity and grow_entries(state, workspace):
-        return NULL
+        return -1
     bucket = find_bucket(workspace, key)
     if workspace.buckets[bucket]:
-        return workspace.cells + (workspace.buckets[bucket] - 1) * workspace.cell_bytes
+        return workspace.buckets[bucket] - 1
     for word in range(workspace.words):
         workspace.keys[workspace.count * workspace.words + word] = key[word]
     workspace.count += 1
     workspace.buckets[bucket] = workspace.count
-    return cleared(workspace, workspace.cells + (workspace.count - 1) * workspace.cell_bytes)
+    return cleared(workspace, workspace.count - 1)
 
 
-cdef inline char* cell_of(State* state, Workspace* workspace, i64 key) noexcept nogil:
-    """Mark a one-word key as present and give its cell, or NULL when memory has run out."""
+cdef inline i64 cell_number(State* state, Workspace* workspace, i64 key) noexcept nogil:
+    """Mark a one-word key as present and give its cell, or -1 when memory has run out.
+
+    The cells may have moved afterwards.
+    """
     if workspace.kind == BLOCK:
         workspace.count = 1
-        return workspace.cells
+        return 0
     if workspace.kind == ORDERED:
         if not is_new_key(workspace, key):
-            return workspace.cells + (workspace.count - 1) * workspace.cell_bytes
+            return workspace.count - 1
         if workspace.count == workspace.capacity and grow_entries(state, workspace):
-            return NULL
-        key = append_key(workspace, key)
-        return cleared(workspace, workspace.cells + key * workspace.cell_bytes)
+            return -1
+        return cleared(workspace, append_key(workspace, key))
     if workspace.kind == HASHED:
         return hashed_cell(state, workspace, &key)
     ensure(0 <= key < workspace.key_count)
@@ -119,4 +121,4 @@ cdef inline char* cell_of(State* state, Workspace* workspace, i64 key) noexcept 
         ensure(workspace.kind == FLAGGED)
         workspace.count = 1  # only says that the flags are worth a scan
     workspace.flags[key] = 1
-    return workspace.cells + key * workspace.cell_bytes
+    return key

@@ -19,19 +19,11 @@ cdef inline Rows rows_of(State* state, Leaf* leaf, Stream* factor) noexcept nogi
     return rows
 
 
-cdef inline void fetch_ahead(
-    Rows* rows, Outer* outer, i64 position, i64 first, i64 size, value_t _
-) noexcept nogil:
+cdef inline void fetch_ahead(Rows* rows, Outer* outer, i64 p, i64 size, value_t _) noexcept nogil:
     """The coordinates after a fiber's end are usually those of the fiber that runs next."""
-    cdef char* row
-    cdef i64 line
-    if position <= rows.last_ahead:
-        row = <char*>(
-            <value_t*>rows.values + rows.walk.base + first
-            + index_at(outer.crd, position + LOOK_AHEAD) * rows.walk.coordinate
-        )
-        for line in range((size + 63) >> 6):
-            prefetch(row + 64 * line)
+    if p <= rows.last_ahead:
+        p = index_at(outer.crd, p + LOOK_AHEAD)
+        fetch_lines(<value_t*>rows.values + rows.walk.base + p * rows.walk.coordinate, size)
 
 
 cdef inline bint is_outer_product(Outer* outer, Target* target, Rows* rows) noexcept nogil:
@@ -84,7 +76,7 @@ cdef int rows_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         return -worked(state, width * (outer.stop - outer.start))
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
-        fetch_ahead(&rows, &outer, p, 0, ahead, fixed)
+        fetch_ahead(&rows, &outer, p, ahead, fixed)
         scale = outer_product(state, &outer, fixed, c, p)
         out = target_at(state, &target, c, p, fixed)
         if out == NULL or worked(state, width):

@@ -11,9 +11,10 @@ cdef int add_at_long_key(
         stream = leaf.streams + KEY + word
         key[word] = at(walk_of(state, stream), coordinate, position)
         key[word] += inner * stream.inner_coordinate
-    cdef value_t* cell = <value_t*>hashed_cell(state, workspace, key)
-    if cell == NULL:
+    cdef i64 number = hashed_cell(state, workspace, key)
+    if number < 0:
         return -1
+    cdef value_t* cell = <value_t*>workspace.cells + number * workspace.width
     ensure(0 <= offset < workspace.width)
     cell[offset] = plus(cell[offset], amount)
     return 0

@@ -5,7 +5,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from cells cimport append_key, cell_of, grow_entries, hashed_cell, is_new_key
+from cells cimport append_key, cell_number, grow_entries, hashed_cell, is_new_key
 from fibers cimport seek, table_ready
 from interrupts cimport worked
 from scalars cimport (
@@ -22,6 +22,7 @@ include "vectors.pxi"
 include "walks.pxi"
 include "general_leaf.pxi"
 include "dense_leaves.pxi"
+include "stacks.pxi"
 include "stacked_leaves.pxi"
 include "scattering_leaves.pxi"
 include "summing_leaves.pxi"

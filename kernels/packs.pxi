@@ -8,6 +8,7 @@ cdef extern from *:
     #pragma GCC diagnostic ignored "-Wpsabi"
     typedef double Pack __attribute__((vector_size(32), aligned(1), may_alias));
     typedef float FloatPack __attribute__((vector_size(32)));
+    #define keep_scalar() __asm__ volatile("")
     #define load_pack(values) (*(const Pack*)(values))
     #define store_pack(values, pack) (*(Pack*)(values) = (pack))
     #define zero_pack() ((Pack){0, 0, 0, 0})
@@ -30,6 +31,7 @@ cdef extern from *:
     Pack floats_plus(Pack x, Pack y) nogil
     Pack floats_times(Pack x, Pack y) nogil
     Pack floats_scaled(Pack x, float y) nogil
+    void keep_scalar() nogil  # in a loop too short to repay vector code
     void prefetch "__builtin_prefetch"(const void*) nogil
 
 
@@ -91,3 +93,18 @@ cdef inline value_t pack_sum(Pack pack, value_t _) noexcept nogil:
         for r in range(32 // sizeof(value_t)):
             total = plus(total, lanes[r])
         return total
+
+
+cdef inline Pack pack_scaled(Pack pack, value_t scale) noexcept nogil:
+    cdef value_t[32] lanes
+    cdef size_t r
+    store_pack(lanes, pack)
+    for r in range(32 // sizeof(value_t)):
+        lanes[r] = times(lanes[r], scale)
+    return load_pack(lanes)
+
+
+cdef inline void fetch_lines(const void* start, i64 size) noexcept nogil:
+    cdef i64 line
+    for line in range((size + 63) >> 6):
+        prefetch(<const char*>start + 64 * line)

@@ -1,6 +1,8 @@
 # The leaves whose inner loop multiplies a fiber by a dense row or by another fiber.
 
 cdef enum:
+    FIBERS_AT_ONCE = 128
+    SHORT_FIBER = 32  # the sums of neighbours overlap, so that one running sum is enough
     SEARCH_RATIO = 24  # searching a fiber beats probing with it when it is this much longer
 
 
@@ -12,6 +14,7 @@ cdef inline value_t sum_with_dense(
         total = plus(total, times(values[start], dense[crd[start] * stride]))
         other = plus(other, times(values[start + 1], dense[crd[start + 1] * stride]))
         start += 2
+        keep_scalar()
     if start < stop:
         total = plus(total, times(values[start], dense[crd[start] * stride]))
     return plus(total, other)
@@ -44,6 +47,58 @@ cdef value_t sum_long_fiber(
     )
 
 
+cdef i64 sum_fibers(
+    int32_t* pos, i64 fibers, int32_t* crd, value_t* values, value_t* dense, value_t scale,
+    value_t* out, i64 room,
+) noexcept nogil:
+    """The sums of adjacent fibers, but for the empty ones. Gives their number."""
+    cdef i64 fiber, stop, q = pos[0], count = 0
+    cdef value_t total
+    for fiber in range(fibers):
+        stop = pos[fiber + 1]
+        if q == stop or count == room:
+            continue
+        total = 0
+        if stop - q > SHORT_FIBER:
+            total, q = sum_long_fiber(crd, values, q, stop, dense, 1), stop
+        while q < stop:
+            total = plus(total, times(values[q], dense[crd[q]]))
+            q += 1
+            keep_scalar()
+        out[count] = times(scale, total)
+        count += 1
+    return count
+
+
+cdef int append_sums(
+    State* state, Outer* outer, Target* target, int32_t* pos, int32_t* crd, value_t* values,
+    value_t* dense, value_t scale,
+) noexcept nogil:
+    """A matrix times a vector, whose rows are too short to bear a leaf's general steps."""
+    cdef Workspace* workspace = target.workspace
+    cdef i64 p, start, stop, count, entry
+    start = outer.start
+    while start < outer.stop:
+        stop = min(start + FIBERS_AT_ONCE, outer.stop)
+        if not workspace.borrowed and room_for(state, workspace, stop - start, scale) == NULL:
+            return -1
+        entry = workspace.count
+        count = sum_fibers(
+            pos + start, stop - start, crd, values, dense, scale,
+            <value_t*>workspace.cells + entry, workspace.capacity - entry,
+        )
+        workspace.count += count
+        if workspace.keys != NULL:
+            for p in range(start, stop):
+                if pos[p] < pos[p + 1]:
+                    workspace.keys[entry] = at(target.key, coordinate_at(outer, p), p)
+                    entry += 1
+        if worked(state, pos[stop] - pos[start] + FIBERS_AT_ONCE):
+            return -1
+        start = stop
+    return 0
+
+
 cdef int gather_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef value_t fixed, total
     cdef Outer outer
@@ -58,6 +113,17 @@ cdef int gather_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef Walk parent = walk_of(state, leaf.streams + INNER_PARENT), row = walk_of(state, last)
     cdef value_t* weights
     cdef i64 p, c, fiber, start, stop, stride = last.inner_coordinate
+    cdef bint adjacent = parent.position + parent.coordinate == 1 and (
+        parent.position or outer.crd.data == NULL
+    )
+    if (
+        adjacent and appends_each(&target) and not (pos.wide or outer.factor_count)
+        and last != factors and stride == 1 and not moves(row)
+    ):
+        return append_sums(
+            state, &outer, &target, <int32_t*>pos.data + parent.base, crd, values,
+            dense + row.base, fixed,
+        )
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
         fiber = at(parent, c, p)
@@ -97,11 +163,10 @@ cdef int scale_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         start, stop = index_at(pos, fiber), index_at(pos, fiber + 1)
         if start == stop:
             continue
-        while workspace.count + stop - start > workspace.capacity:
-            if make_room(state, workspace):
-                return -1
         scale = outer_product(state, &outer, fixed, c, p)
-        out = <value_t*>workspace.cells + workspace.count
+        out = room_for(state, workspace, stop - start, scale)
+        if out == NULL:
+            return -1
         if last == factors:
             for q in range(start, stop):
                 out[q - start] = times(scale, values[q])

@@ -129,13 +129,29 @@ cdef inline value_t* target_at(
 ) noexcept nogil:
     """Where a leaf whose inner loop does not move the key adds, or NULL."""
     cdef i64 offset = at(target.offset, coordinate, position)
-    cdef char* cell = cell_of(state, target.workspace, at(target.key, coordinate, position))
-    ensure(0 <= offset < target.workspace.width)
-    return NULL if cell == NULL else <value_t*>cell + offset
+    cdef Workspace* workspace = target.workspace
+    cdef i64 cell = cell_number(state, workspace, at(target.key, coordinate, position))
+    ensure(0 <= offset < workspace.width)
+    return NULL if cell < 0 else <value_t*>workspace.cells + cell * workspace.width + offset
 
 
 cdef int make_room(State* state, Workspace* workspace) noexcept nogil:
     return grow_entries(state, workspace)  # out of line, since it is rare
+
+
+cdef inline value_t* room_for(
+    State* state, Workspace* workspace, i64 count, value_t _
+) noexcept nogil:
+    """The next cells of an ORDERED workspace of width 1, or NULL."""
+    while workspace.count + count > workspace.capacity:
+        if make_room(state, workspace):
+            return NULL
+    return <value_t*>workspace.cells + workspace.count
+
+
+cdef inline bint appends_each(Target* target) noexcept nogil:
+    """Whether each turn of the outer loop gives a new entry, after all the earlier ones."""
+    return target.appends and target.key.coordinate != 0
 
 
 cdef inline int add_to_target(

@@ -88,11 +88,13 @@ def _kind(leaf: Leaf, statement: Writer) -> LeafKind:
     if leaf.inner_level < 0:
         if moves_key or any(stream.inner_coordinate != 1 for stream in movers):
             return LeafKind.GENERAL
+        narrow = leaf.outer_level < 0 or leaf.outer_extent < 2**31
         if offset_stride == 1:
             summing = all(map(_rests, (leaf.offset, *leaf.key, *movers[1:])))
             repeated = leaf.outer_extent > 1 and len(leaf.outer_factors) <= 1
-            return LeafKind.ROW_SUM if summing and repeated else LeafKind.ROWS
-        return LeafKind.DOT if offset_stride == 0 and len(movers) == 2 else LeafKind.GENERAL
+            return LeafKind.ROW_SUM if summing and repeated and narrow else LeafKind.ROWS
+        dots = offset_stride == 0 and len(movers) == 2 and narrow
+        return LeafKind.DOT if dots else LeafKind.GENERAL
     if not moves_key and not offset_stride:
         return LeafKind.GATHER
     workspace = statement.assignment.target.workspace
