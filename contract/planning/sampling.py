@@ -93,7 +93,7 @@ class Sampler:
             known.nnz
             for known, indices in factors
             if known.pattern and not known.dense and known.pattern not in read
-            if indices[known.pattern.mode_order[0]] not in kept
+            if indices and indices[known.pattern.mode_order[0]] not in kept
         )
 
     def nnz(

@@ -12,11 +12,11 @@ from fiberfuse.execution.jobs import Job, Operand
 from fiberfuse.expression import Statement
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.results import without_small_entries
 from fiberfuse.slicing.joining import added
 from fiberfuse.slicing.parts import part_of, pattern_part
 from fiberfuse.slicing.programs import composed, term_job
 from fiberfuse.slicing.statements import SMALLEST_BUDGET, StatementSlices, boxes, slice_policy
+from fiberfuse.thinning import without_small_entries
 
 Box = Mapping[str, range]
 
