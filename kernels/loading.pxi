@@ -119,6 +119,7 @@ cdef class Nest:
         leaf.probed_level = spec.probed_level
         leaf.outermost = spec.outermost
         leaf.fetches_ahead = spec.fetches_ahead
+        leaf.fetches_others = spec.fetches_others
         if spec.present is not None:
             leaf.present = <uint8_t*>cnp.PyArray_DATA(<cnp.ndarray?>spec.present)
         leaf.fixed_count = len(spec.fixed_factors)

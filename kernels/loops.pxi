@@ -2,7 +2,8 @@
 # one instruction set.
 
 from libc.math cimport isfinite
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport realloc
 from libc.string cimport memcpy, memset
 
 from cells cimport append_key, cell_number, grow_entries, hashed_cell, is_new_key
@@ -14,7 +15,7 @@ from scalars cimport (
 )
 from structs cimport (
     BATCH_LANES, FLAGGED, LARGEST_TILE, MAX_WORDS, NOTES, ORDERED, Axis, BatchLoop, FlushTile, Gemm,
-    Lanes, Leaf, LeafLoop, Level, Loops, Operation, State, Stream, TapeLoop, Tile, Workspace,
+    Hits, Lanes, Leaf, LeafLoop, Level, Loops, Operation, State, Stream, TapeLoop, Tile, Workspace,
 )
 
 include "packs.pxi"
@@ -26,6 +27,7 @@ include "stacks.pxi"
 include "stacked_leaves.pxi"
 include "scattering_leaves.pxi"
 include "summing_leaves.pxi"
+include "probing_leaf.pxi"
 include "operations.pxi"
 include "batches.pxi"
 include "tiles.pxi"

@@ -1,9 +1,11 @@
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fiberfuse.kernels.nest_spec import NestSpec
+
+_Notes: TypeAlias = NDArray[np.int32] | None
 
 class Nest:
     spec: NestSpec
@@ -20,8 +22,8 @@ class Strand:
     @property
     def tiles(self) -> int: ...
     def collect(
-        self, start: int, stop: int, notes_drained: bool
-    ) -> tuple[NDArray[np.int64], NDArray[Any], NDArray[np.int32] | None]: ...
+        self, start: int, stop: int, notes_drained: bool, most_hits: int
+    ) -> tuple[NDArray[np.int64], NDArray[Any], _Notes, _Notes]: ...
     def fill(
-        self, start: int, stop: int, values: NDArray[Any], drained: NDArray[np.int32] | None
+        self, start: int, stop: int, values: NDArray[Any], drained: _Notes, hits: _Notes
     ) -> None: ...

@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
@@ -14,8 +14,8 @@ from memory cimport allocate_zeros, resize
 from scalars cimport i64, index_at, lowest_bit, set_index
 from structs cimport (
     BLOCK, CANCELLED, FLAGGED, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED, MAX_WORDS,
-    NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RUNNING, Gemm, Leaf, LeafLoop, Level, Loops, Run,
-    State, Stream, Tile, Workspace, WorkspaceKind,
+    NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RUNNING, Gemm, Hits, Leaf, LeafLoop, Level, Loops,
+    Run, State, Stream, Tile, Workspace, WorkspaceKind,
 )
 
 from fiberfuse.kernels import nest_spec

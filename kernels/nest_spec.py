@@ -108,6 +108,7 @@ class Leaf(NamedTuple):
     inner_factors: tuple[Stream, ...]
     outermost: bool  # the first loop is the one that threads share out
     fetches_ahead: bool = False  # the first inner factor's rows are not in the nearer caches
+    fetches_others: bool = False  # nor are the last one's
     present: NDArray[Any] | None = None  # for OCTETS, a bool for each value
     top_level: int = -1
     top_extent: int = 0  # without a top loop

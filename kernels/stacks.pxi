@@ -110,6 +110,8 @@ cdef int next_pieces(State* state, Leaf* leaf, Stack* stack, value_t* fixed) noe
             piece.scales = value_at(&stack.scales, c, turn, start, value)
             piece.rows = value_at(&stack.rows, c, turn, start, value)
             piece.others = value_at(&stack.others, c, turn, start, value)
+            if leaf.fetches_others and stack.others.top.coordinate:
+                fetch_lines(piece.others, min(leaf.inner_extent * <i64>sizeof(value_t), 256))
             piece.key, piece.offset = at(stack.key, c, turn), at(stack.offset, c, turn)
             for number in range(leaf.fixed_count):
                 factor = leaf.factors + number

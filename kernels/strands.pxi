@@ -114,6 +114,7 @@ cdef class Strand:
         free(state.result.keys)
         free(state.result.values)
         free(state.result.drained)
+        free(state.hits.notes)
         free(state.slots)
         free(state.values)
         free(state.levels)
@@ -163,37 +164,48 @@ cdef class Strand:
             with nogil:
                 run_body(&self.state, root)
 
-    def collect(self, i64 start, i64 stop, bint notes_drained):
-        """The keys, word by word within each entry, and the values of a part of the result.
+    def collect(self, i64 start, i64 stop, bint notes_drained, i64 most_hits):
+        """A part of the result: its keys, word by word within each entry, and its values.
 
-        If the result's workspace is FLAGGED or LISTED, a third array can note how it was drained.
+        Then come two arrays for `fill`, or None: how the result's FLAGGED or LISTED workspace was
+        drained, and where fibers met.
         """
         cdef Run* result = &self.state.result
+        cdef Hits* hits = &self.state.hits
         result.notes_drained = notes_drained
+        hits.count, hits.allowance = 0, max(most_hits, 0)
         self.run(start, stop)
         self.check_status()
         if self.state.status == CANCELLED:
             result.count = 0
+        noted = hits.allowance and hits.count
         return (
             copied(result.keys, result.count * self.nest.result_words, cnp.NPY_INT64),
             copied(result.values, result.count * self.nest.result_width, self.nest.dtype.type_num),
             copied(result.drained, result.count, cnp.NPY_INT32) if notes_drained else None,
+            copied(hits.notes, hits.count, cnp.NPY_INT32) if noted else None,
         )
 
-    def fill(self, i64 start, i64 stop, cnp.ndarray values not None, cnp.ndarray drained):
+    def fill(
+        self, i64 start, i64 stop, cnp.ndarray values not None, cnp.ndarray drained,
+        cnp.ndarray hits,
+    ):
         """Write the values of a part whose size an earlier `collect` has shown."""
         cdef Workspace* last = self.state.workspaces
         cdef Run* result = &self.state.result
+        last.drained = <int32_t*>indices_of(drained).data
+        if hits is not None:
+            self.state.hits = Hits(<uint32_t*>indices_of(hits).data, 0, len(hits), 0, True)
         result.values = <char*>cnp.PyArray_DATA(values)
         result.capacity = cnp.PyArray_SIZE(values) // self.nest.result_width
         result.borrowed = True
-        last.drained = <int32_t*>indices_of(drained).data
         if last.kind == ORDERED:
             last.cells, last.capacity, last.borrowed = result.values, result.capacity, True
         self.run(start, stop)
         if last.kind == ORDERED:
             last.cells, last.capacity = NULL, 0
         result.values, result.capacity = NULL, 0
+        self.state.hits = Hits(NULL, 0, 0, 0, False)
         self.check_status()
 
 

@@ -1,7 +1,7 @@
 # What the executors and the vector loops share. `nest_spec.py` and `tape_spec.py` document the
 # fields that come from Python; the others are the state of one thread.
 
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 from scalars cimport Indices, i64
 
@@ -92,12 +92,18 @@ cdef struct Stream:
 cdef struct Leaf:
     int workspace, top_level, outer_level, inner_level, probed_level
     i64 top_extent, outer_extent, inner_extent
-    bint outermost, fetches_ahead
+    bint outermost, fetches_ahead, fetches_others
     uint8_t* present
     # In order: outer parent, inner parent, probed parent, offset in the cell, key words, factors.
     Stream* streams
     Stream* factors
     int fixed_count, outer_count, inner_count
+
+cdef struct Hits:  # see probing_leaf.pxi
+    uint32_t* notes
+    i64 count, capacity
+    i64 allowance  # the most notes that this part may take; 0 if it takes none
+    bint known  # the notes are an earlier run's
 
 cdef struct State:
     i64* slots
@@ -111,6 +117,7 @@ cdef struct State:
     const volatile uint8_t* cancelled
     bint handles_signals
     Run result
+    Hits hits
     Gemm gemm
     i64 tiles  # that ran through BLAS
 

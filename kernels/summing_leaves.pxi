@@ -1,9 +1,8 @@
-# The leaves whose inner loop multiplies a fiber by a dense row or by another fiber.
+# The leaves whose inner loop multiplies a fiber by a dense row.
 
 cdef enum:
     FIBERS_AT_ONCE = 128
     SHORT_FIBER = 32  # the sums of neighbours overlap, so that one running sum is enough
-    SEARCH_RATIO = 24  # searching a fiber beats probing with it when it is this much longer
 
 
 cdef inline value_t sum_with_dense(
@@ -179,121 +178,5 @@ cdef int scale_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
                 workspace.keys[workspace.count + q - start] = at(key, c, p) + crd[q]
         workspace.count += stop - start
         if worked(state, stop - start):
-            return -1
-    return 0
-
-
-cdef inline uint64_t probe_eight(uint8_t* present, int32_t* crd) noexcept nogil:
-    return (
-        present[crd[0]] + 2 * present[crd[1]] + 4 * (present[crd[2]] + 2 * present[crd[3]])
-        + 16 * (present[crd[4]] + 2 * present[crd[5]] + 4 * (present[crd[6]] + 2 * present[crd[7]]))
-    )
-
-
-cdef inline bint sum_by_probing(
-    Level* level, i64 start, i64 stop, value_t* values, Level* probed, value_t* others,
-    value_t* total,
-) noexcept nogil:
-    # Hits are noted as bits, without a branch, since whether a probe hits cannot be predicted.
-    cdef int32_t* crd
-    cdef int32_t* table = probed.table
-    cdef uint8_t* present = probed.present
-    cdef uint64_t hits, found = 0
-    cdef i64 length, q
-    cdef value_t result = 0
-    others += probed.table_start
-    while start < stop:
-        crd = <int32_t*>level.crd.data + start
-        length = min(stop - start, 64)
-        hits = q = 0
-        if start + length + 7 <= level.size:  # the last eight may then run into the next fiber
-            while q < length:
-                hits |= probe_eight(present, crd + q) << q
-                prefetch(values + start + q)
-                q += 8
-            hits &= ~<uint64_t>0 >> (64 - length)
-        else:
-            for q in range(length):
-                hits |= <uint64_t>present[crd[q]] << q
-        found |= hits
-        while hits:
-            q = lowest_bit(hits)
-            hits &= hits - 1
-            result = plus(result, times(values[start + q], others[table[crd[q]]]))
-        start += length
-    total[0] = result
-    return found != 0
-
-
-cdef inline bint sum_by_searching(
-    int32_t* crd, i64 start, i64 stop, value_t* values,
-    int32_t* sought, i64 first, i64 last, value_t* others, value_t* total,
-) noexcept nogil:
-    # Four searches of the whole fiber go in step, so that their loads overlap.
-    cdef i64[4] low, place
-    cdef i64 length, half
-    cdef int n
-    cdef bint found = False
-    cdef value_t result = 0
-    while first <= last:
-        for n in range(4):
-            place[n] = min(first + n, last)
-            low[n] = start
-        length = stop - start
-        while length > 1:
-            half = length >> 1
-            for n in range(4):
-                low[n] += half & -<i64>(crd[low[n] + half] <= sought[place[n]])
-            length -= half
-        for n in range(4):
-            if crd[low[n]] == sought[place[n]] and first + n <= last:
-                result = plus(result, times(values[low[n]], others[place[n]]))
-                found = True
-        first += 4
-    total[0] = result
-    return found
-
-
-cdef int probe_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
-    cdef value_t fixed, total
-    cdef Outer outer
-    open_outer(state, leaf, &outer, &fixed)
-    cdef Target target = target_of(state, leaf)
-    cdef Stream* factors = outer.factors + leaf.outer_count
-    cdef Level* level = state.levels + leaf.inner_level
-    cdef Level* probed = state.levels + leaf.probed_level
-    cdef Indices pos = level.pos
-    cdef value_t* values = <value_t*>state.values[factors[0].tensor]
-    cdef value_t* others = <value_t*>state.values[factors[1].tensor]
-    cdef Walk parent = walk_of(state, leaf.streams + INNER_PARENT)
-    cdef int32_t* crd = <int32_t*>level.crd.data
-    cdef int32_t* probed_crd = <int32_t*>probed.crd.data
-    cdef i64 p, c, start, stop, fiber = walk_of(state, leaf.streams + PROBED_PARENT).base
-    cdef i64 first = index_at(probed.pos, fiber), end = index_at(probed.pos, fiber + 1)
-    cdef bint found
-    if first == end:
-        return 0
-    # Every way of summing takes the products in rising order, so all give the same bits.
-    for p in range(outer.start, outer.stop):
-        c = coordinate_at(&outer, p)
-        fiber = at(parent, c, p)
-        start, stop = index_at(pos, fiber), index_at(pos, fiber + 1)
-        if p + 2 < outer.stop:
-            prefetch(crd + index_at(pos, at(parent, coordinate_at(&outer, p + 2), p + 2)))
-        if stop - start > SEARCH_RATIO * (end - first):
-            found = sum_by_searching(
-                crd, start, stop, values, probed_crd, first, end - 1, others, &total
-            )
-        elif table_ready(probed, first, end, stop - start):
-            found = sum_by_probing(level, start, stop, values, probed, others, &total)
-        else:
-            found = sum_by_searching(
-                probed_crd, first, end, others, crd, start, stop - 1, values, &total
-            )
-        if found:
-            total = times(outer_product(state, &outer, fixed, c, p), total)
-            if add_to_target(state, &target, c, p, total):
-                return -1
-        if worked(state, stop - start + 4):
             return -1
     return 0

@@ -87,7 +87,8 @@ class _Side:
     def line_words(self, words: list[Array], count: int) -> list[Array]:
         """From a word for each of the tensor's entries to one for each line."""
         example = np.empty(count, np.int64)
-        example[self.lines] = np.arange(len(self.lines)) if self.entries is None else self.entries
+        entries = np.arange(len(self.lines)) if self.entries is None else self.entries
+        put(example, self.lines, entries)
         return [word.take(example) for word in words]
 
 

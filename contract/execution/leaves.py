@@ -67,9 +67,9 @@ def build_leaf(
         inner_factors=tuple(map(value, movers)),
         outermost=outermost,
     )
-    far = bool(movers) and movers[0].nnz * policy.itemsize > costs.CACHE_BYTES / 2
+    far = [mover.nnz * policy.itemsize > costs.CACHE_BYTES / 2 for mover in movers]
     kind = LeafKind.GENERAL if policy.general_leaves else _kind(leaf, statement)
-    return leaf._replace(kind=kind, fetches_ahead=far)
+    return leaf._replace(kind=kind, fetches_ahead=any(far[:1]), fetches_others=any(far[1:]))
 
 
 def _rests(stream: Stream) -> bool:

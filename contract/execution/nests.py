@@ -20,15 +20,12 @@ from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import concatenate
 from fiberfuse.kernels.nest import Nest, Strand
+from fiberfuse.planning.policy import KEPT_HIT_BYTES, KEPT_KEY_BYTES, KEPT_STRAND_BYTES, Policy
 from fiberfuse.planning.stages import Stage
 
 _PARTS_PER_THREAD = 24  # taken as threads come free, which evens out what the weights miss
 _SHORTEST_PART = 60_000.0  # nanoseconds
 _WEIGHED_FIBERS = 4096
-# What makes later runs quicker is kept only while it is this small a share of the memory limit.
-_KEPT_SHARE = 1 / 64
-_LARGEST_KEPT_STRAND = 2**24  # bytes
-_LARGEST_KEPT_KEYS = 2**28
 
 
 def _part_bounds(lowered: Lowered, parts: int) -> list[int]:
@@ -65,9 +62,9 @@ class NestStep:
         self.value_bounds = [0]
         self.tiles = 0  # that the first run gave to BLAS
         self.nbytes = lowered.nbytes + 10_000
-        # Complex products may round differently in the loops that set no flags.
-        self.scatters = lowered.scatters and dtype.kind != "c"
+        self.scatters = lowered.scatters
         self.drained: list[Array | None] = [None] * (len(self.bounds) - 1)
+        self.hits = self.drained.copy()
         self.spare: list[Strand] = []  # whose workspaces need not be allocated and touched again
         self.most_spare = 0
 
@@ -96,16 +93,27 @@ class NestStep:
             ) from None
         return strands
 
-    def collect(self, inputs: Sequence[Array], estimate: float) -> tuple[list[Array], Array]:
+    def collect(
+        self, inputs: Sequence[Array], estimate: float, policy: Policy
+    ) -> tuple[list[Array], Array]:
         """The first run: the words of the parts' keys and their values, part after part."""
         found: dict[int, tuple[Array, Array]] = {}
-        sizes, room = [], _KEPT_SHARE * self.memory_limit
-        most_keys = min(room, _LARGEST_KEPT_KEYS) / 4
-        notes = self.scatters and estimate <= most_keys
+        sizes: list[int] = []
+        # Complex products may round differently in the loops that follow notes.
+        real = self.dtype.kind != "c"
+        most_keys = policy.may_keep(KEPT_KEY_BYTES) * real / 4
+        most_hits = policy.may_keep(KEPT_HIT_BYTES) * real / 4
+        notes = self.scatters and estimate < most_keys
+
+        def noted_hits() -> int:
+            return sum([len(hits) for hits in self.hits if hits is not None])
 
         def run(strand: Strand, part: int) -> None:
             start, stop = self.bounds[part : part + 2]
-            keys, values, self.drained[part] = strand.collect(start, stop, notes)
+            allowance = int(most_hits - noted_hits()) // self.threads
+            keys, values, self.drained[part], self.hits[part] = strand.collect(
+                start, stop, notes, allowance
+            )
             found[part] = keys, values
             sizes.append(keys.nbytes + values.nbytes)
             if 2 * sum(sizes) > self.memory_limit:  # the parts are yet to be joined
@@ -115,7 +123,8 @@ class NestStep:
         self.tiles = sum(strand.tiles for strand in strands)
         largest = max(strand.nbytes for strand in strands)
         del strands
-        if largest <= min(_LARGEST_KEPT_STRAND, room / self.threads):
+        self.nbytes += 4 * noted_hits()
+        if largest * self.threads <= policy.may_keep(KEPT_STRAND_BYTES * self.threads):
             self.most_spare = min(self.threads, len(self.drained))
             self.nbytes += self.most_spare * largest
         keys, values = ([found[part][side] for part in sorted(found)] for side in (0, 1))
@@ -137,7 +146,8 @@ class NestStep:
         def run(strand: Strand, part: int) -> None:
             first, last = starts[part], starts[part + 1]
             if first < last:
-                strand.fill(bounds[part], bounds[part + 1], values[first:last], self.drained[part])
+                notes = self.drained[part], self.hits[part]
+                strand.fill(bounds[part], bounds[part + 1], values[first:last], *notes)
 
         for strand in self._share(inputs, run, self.spare):
             strand.detach()
@@ -169,7 +179,7 @@ def record_nest(
     step = NestStep(recorder, lowered, parts)
     recorder.flush({*live, *step.inputs})
     inputs = [recorder.arrays[buffer] for buffer in step.inputs]
-    words, values = step.collect(inputs, stage.tree.size.nnz)
+    words, values = step.collect(inputs, stage.tree.size.nnz, recorder.policy)
     shape = tuple(extents[index] for index in indices)
     if not len(values):
         return empty(indices, shape)

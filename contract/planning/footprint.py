@@ -202,7 +202,8 @@ class _Walk:
         for part in tree.walk():
             if part.leaf is not None:
                 stored[part] = self.leaf(part, tree.cost)
-        stages = StageBytes(self.ledger, foreseen, stored, self.threads, self.graph.terms[number])
+        term = self.graph.terms[number]
+        stages = StageBytes(self.ledger, foreseen, stored, self.threads, term, self.policy)
         for stage in foreseen.schedule.stages:
             self.cost += stage.cost
             stored[stage.tree] = stages.enter(stage)

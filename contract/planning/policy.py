@@ -14,6 +14,13 @@ WorkspaceName = Literal["block", "flagged", "listed", "hashed", "ordered"]
 LONE_LIST_LIMIT = 2**16
 REPEATED_LIST_LIMIT = 2**21
 
+# The most that one nest keeps only to make later runs quicker: the order in which its workspace
+# was drained, where its fibers met, and each thread's workspaces.
+KEPT_KEY_BYTES = 2**28
+KEPT_HIT_BYTES = 2**25
+KEPT_STRAND_BYTES = 2**24
+_KEPT_SHARE = 1 / 64  # of the memory limit, for each of these
+
 
 class Policy(NamedTuple):
     optimize: Any = None
@@ -23,6 +30,7 @@ class Policy(NamedTuple):
     memory_limit: float = math.inf
     list_limit: float = LONE_LIST_LIMIT
     setup_share: float = costs.SETUP_SHARE
+    replayed: bool = True  # false for a slice, which runs once
     # Overrides of the cost model, to compare the alternatives and to test each of them.
     fusion: Literal["cheapest", "never", "always"] = "cheapest"
     workspace: WorkspaceName | None = None
@@ -30,3 +38,6 @@ class Policy(NamedTuple):
     always_blas: bool = False
     always_octets: bool = False
     pairwise: bool = True  # steps may be lists, dense products or blocks, not only nests
+
+    def may_keep(self, most: float) -> float:
+        return min(most, _KEPT_SHARE * self.memory_limit) * self.replayed

@@ -19,6 +19,7 @@ from fiberfuse.planning.ledger import (
     sorting_bytes,
 )
 from fiberfuse.planning.multiway import restricted
+from fiberfuse.planning.policy import KEPT_HIT_BYTES, KEPT_KEY_BYTES, Policy
 from fiberfuse.planning.stages import Assignment, Schedule, Stage
 from fiberfuse.planning.statistics import volume
 from fiberfuse.planning.trees import Network, Tree
@@ -43,12 +44,18 @@ class StageBytes:
     """Enters the stages of one region. `stored` has its factors and its stages' results."""
 
     def __init__(
-        self, ledger: Ledger, region: Foreseen, stored: Mapping[Tree, Held], threads: int, term: int
+        self,
+        ledger: Ledger,
+        region: Foreseen,
+        stored: Mapping[Tree, Held],
+        threads: int,
+        term: int,
+        policy: Policy,
     ) -> None:
         self.ledger, self.itemsize = ledger, ledger.itemsize
         self.stored, self.threads, self.term = stored, threads, term
         self.extents, self.nnz = region.network.extents, region.nnz
-        self.multiplies = region.multiplies
+        self.multiplies, self.policy = region.multiplies, policy
 
     def enter(self, stage: Stage) -> Held:
         tree, nnz = stage.tree, self.nnz[stage.tree]
@@ -105,6 +112,7 @@ class StageBytes:
         ]
         for statement in root.statements():
             self.workspace(statement)
+        self.notes(root)
         for factor in copied:
             self.ledger.scratch(factor.nnz * self.itemsize, factor.indices, True)
         indices, _, keyed, *_ = root.target
@@ -120,6 +128,20 @@ class StageBytes:
         index_bytes = level_bytes(nnz / width, shape) / max(nnz, 1.0)
         held = self.ledger.store(nnz, indices, root.tree.size.dense, index_bytes, self.term)
         return held._replace(order=indices, on_tape=False)
+
+    def notes(self, root: Assignment) -> None:
+        """What a first run keeps so that later ones need not search."""
+        keys = POSITION * self.nnz[root.tree]
+        dense = root.target.workspace in ("flagged", "listed")
+        if dense and keys < self.policy.may_keep(KEPT_KEY_BYTES):
+            self.ledger.recorded(keys, root.target.indices)
+        hits = 0.0
+        for statement in root.statements():
+            for index in set(statement.loops[-1:]).difference(statement.target.indices):
+                spreads = [read.tree.size.spreads.get(index) for read in statement.reads]
+                fibers = sum(spread is not None and not spread.full for spread in spreads)
+                hits += POSITION * statement.multiplies * (fibers == 2)
+        self.ledger.recorded(min(hits, self.policy.may_keep(KEPT_HIT_BYTES)), root.loops)
 
     def reorder(self, factor: Held, order: Indices) -> bool:
         """Whether a nest needs a copy of the factor's values."""

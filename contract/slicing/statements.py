@@ -135,7 +135,7 @@ def affordable(known: Statistics, limit: float) -> Statistics:
 def slice_policy(policy: Policy, budget: float) -> Policy:
     """A list takes many times the memory of a nest, and a slice never runs it twice."""
     lists = min(policy.list_limit, LONE_LIST_LIMIT, budget / _BYTES_PER_LISTED_MULTIPLY)
-    return policy._replace(memory_limit=budget, list_limit=lists)
+    return policy._replace(memory_limit=budget, list_limit=lists, replayed=False)
 
 
 def planned_within(job: Job, operands: Sequence[Statistics]) -> Planned:

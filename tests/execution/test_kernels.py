@@ -14,6 +14,7 @@ from networks import (
 )
 
 import fiberfuse as ff
+from fiberfuse.execution import nests
 from fiberfuse.kernels.nest_spec import LeafKind, WorkspaceKind
 from fiberfuse.kernels.tape_spec import Kind
 
@@ -221,6 +222,26 @@ def test_later_runs_round_as_the_first_and_see_new_values(name, dtype, eager_thr
     for _ in range(2):
         assert_right(runner(whole)[0], expression, whole)
         assert_identical(runner(operands)[0], first)
+
+
+@pytest.mark.parametrize("kept", [0, 3000, 2**25])
+def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_threads, monkeypatch):
+    """Rows differ in length, so that each way of meeting is taken, and one is too long to note."""
+    monkeypatch.setattr(nests, "KEPT_HIT_BYTES", kept)
+    rng, extent = np.random.default_rng(7), 70_000
+    lengths = [*rng.choice([1, 3, 40, 2000], 39), 66_000]
+    marks = np.zeros((2, 40, extent))
+    for side in marks:
+        for row, length in zip(side, rng.permutation(lengths), strict=True):
+            row[rng.choice(max(length, 4000), length, replace=False)] = rng.normal(size=length)
+    mask = rng.normal(size=(40, 40)) * (rng.random((40, 40)) < 0.4)
+    operands = [ff.SparseTensor.from_dense(x) for x in (mask, *marks)]
+    runner, first = forced_runner("ij,ik,jk->ij", operands, {"threads": 2}, **ROUTES["fused"])
+    assert "PROBE leaf" in features(runner)
+    noted = {hits is not None for hits in nest_steps(runner)[-1].hits}
+    assert noted == {0: {False}, 3000: {False, True}, 2**25: {True}}[kept]
+    np.testing.assert_allclose(dense(first), mask * (marks[0] @ marks[1].T), atol=1e-10)
+    assert_identical(runner(operands)[0], first)
 
 
 def test_no_kernel_is_left_out():
