@@ -12,10 +12,11 @@ from fibers cimport clear_table, seek, table_ready
 from interrupts cimport worked
 from memory cimport allocate_zeros, resize
 from scalars cimport i64, index_at, lowest_bit, set_index
+from signals cimport pending_exception
 from structs cimport (
-    BLOCK, CANCELLED, FLAGGED, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED, MAX_WORDS,
-    NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RUNNING, Gemm, Hits, Leaf, LeafLoop, Level, Loops,
-    Run, State, Stream, Tile, Workspace, WorkspaceKind,
+    BLOCK, CANCELLED, FLAGGED, GO_ON, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED,
+    MAX_WORDS, NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RAISED, RUNNING, STOP, Gemm, Hits, Leaf,
+    LeafLoop, Level, Loops, Outcome, Run, State, Stream, Task, Tile, Workspace, WorkspaceKind,
 )
 
 from fiberfuse.kernels import nest_spec
@@ -26,3 +27,4 @@ include "draining.pxi"
 include "interpreter.pxi"
 include "loading.pxi"
 include "strands.pxi"
+include "replays.pxi"

@@ -3,7 +3,6 @@
 
 cdef enum:
     BLOCK_FIELDS = 9
-    LONG_LIST = 1 << 17  # its left factor, the larger one, is unlikely to be in the cache
     LIST_LOOK_AHEAD = 48
     SMALLEST_BLAS_CALL = 600  # multiplies; below this the call costs more than it saves
 
@@ -41,7 +40,7 @@ cdef int multiply_listed(
     cdef int32_t* b = <int32_t*>op.right_inner.table.data
     cdef value_t scale = coefficient_of(op, out)
     cdef i64 i
-    if op.inner_count >= LONG_LIST and not op.scaled:
+    if op.fetches_ahead and not op.scaled:
         for i in range(start, stop - LIST_LOOK_AHEAD):
             prefetch(left + a[i + LIST_LOOK_AHEAD])
             out[o[i]] = plus(out[o[i]], times(left[a[i]], right[b[i]]))

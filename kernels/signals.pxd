@@ -35,6 +35,11 @@ cdef inline int answer_signals() except -1 nogil:
     return 0
 
 
+cdef inline int pending_exception() except -1:
+    """Raise the exception that a handler has left set."""
+    return -1
+
+
 # A test at every step would cost a tight loop up to half its speed, so it is written as
 #     for stretch in range(stretches(n)):
 #         for i in range(stretch * STRETCH, stretch_end(stretch, n)):

@@ -52,13 +52,9 @@ cdef void release_workspace(State* state, Workspace* workspace) noexcept nogil:
         free(state.levels[number].crd.data)
 
 
-cdef int pending_exception() except -1:
-    return -1
-
-
 @cython.no_gc_clear
 cdef class Strand:
-    """Runs parts of a nest on one thread at a time: only `collect`, or only `fill`.
+    """Runs parts of a nest on one thread at a time: only by `collect`, or only in replays.
 
     After an exception or a cancelled part it must not be used again.
     """
@@ -135,7 +131,7 @@ cdef class Strand:
 
     @property
     def nbytes(self):
-        """Of the memory that filling needs, too."""
+        """Of the memory that a replay needs, too."""
         cdef Run* result = &self.state.result
         cdef Workspace* last = self.state.workspaces
         cdef i64 entry = last.cell_bytes + 8 * self.nest.result_words + 4 * result.notes_drained
@@ -155,26 +151,21 @@ cdef class Strand:
         if self.state.status == INTERRUPTED:
             pending_exception()
 
-    cdef void run(self, i64 start, i64 stop) noexcept:
-        cdef Node* root = self.nest.root
-        self.state.start = start
-        self.state.stop = stop
-        self.state.result.count = 0
-        if self.state.status == RUNNING and self.operands is not None:
-            with nogil:
-                run_body(&self.state, root)
-
     def collect(self, i64 start, i64 stop, bint notes_drained, i64 most_hits):
         """A part of the result: its keys, word by word within each entry, and its values.
 
-        Then come two arrays for `fill`, or None: how the result's FLAGGED or LISTED workspace was
+        Then come two arrays for replays, or None: how the result's FLAGGED or LISTED workspace was
         drained, and where fibers met.
         """
         cdef Run* result = &self.state.result
         cdef Hits* hits = &self.state.hits
+        cdef Node* root = self.nest.root
         result.notes_drained = notes_drained
         hits.count, hits.allowance = 0, max(most_hits, 0)
-        self.run(start, stop)
+        self.state.start, self.state.stop, result.count = start, stop, 0
+        if self.state.status == RUNNING and self.operands is not None:
+            with nogil:
+                run_body(&self.state, root)
         self.check_status()
         if self.state.status == CANCELLED:
             result.count = 0
@@ -185,28 +176,6 @@ cdef class Strand:
             copied(result.drained, result.count, cnp.NPY_INT32) if notes_drained else None,
             copied(hits.notes, hits.count, cnp.NPY_INT32) if noted else None,
         )
-
-    def fill(
-        self, i64 start, i64 stop, cnp.ndarray values not None, cnp.ndarray drained,
-        cnp.ndarray hits,
-    ):
-        """Write the values of a part whose size an earlier `collect` has shown."""
-        cdef Workspace* last = self.state.workspaces
-        cdef Run* result = &self.state.result
-        last.drained = <int32_t*>indices_of(drained).data
-        if hits is not None:
-            self.state.hits = Hits(<uint32_t*>indices_of(hits).data, 0, len(hits), 0, True)
-        result.values = <char*>cnp.PyArray_DATA(values)
-        result.capacity = cnp.PyArray_SIZE(values) // self.nest.result_width
-        result.borrowed = True
-        if last.kind == ORDERED:
-            last.cells, last.capacity, last.borrowed = result.values, result.capacity, True
-        self.run(start, stop)
-        if last.kind == ORDERED:
-            last.cells, last.capacity = NULL, 0
-        result.values, result.capacity = NULL, 0
-        self.state.hits = Hits(NULL, 0, 0, 0, False)
-        self.check_status()
 
 
 cdef cnp.ndarray copied(const void* items, i64 count, int type_number):

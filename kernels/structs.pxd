@@ -18,6 +18,16 @@ cdef enum Status:
 cdef enum WorkspaceKind:
     BLOCK, FLAGGED, LISTED, HASHED, ORDERED
 
+cdef enum Outcome:  # of a part of a task
+    GO_ON, STOP
+    RAISED  # an exception is set, which only the calling thread may do
+
+ctypedef Outcome (*RunPart)(Task* task, int member, long part) noexcept nogil
+
+cdef struct Task:  # what `crew.Crew` runs
+    RunPart run
+    void* owner
+
 ctypedef void (*Gemm)(
     char*, char*, int*, int*, int*, void*, void*, int*, void*, int*, void*, void*, int*
 ) noexcept nogil
@@ -131,7 +141,7 @@ cdef struct Operation:
     i64 outer_count, inner_count, sum_count
     Axis out_outer, out_inner, left_outer, left_inner, left_sum
     Axis right_outer, right_inner, right_sum
-    bint accumulate, conjugate, scaled, left_transposed, right_transposed
+    bint accumulate, conjugate, scaled, left_transposed, right_transposed, fetches_ahead
     double coefficient[2]  # the bytes of one value
     i64* blocks
 

@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 
 from arrays cimport indices_of, new_array
 from scalars cimport i64
-from structs cimport BATCH_LANES, Axis, Gemm, Lanes, Loops, Operation
+from structs cimport BATCH_LANES, GO_ON, Axis, Gemm, Lanes, Loops, Operation, Outcome, Task
 
 import numpy as np
 
@@ -45,6 +45,7 @@ cdef load_operation(Operation* op, spec, cnp.dtype dtype):
     op.left_sum = axis_of(spec.left_sum)
     op.right_sum = axis_of(spec.right_sum)
     op.accumulate = spec.accumulate
+    op.fetches_ahead = spec.fetches_ahead
     op.conjugate = spec.conjugate
     op.left_transposed = spec.left_transposed
     op.right_transposed = spec.right_transposed
@@ -216,7 +217,10 @@ cdef class Tape:
 
 @cython.final
 cdef class Pass:
-    """One run of a tape that the caller steps through, so that threads can share operations."""
+    """One run of a tape that the caller steps through, so that threads can share operations.
+
+    After `divide` it is a task for `crew.Crew`.
+    """
 
     cdef Tape tape
     cdef object inputs
@@ -224,6 +228,10 @@ cdef class Pass:
     cdef void** buffers
     cdef list results
     cdef bint found_nan
+    cdef Task task
+    cdef int divided
+    cdef cnp.ndarray bounds
+    cdef i64* bound
 
     def __init__(self, Tape tape not None, inputs):
         self.tape = tape
@@ -239,16 +247,31 @@ cdef class Pass:
             if self.tape.run_whole(self.buffers, first, last):
                 self.found_nan = True
 
-    def run_part(self, int number, i64 start, i64 stop):
-        """Run a part of the range outer_count * inner_count of one operation."""
-        with nogil:
-            if self.tape.run_part(self.buffers, number, start, stop):
-                self.found_nan = True
+    def divide(self, int number, cnp.ndarray bounds not None):
+        """Cut the range outer_count * inner_count of one operation at int64 `bounds`."""
+        self.divided, self.bounds, self.bound = number, bounds, <i64*>indices_of(bounds).data
+        self.task = Task(run_divided, <void*>self)
+
+    cdef void run_part(self, long part) noexcept nogil:
+        if self.tape.run_part(self.buffers, self.divided, self.bound[part], self.bound[part + 1]):
+            self.found_nan = True
+
+    @property
+    def address(self):
+        return <size_t>&self.task
+
+    def check(self):
+        """No part of a tape can fail."""
 
     def finish(self):
         """The results, or None if a FIND_NAN found one. No part may still be running."""
         self.tape.return_scratch(self.scratch)
         return None if self.found_nan else self.results
+
+
+cdef Outcome run_divided(Task* task, int _member, long part) noexcept nogil:
+    (<Pass>task.owner).run_part(part)
+    return GO_ON
 
 
 include "shortcuts.pxi"

@@ -50,6 +50,7 @@ class Operation(NamedTuple):
     coefficient: complex = 1
     accumulate: bool = False
     collides: bool = False  # a MOVE that adds to one place twice, so threads cannot share it
+    fetches_ahead: bool = False  # a LIST whose left values are unlikely to be in a cache
     conjugate: bool = False
     left_transposed: bool = False
     right_transposed: bool = False

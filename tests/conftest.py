@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fiberfuse as ff
-from fiberfuse.execution import matrices, nests, tapes
+from fiberfuse.execution import matrices, nests, sharing, tapes
 
 TESTS = Path(__file__).resolve().parent
 
@@ -26,6 +26,8 @@ def eager_threads(monkeypatch):
     monkeypatch.setattr(nests, "SMALLEST_SHARED_JOB", 0)
     monkeypatch.setattr(nests, "_SHORTEST_PART", 3000)
     monkeypatch.setattr(tapes, "SMALLEST_SHARED_JOB", 50)
+    monkeypatch.setattr(sharing, "SMALLEST_SHARED_JOB", 50)
+    monkeypatch.setattr(sharing, "_SHORTEST_PART", 20)
     monkeypatch.setattr(matrices, "SMALLEST_SHARED_JOB", 0)
     ff.clear_cache()
     yield

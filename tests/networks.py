@@ -174,7 +174,7 @@ def features(runner):
     for step in runner.recording.steps:
         if not isinstance(step, NestStep):
             found |= {f"{op.kind.name} operation" for op in step.spec.operations}
-            if step.threads > 1 and any(len(s.bounds or ()) > 2 for s in step.stretches):
+            if step.threads > 1 and any(np.size(s.bounds) > 2 for s in step.stretches):
                 found.add("shared operation")
             continue
         spec = step.nest.spec

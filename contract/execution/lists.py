@@ -19,6 +19,7 @@ from fiberfuse.kernels import joins
 from fiberfuse.kernels.tape_spec import Kind, Operation
 
 _SHORT_LIST = 4096  # its values lie in the nearest caches, whatever its order
+_FAR_VALUES = 2**18
 
 
 class Join:
@@ -68,6 +69,7 @@ def record_list(recorder: Recorder, join: Join, indices: Indices) -> Stored:
             out_inner=places,
             left_inner=one if left.positions is None else left.positions.take(one),
             right_inner=other if right.positions is None else right.positions.take(other),
+            fetches_ahead=left.nnz > max(_FAR_VALUES, 4 * len(places)),
         )
     )
     return from_sorted_words(out, indices, shape, distinct)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +15,17 @@ from fiberfuse.execution import blas, native
 from fiberfuse.execution.lowering import Lowered
 from fiberfuse.execution.recorder import Recorder
 from fiberfuse.execution.stored import Sparse, Stored, empty, narrowed, simplest
-from fiberfuse.execution.threads import SMALLEST_SHARED_JOB, share
+from fiberfuse.execution.threads import SMALLEST_SHARED_JOB, Task, share
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import concatenate
-from fiberfuse.kernels.nest import Nest, Strand
+from fiberfuse.kernels.crew import Calls
+from fiberfuse.kernels.nest import Nest, Parts, Replay, Strand
 from fiberfuse.planning.policy import KEPT_HIT_BYTES, KEPT_KEY_BYTES, KEPT_STRAND_BYTES, Policy
 from fiberfuse.planning.stages import Stage
 
 _PARTS_PER_THREAD = 24  # taken as threads come free, which evens out what the weights miss
-_SHORTEST_PART = 60_000.0  # nanoseconds
+_SHORTEST_PART = 25_000.0  # nanoseconds
 _WEIGHED_FIBERS = 4096
 
 
@@ -45,6 +46,15 @@ def _part_bounds(lowered: Lowered, parts: int) -> list[int]:
     return sorted({0, *(starts if crd is None else crd[starts]).tolist(), extent})
 
 
+class _Found(NamedTuple):
+    """By the first run, in one part."""
+
+    keys: Array
+    values: Array
+    drained: Array | None
+    hits: Array | None
+
+
 class NestStep:
     """Parts are cut before the run, so the result does not depend on which thread takes which."""
 
@@ -52,111 +62,97 @@ class NestStep:
         spec, dtype = lowered.spec, recorder.dtype
         self.inputs = lowered.inputs
         self.results: tuple[int, ...] = ()
-        self.dtype = dtype
         self.uses_blas = any(workspace.tiled_level >= 0 for workspace in spec.workspaces)
         gemm = blas.gemm_address(dtype) if self.uses_blas else 0
         self.nest = Nest(spec, dtype, native.loops_address(dtype), gemm)
         self.bounds = _part_bounds(lowered, parts)
-        self.threads = recorder.threads
+        self.threads = min(recorder.threads, len(self.bounds) - 1)
         self.memory_limit = recorder.policy.memory_limit
-        self.value_bounds = [0]
-        self.tiles = 0  # that the first run gave to BLAS
         self.nbytes = lowered.nbytes + 10_000
-        self.scatters = lowered.scatters
-        self.drained: list[Array | None] = [None] * (len(self.bounds) - 1)
-        self.hits = self.drained.copy()
-        self.spare: list[Strand] = []  # whose workspaces need not be allocated and touched again
-        self.most_spare = 0
+        self.tiles = 0  # that the first run gave to BLAS
+        self.parts = Parts([])
+        # One run's strands, whose workspaces the next need not allocate and touch again.
+        self.spare: deque[list[Strand]] = deque(maxlen=0)
 
-    def _share(
-        self, inputs: Sequence[Array], run: Callable[[Strand, int], None], spare: list[Strand]
-    ) -> list[Strand]:
-        parts, strands, operands = len(self.bounds) - 1, [], list(inputs)
-        allowed = int(min(self.memory_limit / min(self.threads, parts), 2**62))
+    def _new_strands(self) -> list[Strand]:
+        allowed = int(min(self.memory_limit / self.threads, 2**62))
+        return [Strand(self.nest, allowed) for _ in range(self.threads)]
 
-        def start(cancelled: bytearray) -> Callable[[int], None]:
-            try:
-                strand = spare.pop()
-            except IndexError:
-                strand = Strand(self.nest, allowed)
-            strands.append(strand)
-            on_main = threading.current_thread() is threading.main_thread()
-            strand.attach(operands, cancelled, on_main)
-            return partial(run, strand)
+    def _share(self, task: Task, strands: list[Strand], inputs: Sequence[Array]) -> None:
+        operands, cancelled = list(inputs), bytearray(1)
+        on_main = threading.current_thread() is threading.main_thread()
+        for member, strand in enumerate(strands):
+            strand.attach(operands, cancelled, on_main and member == 0)
+        with blas.single_threaded() if self.uses_blas else nullcontext():
+            share(task, len(self.bounds) - 1, self.threads, cancelled)
+        for strand in strands:
+            strand.detach()
 
-        try:
-            with blas.single_threaded() if self.uses_blas else nullcontext():
-                share(start, parts, self.threads)
-        except MemoryError as error:
-            raise MemoryLimitError(
-                f"{error} (the limit is {self.memory_limit:,.0f} bytes)"
-            ) from None
-        return strands
+    def _refusal(self, error: MemoryError) -> MemoryLimitError:
+        return MemoryLimitError(f"{error} (the limit is {self.memory_limit:,.0f} bytes)")
 
     def collect(
-        self, inputs: Sequence[Array], estimate: float, policy: Policy
+        self, inputs: Sequence[Array], policy: Policy, most_keys: float, most_hits: float
     ) -> tuple[list[Array], Array]:
-        """The first run: the words of the parts' keys and their values, part after part."""
-        found: dict[int, tuple[Array, Array]] = {}
+        """The first run: the words of the parts' keys and their values, part after part.
+
+        It takes notes for later runs: of at most so many drained keys, and so many hits.
+        """
+        found: dict[int, _Found] = {}
         sizes: list[int] = []
-        # Complex products may round differently in the loops that follow notes.
-        real = self.dtype.kind != "c"
-        most_keys = policy.may_keep(KEPT_KEY_BYTES) * real / 4
-        most_hits = policy.may_keep(KEPT_HIT_BYTES) * real / 4
-        notes = self.scatters and estimate < most_keys
+        hit_counts: list[int] = []
 
-        def noted_hits() -> int:
-            return sum([len(hits) for hits in self.hits if hits is not None])
-
-        def run(strand: Strand, part: int) -> None:
+        def run(member: int, part: int) -> None:
             start, stop = self.bounds[part : part + 2]
-            allowance = int(most_hits - noted_hits()) // self.threads
-            keys, values, self.drained[part], self.hits[part] = strand.collect(
-                start, stop, notes, allowance
+            allowance = int(most_hits - sum(hit_counts)) // self.threads
+            found[part] = own = _Found(
+                *strands[member].collect(start, stop, most_keys > 0, allowance)
             )
-            found[part] = keys, values
-            sizes.append(keys.nbytes + values.nbytes)
+            hit_counts.append(0 if own.hits is None else len(own.hits))
+            sizes.append(own.keys.nbytes + own.values.nbytes)
             if 2 * sum(sizes) > self.memory_limit:  # the parts are yet to be joined
                 raise MemoryError(f"a step's result has grown past {sum(sizes):,} bytes")
 
-        strands = self._share(inputs, run, [])
+        try:
+            strands = self._new_strands()
+            self._share(Calls(run), strands, inputs)
+        except MemoryError as error:
+            raise self._refusal(error) from None
         self.tiles = sum(strand.tiles for strand in strands)
-        largest = max(strand.nbytes for strand in strands)
-        del strands
-        self.nbytes += 4 * noted_hits()
-        if largest * self.threads <= policy.may_keep(KEPT_STRAND_BYTES * self.threads):
-            self.most_spare = min(self.threads, len(self.drained))
-            self.nbytes += self.most_spare * largest
-        keys, values = ([found[part][side] for part in sorted(found)] for side in (0, 1))
-        found.clear()
-        self.value_bounds += itertools.accumulate(map(len, values))
-        if notes and self.value_bounds[-1] <= most_keys:
-            self.nbytes += 4 * self.value_bounds[-1]
-        else:
-            self.drained = [None] * len(self.drained)
+        held = self.threads * max(strand.nbytes for strand in strands)
+        strands.clear()
+        if held <= policy.may_keep(KEPT_STRAND_BYTES * self.threads):
+            self.spare = deque(maxlen=1)
+            self.nbytes += held
+        keys, values, drained, hits = zip(*map(found.pop, sorted(found)), strict=True)
+        counts = [len(part) for part in values]
+        if sum(counts) > most_keys:
+            drained = (None,) * len(counts)
+        self.nbytes += sum([notes.nbytes for notes in (*drained, *hits) if notes is not None])
+        self.parts = Parts(
+            [*zip(self.bounds, self.bounds[1:], counts, drained, hits, strict=False)]
+        )
         count = self.nest.spec.result_words
         words = [_joined([part[word::count] for part in keys]) for word in range(count)]
         del keys
         return words, _joined(values)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        bounds, starts = self.bounds, self.value_bounds
-        values = np.empty(starts[-1], self.dtype)
-
-        def run(strand: Strand, part: int) -> None:
-            first, last = starts[part], starts[part + 1]
-            if first < last:
-                notes = self.drained[part], self.hits[part]
-                strand.fill(bounds[part], bounds[part + 1], values[first:last], *notes)
-
-        for strand in self._share(inputs, run, self.spare):
-            strand.detach()
-            if len(self.spare) < self.most_spare:
-                self.spare.append(strand)
-        return [values]
+        try:
+            strands = self.spare.pop()
+        except IndexError:
+            strands = []
+        try:
+            strands = strands or self._new_strands()
+            replay = Replay(self.parts, strands)
+            self._share(replay, strands, inputs)
+        except MemoryError as error:
+            raise self._refusal(error) from None
+        self.spare.append(strands)
+        return [replay.values]
 
 
-def _joined(parts: list[Array]) -> Array:
+def _joined(parts: Sequence[Array]) -> Array:
     return np.ascontiguousarray(parts[0]) if len(parts) == 1 else concatenate(parts)
 
 
@@ -179,7 +175,13 @@ def record_nest(
     step = NestStep(recorder, lowered, parts)
     recorder.flush({*live, *step.inputs})
     inputs = [recorder.arrays[buffer] for buffer in step.inputs]
-    words, values = step.collect(inputs, stage.tree.size.nnz, recorder.policy)
+    # Complex products may round differently in the loops that follow notes.
+    policy, real = recorder.policy, recorder.dtype.kind != "c"
+    most_keys = policy.may_keep(KEPT_KEY_BYTES) / 4 * (real and lowered.scatters)
+    most_keys *= stage.tree.size.nnz < most_keys
+    words, values = step.collect(
+        inputs, policy, most_keys, policy.may_keep(KEPT_HIT_BYTES) / 4 * real
+    )
     shape = tuple(extents[index] for index in indices)
     if not len(values):
         return empty(indices, shape)

@@ -12,6 +12,7 @@ from fiberfuse.execution.tapes import TapeStep
 from fiberfuse.execution.threads import share
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import KEPT_COORDS_BYTES, Pattern
+from fiberfuse.kernels.crew import Calls
 from fiberfuse.kernels.tape import LANES
 
 
@@ -93,11 +94,11 @@ class Recording:
         sizes = [layout.nnz for layout in self.layouts if isinstance(layout, Pattern)]
         results = [np.empty((count, size), self.dtype) for size in sizes]
 
-        def run(problem: int) -> None:
+        def run(_: int, problem: int) -> None:
             for result, values in zip(results, run_one([x[problem] for x in rows]), strict=True):
                 result[problem] = values
 
         # Problems too small to share out by themselves are shared out whole.
         unshared = step is not None and all(stretch.bounds is None for stretch in step.stretches)
-        share(lambda _: run, count, step.threads if step is not None and unshared else 1)
+        share(Calls(run), count, step.threads if step is not None and unshared else 1)
         return results

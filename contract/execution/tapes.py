@@ -1,23 +1,23 @@
-"""A run of recorded operations as one native tape: its scratch space, and its threads."""
+"""A run of recorded operations as one native tape: its scratch space, and its runs."""
 
 from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fiberfuse.execution import blas, native
+from fiberfuse.execution.sharing import LONGEST_PART, divided
 from fiberfuse.execution.threads import SMALLEST_SHARED_JOB, share
 from fiberfuse.formats.keys import Array
+from fiberfuse.kernels.crew import Calls
 from fiberfuse.kernels.tape import LANES, Pass, Tape
 from fiberfuse.kernels.tape_spec import Kind, Operation, TapeSpec
-from fiberfuse.planning import costs
 
-LONGEST_PART = 3e7  # nanoseconds between two chances to notice Ctrl-C
 OPERATION_BYTES = 900  # of its description, beside its tables
 _LARGEST_KEPT_SCRATCH = 2**25  # bytes
 _BLAS_THREADS_FROM = 2**16  # multiplies; BLAS runs smaller products on the calling thread anyway
@@ -26,66 +26,6 @@ _LARGEST_LANE_SCRATCH = 2**15  # values
 
 class PaddingMetNaN(Exception):
     """A padded product holds a NaN, so the call must take a route without padding."""
-
-
-class _Stretch(NamedTuple):
-    """Whole operations [first, last) or, with `bounds`, the parts of operation `first`."""
-
-    first: int
-    last: int
-    bounds: list[int] | None = None
-    threads: int = 1
-
-
-def _block_costs(blocks: Array) -> Array:
-    m, n, k = blocks[:, :3].T.astype(np.float64)
-    cost: Array = m * n * k * costs.BLAS_MULTIPLY + (m * n + m * k + k * n) * costs.STREAM
-    return cost + costs.OPERATION
-
-
-def _cost(op: Operation) -> float:
-    if op.blocks is not None:
-        return float(_block_costs(op.blocks).sum())
-    each = costs.STREAM if op.kind in (Kind.ZERO, Kind.FIND_NAN) else costs.MOVE
-    return costs.OPERATION + op.outer_count * op.inner_count * op.sum_count * each
-
-
-def _stretches(operations: Sequence[Operation], threads: int) -> tuple[list[_Stretch], float]:
-    stretches, first, pending, total = [], 0, 0.0, 0.0
-    for number, op in enumerate(operations):
-        cost = _cost(op)
-        total += cost
-        shared = threads > 1 and cost > SMALLEST_SHARED_JOB and _is_divisible(op)
-        if not shared and pending + cost <= LONGEST_PART:
-            pending += cost
-            continue
-        if first < number:
-            stretches.append(_Stretch(first, number))
-        parts = max(int(cost / LONGEST_PART) + 1, min(int(cost / 50_000), 4 * threads) * shared)
-        if op.blocks is None:
-            size = op.outer_count * op.inner_count
-            bounds = [size * part // parts for part in range(parts + 1)]
-            if shared and op.kind == Kind.LIST:  # one place belongs to one part
-                places = np.asarray(op.out_inner)
-                bounds[:-1] = np.searchsorted(places, places[bounds[:-1]]).tolist()
-        else:
-            done = np.cumsum(_block_costs(op.blocks))
-            cuts = np.searchsorted(done, np.arange(1, parts) * (cost / parts * 1.0001), "right")
-            bounds = [0, *cuts.tolist(), len(done)]
-        stretches.append(
-            _Stretch(number, number + 1, sorted(set(bounds)), threads if shared else 1)
-        )
-        first, pending = number + 1, 0.0
-    if first < len(operations):
-        stretches.append(_Stretch(first, len(operations)))
-    return stretches, total
-
-
-def _is_divisible(op: Operation) -> bool:
-    if op.kind == Kind.LIST:
-        places = np.asarray(op.out_inner)
-        return bool((places[1:] >= places[:-1]).all())
-    return not op.collides
 
 
 def _scratch_layout(
@@ -137,6 +77,7 @@ class TapeStep:
     ) -> None:
         self.inputs, self.results = tuple(inputs), tuple(results)
         self.dtype, self.threads = dtype, threads
+        operations, self.stretches, self.cost = divided(operations, threads)
         scratch = [b for b in dict.fromkeys(op.out for op in operations) if b not in results]
         number = {b: n for n, b in enumerate(itertools.chain(inputs, results, scratch))} | {-1: -1}
         offsets, size = _scratch_layout(operations, scratch, sizes)
@@ -157,9 +98,9 @@ class TapeStep:
         keeps_scratch = self.scratch_bytes <= _LARGEST_KEPT_SCRATCH
         gemm = blas.gemm_address(dtype) if products else 0
         self.tape = Tape(self.spec, dtype, native.loops_address(dtype), gemm, keeps_scratch)
-        self.stretches, self.cost = _stretches(operations, threads)
         self.is_one_call = not self.holds_blas and all(
-            stretch == _Stretch(0, len(operations)) for stretch in self.stretches
+            stretch.bounds is None and stretch[:2] == (0, len(operations))
+            for stretch in self.stretches
         )
         self.runs_in_lanes = size <= _LARGEST_LANE_SCRATCH and all(
             op.kind <= Kind.MOVE for op in operations
@@ -181,14 +122,9 @@ class TapeStep:
                 if bounds is None:
                     run.run_whole(first, last)
                 else:
-                    self._share_operation(run, first, bounds, threads)
+                    run.divide(first, bounds)
+                    share(run, len(bounds) - 1, threads)
         return run.finish()
-
-    def _share_operation(self, run: Pass, number: int, bounds: list[int], threads: int) -> None:
-        def start(_: bytearray) -> Callable[[int], None]:
-            return lambda part: run.run_part(number, bounds[part], bounds[part + 1])
-
-        share(start, len(bounds) - 1, threads)
 
     def run_batch(self, inputs: Sequence[Array], count: int) -> list[Array]:
         """Inputs have a contiguous row for each of at least eight problems."""
@@ -200,8 +136,8 @@ class TapeStep:
         parts = min(groups, max(int(cost / LONGEST_PART) + 1, 4 * self.threads * shared))
         bounds = [groups * part // parts * LANES for part in range(parts)] + [count]
 
-        def start(_: bytearray) -> Callable[[int], None]:
-            return lambda part: self.tape.run_batch(arrays, bounds[part], bounds[part + 1])
+        def run(_: int, part: int) -> None:
+            self.tape.run_batch(arrays, bounds[part], bounds[part + 1])
 
-        share(start, parts, self.threads)
+        share(Calls(run), parts, self.threads)
         return results

@@ -1,17 +1,23 @@
-"""Sharing parts of a job among threads. The kernels release the GIL, so Python threads will do."""
+"""Sharing the parts of a task among threads. They are Python's own, so they survive `fork`."""
 
 from __future__ import annotations
 
 import os
-import queue
 import threading
-from collections.abc import Callable
+from typing import Protocol
 
-# Waking a thread takes tens of microseconds.
-SMALLEST_SHARED_JOB = 200_000.0  # nanoseconds
+from fiberfuse.kernels.crew import Crew
 
-# Given the flag that asks for an early stop, gives one thread's function of a part's number.
-Starter = Callable[[bytearray], Callable[[int], object]]
+SMALLEST_SHARED_JOB = 50_000.0  # nanoseconds
+
+
+class Task(Protocol):
+    @property
+    def address(self) -> int:
+        """Of the kernels' description of the task."""
+
+    def check(self) -> None:
+        """Raise the error of a part that failed."""
 
 
 def default_threads() -> int:
@@ -23,76 +29,32 @@ def default_threads() -> int:
     return os.cpu_count() or 1
 
 
-class _Job:
-    def __init__(self, start: Starter, parts: int) -> None:
-        self.start: Starter | None = start
-        self.parts = iter(range(parts))
-        self.cancelled = bytearray(1)
-        self.errors: list[BaseException] = []
-
-    def work(self) -> None:
-        start, run = self.start, None
-        try:
-            for part in self.parts:
-                if self.cancelled[0] or start is None:
-                    break
-                run = run or start(self.cancelled)
-                run(part)
-        except BaseException as error:
-            self.cancelled[0] = 1
-            self.errors.append(error)
-
-
 class _Pool:
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         """A forked child has none of its parent's threads."""
-        self.tickets: queue.SimpleQueue[tuple[_Job, threading.Lock]] = queue.SimpleQueue()
-        self.size = 0
+        self.crew = Crew()
+        self.helpers = 0
 
-    def grow(self, size: int) -> None:
-        while self.size < size:
-            self.size += 1
-            threading.Thread(target=self.serve, name="fiberfuse", daemon=True).start()
-
-    def serve(self) -> None:
-        while True:
-            job, working = self.tickets.get()
-            with working:
-                job.work()
-            del job
+    def grow(self, helpers: int) -> None:
+        while self.helpers < helpers:
+            self.helpers += 1
+            threading.Thread(target=self.crew.serve, name="fiberfuse", daemon=True).start()
 
 
 _pool = _Pool()
 os.register_at_fork(after_in_child=_pool.reset)
 
 
-def share(start: Starter, parts: int, threads: int) -> None:
-    """Run every part once, on this thread and its helpers. On any exception all of them stop."""
-    job = _Job(start, parts)
-    helpers = [threading.Lock() for _ in range(min(threads, parts) - 1)]
-    try:
-        _pool.grow(len(helpers))
-        for working in helpers:
-            _pool.tickets.put((job, working))
-        job.work()
-        for working in helpers:
-            with working:  # free at once if the helper has not begun: no part is left for it
-                pass
-    except BaseException:
-        job.cancelled[0] = 1
-        for working in helpers:
-            with working:
-                pass
-        raise
-    finally:
-        job.start = None  # a ticket that still waits must keep no operand alive
-    if job.errors:
-        error = job.errors[0]
-        job.errors = []
-        try:
-            raise error
-        finally:
-            del error
+def share(task: Task, parts: int, threads: int, cancelled: bytearray | None = None) -> None:
+    """Run every part once, on this thread and its helpers. On any exception all of them stop.
+
+    Long parts can watch the first byte of `cancelled` for that.
+    """
+    members = min(threads, parts)
+    if _pool.helpers < members - 1:
+        _pool.grow(members - 1)
+    _pool.crew.run(task.address, parts, members, cancelled or bytearray(1))
+    task.check()

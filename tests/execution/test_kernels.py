@@ -238,7 +238,7 @@ def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_th
     operands = [ff.SparseTensor.from_dense(x) for x in (mask, *marks)]
     runner, first = forced_runner("ij,ik,jk->ij", operands, {"threads": 2}, **ROUTES["fused"])
     assert "PROBE leaf" in features(runner)
-    noted = {hits is not None for hits in nest_steps(runner)[-1].hits}
+    noted = {hits is not None for *_, hits in nest_steps(runner)[-1].parts.found}
     assert noted == {0: {False}, 3000: {False, True}, 2**25: {True}}[kept]
     np.testing.assert_allclose(dense(first), mask * (marks[0] @ marks[1].T), atol=1e-10)
     assert_identical(runner(operands)[0], first)
@@ -297,6 +297,20 @@ def test_operations_that_threads_share(expression, extents, densities, dtype, ea
     assert_right(first, expression, operands)
     assert_identical(runner(operands)[0], first)
     assert features(runner) & {"shared operation", "shared nest"}
+
+
+@pytest.mark.parametrize("output", ["ij", "ji"])
+def test_a_shared_list_gives_the_bits_of_a_whole_one(output, eager_threads):
+    rng, expression = np.random.default_rng(8), f"ijk,k->{output}"
+    operands = operands_for(rng, expression, {"i": 70, "j": 90, "k": 400}, (0.2, 0.1))
+    operands = [x.with_data(rng.normal(size=x.nnz)) for x in operands]
+    whole = forced_runner(expression, operands, {"threads": 1})[1]
+    runner, shared = forced_runner(expression, operands, {"threads": 3})
+    assert features(runner) >= {"LIST operation", "shared operation"}
+    assert_identical(shared, whole)
+    np.testing.assert_allclose(
+        dense(whole), np.einsum(expression, *map(dense, operands)), atol=1e-12
+    )
 
 
 def test_indices_that_travel_together_run_as_one_loop():

@@ -40,6 +40,7 @@ def starved_runs(route, threads):
         while True:
             for step in nest_steps(runner):
                 step.memory_limit = limit
+                step.spare.clear()
             try:
                 result = runner(operands)[0]
             except MemoryError:

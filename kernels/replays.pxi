@@ -1,0 +1,97 @@
+# A later run of a nest, as a task for `crew.Crew`.
+
+cdef struct Part:
+    i64 start, stop  # of the outermost loop
+    i64 first, count  # of the result's values
+    int32_t* drained
+    Hits hits
+
+
+@cython.final
+cdef class Parts:
+    """What a first run found out about each part. Any number of replays may read it at once."""
+
+    cdef cnp.ndarray memory
+    cdef Part* parts
+    cdef readonly list found
+    cdef readonly i64 size  # of the result
+
+    def __init__(self, list found not None):
+        """`found` has start, stop, the number of values, and the notes of `Strand.collect`."""
+        cdef Part* part
+        self.found = found
+        self.memory = new_array(len(found) * sizeof(Part) // 8 + 1, cnp.NPY_INT64)
+        self.parts = part = <Part*>cnp.PyArray_DATA(self.memory)
+        for start, stop, count, drained, hits in found:
+            part.start, part.stop, part.first, part.count = start, stop, self.size, count
+            part.drained = <int32_t*>indices_of(drained).data
+            part.hits = Hits(NULL, 0, 0, 0, False)
+            if hits is not None:
+                part.hits = Hits(<uint32_t*>indices_of(hits).data, 0, len(hits), 0, True)
+            self.size += part.count
+            part += 1
+
+
+cdef struct Filling:
+    Node* root
+    Part* parts
+    State** states  # of each member
+    char* values
+    i64 itemsize, width
+
+
+cdef Outcome fill_part(Task* task, int member, long number) noexcept nogil:
+    cdef Filling* filling = <Filling*>task.owner
+    cdef Part* part = filling.parts + number
+    cdef State* state = filling.states[member]
+    cdef Workspace* last = state.workspaces
+    cdef Run result = state.result
+    if not part.count:
+        return GO_ON
+    state.start, state.stop, state.hits = part.start, part.stop, part.hits
+    last.drained = part.drained
+    state.result = Run(
+        NULL, filling.values + part.first * filling.itemsize, NULL, 0, part.count // filling.width,
+        True, False,
+    )
+    if last.kind == ORDERED:
+        last.cells, last.capacity, last.borrowed = state.result.values, state.result.capacity, True
+    run_body(state, filling.root)
+    if last.kind == ORDERED:
+        last.cells, last.capacity = NULL, 0
+    state.result, state.hits.notes = result, NULL
+    return GO_ON if state.status == RUNNING else RAISED if state.status == INTERRUPTED else STOP
+
+
+@cython.final
+cdef class Replay:
+    """Writes the result's `values`, with an attached strand for each member of the crew."""
+
+    cdef readonly cnp.ndarray values
+    cdef Task task
+    cdef Filling filling
+    cdef Parts parts
+    cdef list strands
+    cdef cnp.ndarray states
+
+    def __init__(self, Parts parts not None, list strands not None):
+        cdef Nest nest = (<Strand?>strands[0]).nest
+        cdef int member
+        self.parts, self.strands = parts, strands
+        self.values = new_array(parts.size, nest.dtype.type_num)
+        self.states = new_array(len(strands), cnp.NPY_INTP)
+        self.filling = Filling(
+            nest.root, parts.parts, <State**>cnp.PyArray_DATA(self.states),
+            <char*>cnp.PyArray_DATA(self.values), nest.dtype.itemsize, nest.result_width,
+        )
+        for member in range(len(strands)):
+            self.filling.states[member] = &(<Strand?>strands[member]).state
+        self.task = Task(fill_part, &self.filling)
+
+    @property
+    def address(self):
+        return <size_t>&self.task
+
+    def check(self):
+        for strand in self.strands:
+            (<Strand>strand).check_status()
