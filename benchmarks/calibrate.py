@@ -34,7 +34,9 @@ def nanoseconds(expression: str, *operands: Any, **overrides: Any) -> float:
 
 
 def nest(expression: str, *operands: Any, **overrides: Any) -> float:
-    return nanoseconds(expression, *operands, pairwise=False, blas=False, **overrides)
+    """Without the notes of a first run, unless `replayed` asks for them."""
+    policy = {"pairwise": False, "blas": False, "replayed": False}
+    return nanoseconds(expression, *operands, **policy | overrides)
 
 
 def pairs(left: ff.SparseTensor, right: ff.SparseTensor) -> int:
@@ -63,19 +65,35 @@ def measure() -> dict[str, float]:
     found["PROBE"] = (
         nest("ij,j->i", wide, ff.SparseTensor.from_dense(vector * (vector < 0.02))) / wide.nnz
     )
+    halved = ff.SparseTensor.from_dense(vector * (vector < 0.5))
+    hits = np.count_nonzero(vector[wide.coords[1]] < 0.5)
+    found["NOTED_HIT"] = nest("ij,j->i", wide, halved, replayed=True) / hits
     left, spread = matrix(200, 400, 300), matrix(400, 2400, 100, step=8)
     found["SCATTER_MULTIPLY"] = nest("ij,jk->ik", left, spread) / pairs(left, spread)
     found["OCTET"] = nest("ij,jk->ik", left, spread, always_octets=True) / pairs(left, spread)
 
-    short_rows = matrix(100_000, 4000, 1)
-    found["LEAF_FIBER"] = nest("ij,j->", short_rows, vector) / short_rows.nnz
+    short_rows = ff.SparseTensor.from_coo(
+        rng.integers(0, [[50_000], [4000]], (2, 150_000)), rng.random(150_000), (50_000, 4000)
+    )
+    fibers = nest("ij,j->", short_rows, vector) - short_rows.nnz * found["GATHER_MULTIPLY"]
+    found["LEAF_FIBER"] = fibers / len(np.unique(short_rows.coords[0]))
+    rows = vector.reshape(1000, 4)
+    few, many = matrix(20_000, 1000, 1), matrix(1000, 1000, 40)
+    found["ROW_TURN"] = nest("ij,jr->ir", many, rows) / many.nnz - 4 * found["ROW_MULTIPLY"]
+    found["TOP_TURN"] = (
+        (nest("ij,jr->ir", few, rows) / few.nnz) - found["ROW_TURN"] - 4 * costs.STORE
+    )
 
     # Each product is an entry of its own here, so the time is that of draining it.
     left, right = matrix(5000, 2000, 8), matrix(2000, 2000, 12)
     for workspace in ("flagged", "listed", "hashed"):
         each = nest("ij,jk->ik", left, right, workspace=workspace) / pairs(left, right)
         update = costs.HASHED_UPDATE if workspace == "hashed" else found["SCATTER_MULTIPLY"]
+        if workspace == "flagged":
+            each -= costs.FLAG_SCAN * left.shape[0] * right.shape[1] / pairs(left, right)
         found[f"{workspace.upper()}_ENTRY"] = each - update - costs.STORE
+    each = nest("ij,jk->ik", left, right, workspace="listed", replayed=True) / pairs(left, right)
+    found["NOTED_ENTRY"] = each - found["SCATTER_MULTIPLY"] - costs.STORE
     return found
 
 

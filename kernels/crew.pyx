@@ -36,11 +36,15 @@ cdef extern from "<pthread.h>" nogil:
     long fetch_add(long* place, long value)
     bint replace(long* place, long old, long new)
 
+cdef enum:
+    MOST_MEMBERS = 1024
+
 cdef double AWAKE_SECONDS = 4e-4
 
 cdef struct Job:
     Task* task
-    long parts, taken
+    long parts, members
+    long* next_parts  # in the range of each member
     volatile uint8_t* cancelled
 
 
@@ -50,9 +54,26 @@ cdef inline double now() noexcept nogil:
     return time.tv_sec + 1e-9 * time.tv_nsec
 
 
+cdef inline long first_part(Job* job, long member) noexcept nogil:
+    return job.parts * member // job.members
+
+
+cdef long take_part(Job* job, int member) noexcept nogil:
+    """From the member's own range, whose data its caches hold from the last run; then others'."""
+    cdef long step, owner, part, end
+    for step in range(job.members):
+        owner = (member + step) % job.members
+        end = first_part(job, owner + 1)
+        if load(job.next_parts + owner) < end:
+            part = fetch_add(job.next_parts + owner, 1)
+            if part < end:
+                return part
+    return -1
+
+
 cdef Outcome run_next_part(Job* job, int member) noexcept nogil:
-    cdef long part = fetch_add(&job.taken, 1)
-    if part >= job.parts or job.cancelled[0]:
+    cdef long part = take_part(job, member)
+    if part < 0 or job.cancelled[0]:
         return STOP
     cdef Outcome outcome = job.task.run(job.task, member, part)
     if outcome != GO_ON:
@@ -123,14 +144,20 @@ cdef class Crew:
         When a part fails or a signal's handler raises, the first byte of `cancelled` is set and
         no further part starts. No part is running when this returns or raises.
         """
-        cdef Job job = Job(<Task*>task, parts, 0, <uint8_t*><char*>cancelled)
+        cdef long[MOST_MEMBERS] next_parts
         cdef bint helped = members > 1 and not self.busy
+        cdef Job job = Job(<Task*>task, parts, 1, &next_parts[0], <uint8_t*><char*>cancelled)
         cdef Outcome outcome = GO_ON
+        cdef int member
+        if helped:
+            job.members = min(members, MOST_MEMBERS)
+        for member in range(job.members):
+            next_parts[member] = first_part(&job, member)
         self.busy |= helped
         try:
             with nogil:
                 if helped:
-                    self.open_seats(&job, members - 1)
+                    self.open_seats(&job, job.members - 1)
                 while outcome == GO_ON:
                     answer_signals()
                     outcome = run_next_part(&job, 0)

@@ -5,12 +5,15 @@ from libc.stdlib cimport calloc, realloc
 from scalars cimport i64
 from structs cimport OUT_OF_MEMORY, State
 
+cdef enum:
+    APART = 128  # bytes after each block, so that two threads never write to one cache line
+
 
 cdef inline int resize(State* state, void** block, i64 old_bytes, i64 new_bytes) noexcept nogil:
     """Give 0, or -1 with the block as it was."""
     cdef void* moved = NULL
     if new_bytes - old_bytes <= state.bytes_left:
-        moved = realloc(block[0], new_bytes + 1)
+        moved = realloc(block[0], new_bytes + APART)
     if moved == NULL:
         state.status = OUT_OF_MEMORY
         return -1
@@ -21,7 +24,7 @@ cdef inline int resize(State* state, void** block, i64 old_bytes, i64 new_bytes)
 
 cdef inline int allocate_zeros(State* state, void** block, i64 size) noexcept nogil:
     if size <= state.bytes_left:
-        block[0] = calloc(size + 1, 1)
+        block[0] = calloc(size + APART, 1)
     if block[0] == NULL:
         state.status = OUT_OF_MEMORY
         return -1

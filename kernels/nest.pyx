@@ -10,7 +10,7 @@ from arrays cimport indices_of, new_array
 from cells cimport find_bucket
 from fibers cimport clear_table, seek, table_ready
 from interrupts cimport worked
-from memory cimport allocate_zeros, resize
+from memory cimport APART, allocate_zeros, resize
 from scalars cimport i64, index_at, lowest_bit, set_index
 from signals cimport pending_exception
 from structs cimport (

@@ -60,6 +60,7 @@ cdef class Strand:
     """
 
     cdef State state
+    cdef char[APART] padding
     cdef Nest nest
     cdef object operands, cancelled
     cdef i64 byte_limit
@@ -74,12 +75,11 @@ cdef class Strand:
         state.bytes_left = byte_limit
         state.gemm = nest.gemm
         if (
-            # The padding keeps the slots of two threads off one cache line.
-            allocate_zeros(state, <void**>&state.slots, 8 * nest.slot_count + 64)
+            allocate_zeros(state, <void**>&state.slots, 8 * nest.slot_count)
             or allocate_zeros(state, <void**>&state.values, tensors * sizeof(void*))
             or allocate_zeros(state, <void**>&state.levels, nest.level_count * sizeof(Level))
             or allocate_zeros(
-                state, <void**>&state.workspaces, nest.workspace_count * sizeof(Workspace) + 64
+                state, <void**>&state.workspaces, nest.workspace_count * sizeof(Workspace)
             )
         ):
             self.check_status()

@@ -6,33 +6,36 @@ ratios matter, and those vary by a factor of two or more with the machine's load
 
 from __future__ import annotations
 
-LIST_MULTIPLY = 1.0
-MOVE = 1.0  # one value through an index table
-STRIDED_MULTIPLY = 0.6
+LIST_MULTIPLY = 1.4
+MOVE = 0.8  # one value through an index table
+STRIDED_MULTIPLY = 1.0
 BLAS_MULTIPLY = 0.05
-ROW_MULTIPLY = 0.2  # in the ROWS and DOT leaves
-SCATTER_MULTIPLY = 1.2
-OCTET = 1.5  # eight multiplies, some of them with padding
+ROW_MULTIPLY = 0.2  # in the leaves that run over contiguous rows
+SCATTER_MULTIPLY = 1.1
+OCTET = 1.2  # eight multiplies, some of them with padding
 GATHER_MULTIPLY = 0.8
-PROBE = 0.6
-GENERAL_MULTIPLY = 5.0
-LEAF_FIBER = 7.0  # one turn of a leaf's outer loop
-ROW_TURN = 3.0  # the same in a leaf with a top loop
-TOP_TURN = 12.0
-FLAGGED_ENTRY = 2.0  # draining one key of a workspace
-LISTED_ENTRY = 6.0
-HASHED_ENTRY = 25.0
+PROBE = 0.8
+GENERAL_MULTIPLY = 8.0
+LEAF_FIBER = 10.0  # one turn of a leaf's outer loop, to a fiber of unforeseen length
+ROW_TURN = 4.0  # one such turn to a row, in a leaf with a top loop
+TOP_TURN = 14.0
+FLAGGED_ENTRY = 2.5  # draining one key of a workspace
+LISTED_ENTRY = 7.0
+HASHED_ENTRY = 30.0
+NOTED_ENTRY = 3.0  # draining a key that the first run has noted
+NOTED_HIT = 1.4  # a multiply of two fibers whose meeting it has noted
 
 # Not measured apart: set by comparing planned with measured times of whole nests.
-LEAF_CALL = 20.0
+LEAF_CALL = 25.0
 LOOP_TURN = 6.0
 LOOP_CALL = 8.0
 TABLE_PROBE = 2.0
 SEARCH_PROBE = 7.0
-WORKSPACE_CALL = 15.0
+WORKSPACE_CALL = 30.0
 ORDERED_ENTRY = 3.0
 HASHED_UPDATE = 8.0
-FLAG_SCAN = 0.06
+SEALED_ENTRY = 1.5
+FLAG_SCAN = 0.12
 CACHE_MISS = 3.0  # extra, for a random access to more than CACHE_BYTES
 CACHE_BYTES = 2**20
 STREAM = 0.25  # one value written or read in order
@@ -46,6 +49,8 @@ SETUP_SHARE = 0.1
 PATTERN_SETUP = 40.0  # for each entry of a nest's result
 SORT_SETUP = 25.0
 BLOCK_SETUP = 60.0
+LIST_SETUP = 45.0  # for each multiply, and for each entry of the result
+UNNOTICED_SETUP = 3e7  # planning a call that is worth a choice takes as long
 
 # Work for each value read or written, below which gathering blocks for BLAS cannot pay.
 BLAS_INTENSITY = 2.5

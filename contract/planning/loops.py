@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fiberfuse.planning import costs
 from fiberfuse.planning.multiway import MultiwayProduct, Order
+from fiberfuse.planning.policy import KEPT_HIT_BYTES
 from fiberfuse.planning.stages import Target
 from fiberfuse.planning.trees import Tree
 
@@ -123,7 +124,10 @@ def _inner_cost(
         probes = max(product.reached(driver, order[: -len(loop.indices)], order), multiplies)
         if movers > 2 or not summed or len(moving) > 1 or not fits_table(extent, probes):
             return None
-        return probes * costs.PROBE + multiplies * costs.TABLE_PROBE
+        probing, policy = probes * costs.PROBE + multiplies * costs.TABLE_PROBE, product.policy
+        if 4 * (multiplies + loop.calls) < policy.may_keep(KEPT_HIT_BYTES):
+            return multiplies * costs.NOTED_HIT + probing * policy.setup_share
+        return probing
     if loop.compressed:
         if summed and movers <= 2:
             return multiplies * costs.GATHER_MULTIPLY

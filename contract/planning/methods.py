@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from fiberfuse.planning import costs, sizes
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.stages import Stage
+from fiberfuse.planning.statistics import occupied
 from fiberfuse.planning.trees import Tree, block_count
 
 _LIST_OVERRUN = 8  # how far past its estimate a list may go before a nest takes over
+_MOST_THINNED_STEPS = 12
 _SELECTIVE = 8  # entries of a factor for each multiply
-_LARGEST_ENTRYWISE_LIST = 2**22  # entries of the factors
+_LONGEST_LIST = 2**22  # multiplies, and entries of the factors
 
 
 def is_listed(tree: Tree, policy: Policy) -> bool:
@@ -47,16 +50,46 @@ def may_use_blocks(multiplies: float, entries: float, policy: Policy) -> bool:
     return policy.blas and policy.pairwise and (worthwhile or policy.always_blas)
 
 
-def is_entrywise(tree: Tree, policy: Policy) -> bool:
-    """Whether a list would be no longer than the factors."""
-    sparse = [child.size.nnz for child in tree.children if not child.size.dense]
+def may_be_listed(tree: Tree, policy: Policy) -> bool:
+    """Whether a list is short enough to be costed beside a nest."""
     entries = sum(child.size.nnz for child in tree.children)
-    return (
-        policy.pairwise
-        and policy.list_limit > 0
-        and entries <= _LARGEST_ENTRYWISE_LIST
-        and max(tree.multiplies, entries / 2) <= sum(sparse) <= policy.memory_limit / 256
-    )
+    longest = min(_LONGEST_LIST, policy.memory_limit / 256)
+    return policy.pairwise and policy.list_limit > 0 and max(tree.multiplies, entries) <= longest
+
+
+class ListCost(NamedTuple):
+    run: float
+    setup: float
+
+    def weighed(self, policy: Policy) -> float:
+        noticed = max(self.setup - costs.UNNOTICED_SETUP * policy.replayed, self.setup / 100)
+        return self.run + policy.setup_share * noticed
+
+
+def list_cost(tree: Tree, alive: float = 1.0) -> ListCost:
+    """Of one step, of whose result only the share `alive` is read."""
+    entries = sum(child.size.nnz for child in tree.children)
+    setup = (tree.multiplies + tree.size.nnz) * costs.LIST_SETUP + entries * costs.SORT_SETUP / 2
+    run = tree.multiplies * costs.LIST_MULTIPLY + tree.size.nnz * costs.STREAM
+    return ListCost(costs.OPERATION + alive * run, setup)
+
+
+def all_lists(tree: Tree, policy: Policy) -> dict[Tree, ListCost]:
+    """Each step's cost if all were lists, from the top; empty if they cannot be.
+
+    A tape of lists leaves out the products that no later one reads, which may be nearly all.
+    """
+    found, stack = {}, [(tree, 1.0)]
+    while stack:
+        step, alive = stack.pop()
+        if step.size.dense or not may_be_listed(step, policy) or len(found) == _MOST_THINNED_STEPS:
+            return {}
+        found[step] = list_cost(step, alive)
+        for child in step.children:
+            if child.leaf is None:
+                entries = max(child.size.nnz, 1.0)
+                stack.append((child, occupied(entries, alive * step.multiplies) / entries))
+    return found
 
 
 def blocks_cost(tree: Tree, rival: float, policy: Policy) -> float:

@@ -147,6 +147,12 @@ class MultiwayProduct:
             pair[0] not in result or pair in itertools.pairwise(result)
         )
 
+    def scatters(self, order: Order, result: Order) -> bool:
+        """Whether the last loop adds one factor's fiber to the result."""
+        return any(
+            i in result and len(self.holders[i]) == 1 and not self.full[i] for i in order[-1:]
+        )
+
     def stacks(self, order: Order, starts: Sequence[int], result: Order) -> bool:
         """Whether the last two loops, which begin at `starts`, sum rows or take their dot
         products, and the leaf can run the loop above them too."""

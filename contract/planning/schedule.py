@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import math
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from fiberfuse.planning import costs
 from fiberfuse.planning.loops import loop_cost
-from fiberfuse.planning.methods import blocks_cost, is_entrywise, is_listed
+from fiberfuse.planning.methods import (
+    ListCost,
+    all_lists,
+    blocks_cost,
+    is_listed,
+    list_cost,
+    may_be_listed,
+)
 from fiberfuse.planning.multiway import Filter, MultiwayProduct, Order, restricted
 from fiberfuse.planning.orders import least_cost, promising_orders
 from fiberfuse.planning.policy import Policy
@@ -28,6 +35,7 @@ _TOO_LARGE = 1000.0  # added cost of each stored byte beyond the memory limit
 
 
 _UNFILTERED = Filter()
+_by_cost = attrgetter("cost")
 
 
 class _Choice(NamedTuple):
@@ -102,17 +110,18 @@ class _Scheduler:
         if tree.size.dense and self.policy.pairwise:
             best = self._pairwise("dense", tree, order, tree.own_cost)
         elif is_listed(tree, self.policy):
-            best = self._listed(tree, order, 0.0)
+            own = list_cost(tree).weighed(self.policy)
+            listed = self._pairwise("list", tree, order, own)
+            best = min(listed, self._all_listed(tree, order), key=_by_cost)
         elif order is None:
             best = self._as_stage(self.nest(tree, None, None, reach), None)
             own = blocks_cost(tree, best.own, self.policy)
             if own < math.inf:
                 blocks = self._pairwise("blocks", tree, None, own)
                 best = blocks if blocks.cost < best.cost or self.policy.always_blas else best
-            elif is_entrywise(tree, self.policy):
-                entries = sum(child.size.nnz for child in tree.children)
-                listed = self._listed(tree, None, entries * costs.SORT_SETUP / 2)
-                best = min(best, listed, key=lambda choice: choice.cost)
+            elif may_be_listed(tree, self.policy):
+                listed = self._pairwise("list", tree, None, list_cost(tree).weighed(self.policy))
+                best = min(best, listed, self._all_listed(tree, None), key=_by_cost)
         else:
             free = self.stored(tree, None, reach)
             assert free.stage is not None
@@ -127,10 +136,14 @@ class _Scheduler:
             return best
         return best._replace(cost=best.cost + self._excess(tree))
 
-    def _listed(self, tree: Tree, order: Order | None, more_setup: float) -> _Choice:
-        setup = self.policy.setup_share * (tree.multiplies * costs.SORT_SETUP + more_setup)
-        own = costs.OPERATION + tree.multiplies * costs.LIST_MULTIPLY + setup
-        return self._pairwise("list", tree, order, own)
+    def _all_listed(self, tree: Tree, order: Order | None) -> _Choice:
+        steps = all_lists(tree, self.policy)
+        if len(steps) < 2:
+            return _Choice(math.inf)
+        below = [_Choice(0.0, 0.0, Stage("list", step, None, steps[step].run)) for step in steps]
+        total = ListCost(*map(sum, zip(*steps.values(), strict=True))).weighed(self.policy)
+        stage = Stage("list", tree, order, steps[tree].run)
+        return _Choice(total, stage.cost, stage, None, tuple(below[:0:-1]))
 
     def _excess(self, tree: Tree) -> float:
         size = tree.size.nnz * (self.policy.itemsize + (0 if tree.size.dense else 24))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from fiberfuse.planning import costs
 from fiberfuse.planning.multiway import MultiwayProduct, Order
-from fiberfuse.planning.policy import Policy, WorkspaceName
+from fiberfuse.planning.policy import KEPT_KEY_BYTES, Policy, WorkspaceName
 from fiberfuse.planning.stages import Target
 from fiberfuse.planning.statistics import volume
 
@@ -35,8 +35,12 @@ def _choose_workspace(
     entries: float,
     updates: float,
     policy: Policy,
+    noted: bool,
 ) -> tuple[WorkspaceName, float]:
-    """The cheapest kind and its cost, for `entries` keys in all that are hit `updates` times."""
+    """The cheapest kind and its cost, for `entries` keys in all that are hit `updates` times.
+
+    If the keys are `noted`, only the first run has to find them.
+    """
     if not key_extents:
         return "block", 0.0
     keys = volume(key_extents)
@@ -53,6 +57,9 @@ def _choose_workspace(
         scans = flushes * keys * costs.FLAG_SCAN
         options["flagged"] = memory + entries * costs.FLAGGED_ENTRY + scans
         options["listed"] = memory + entries * costs.LISTED_ENTRY + scans / 256 + updates * 0.4
+        for dense in ("flagged", "listed") if noted else ():
+            finding = (options[dense] - memory) * policy.setup_share
+            options[dense] = memory + entries * costs.NOTED_ENTRY + finding
     if policy.workspace in options:
         return policy.workspace, 0.0
     kind = min(options, key=options.__getitem__)
@@ -86,10 +93,13 @@ def choose_target(
         nnz / width,
         product.turns(order[:key_loops]),
         product.policy,
+        not fused
+        and product.scatters(order, indices)
+        and 4 * nnz < product.policy.may_keep(KEPT_KEY_BYTES),
     )
     cost += flushes * costs.WORKSPACE_CALL + nnz * (costs.STREAM if fused else costs.STORE)
     if fused:
-        cost += nnz / width * costs.FLAGGED_ENTRY * (keyed > depth)
+        cost += nnz / width * costs.SEALED_ENTRY * (keyed > depth)
     else:
         cost += nnz / width * costs.PATTERN_SETUP * product.policy.setup_share
     if not fused and keyed and not agreeing:
