@@ -39,7 +39,18 @@ cdef int multiply_listed(
     cdef int32_t* a = <int32_t*>op.left_inner.table.data
     cdef int32_t* b = <int32_t*>op.right_inner.table.data
     cdef value_t scale = coefficient_of(op, out)
-    cdef i64 i
+    cdef value_t total
+    cdef i64 i, place, ahead = LIST_LOOK_AHEAD if op.fetches_ahead else 0
+    while op.in_runs and not op.scaled and start < stop - ahead:
+        # A sum in memory would wait for its own last store.
+        place = o[start]
+        total = out[place]
+        while start < stop - ahead and o[start] == place:
+            prefetch(left + a[start + ahead])
+            total = plus(total, times(left[a[start]], right[b[start]]))
+            start += 1
+            keep_scalar()
+        out[place] = total
     if op.fetches_ahead and not op.scaled:
         for i in range(start, stop - LIST_LOOK_AHEAD):
             prefetch(left + a[i + LIST_LOOK_AHEAD])

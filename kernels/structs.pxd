@@ -141,7 +141,8 @@ cdef struct Operation:
     i64 outer_count, inner_count, sum_count
     Axis out_outer, out_inner, left_outer, left_inner, left_sum
     Axis right_outer, right_inner, right_sum
-    bint accumulate, conjugate, scaled, left_transposed, right_transposed, fetches_ahead
+    bint accumulate, conjugate, scaled, left_transposed, right_transposed
+    bint fetches_ahead, in_runs
     double coefficient[2]  # the bytes of one value
     i64* blocks
 

@@ -46,6 +46,7 @@ cdef load_operation(Operation* op, spec, cnp.dtype dtype):
     op.right_sum = axis_of(spec.right_sum)
     op.accumulate = spec.accumulate
     op.fetches_ahead = spec.fetches_ahead
+    op.in_runs = spec.in_runs
     op.conjugate = spec.conjugate
     op.left_transposed = spec.left_transposed
     op.right_transposed = spec.right_transposed

@@ -51,6 +51,7 @@ class Operation(NamedTuple):
     accumulate: bool = False
     collides: bool = False  # a MOVE that adds to one place twice, so threads cannot share it
     fetches_ahead: bool = False  # a LIST whose left values are unlikely to be in a cache
+    in_runs: bool = False  # a LIST whose neighbours mostly add to the same place
     conjugate: bool = False
     left_transposed: bool = False
     right_transposed: bool = False

@@ -174,6 +174,7 @@ def features(runner):
     for step in runner.recording.steps:
         if not isinstance(step, NestStep):
             found |= {f"{op.kind.name} operation" for op in step.spec.operations}
+            found |= {"runs" for op in step.spec.operations if op.in_runs}
             if step.threads > 1 and any(np.size(s.bounds) > 2 for s in step.stretches):
                 found.add("shared operation")
             continue

@@ -20,6 +20,7 @@ from fiberfuse.kernels.tape_spec import Kind, Operation
 
 _SHORT_LIST = 4096  # its values lie in the nearest caches, whatever its order
 _FAR_VALUES = 2**18
+_LONG_RUN = 8  # entries; the end of a shorter one is mispredicted too often
 
 
 class Join:
@@ -70,6 +71,7 @@ def record_list(recorder: Recorder, join: Join, indices: Indices) -> Stored:
             left_inner=one if left.positions is None else left.positions.take(one),
             right_inner=other if right.positions is None else right.positions.take(other),
             fetches_ahead=left.nnz > max(_FAR_VALUES, 4 * len(places)),
+            in_runs=_LONG_RUN * int(np.count_nonzero(places[1:] != places[:-1])) < len(places),
         )
     )
     return from_sorted_words(out, indices, shape, distinct)

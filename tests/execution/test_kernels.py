@@ -156,6 +156,13 @@ CASES = {
         "chosen",
         {"LIST operation"},
     ),
+    "list in runs": (
+        "ijk,jk->i",
+        {"i": 5, "j": 170, "k": 210},
+        (0.3, 0.3),
+        "chosen",
+        {"LIST operation", "runs"},
+    ),
     "blocks": (
         "bij,bjk->kbi",
         {"b": 3, "i": 33, "j": 45, "k": 39},
