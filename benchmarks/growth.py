@@ -1,7 +1,8 @@
 """Time per multiply and memory per nonzero, at one and at ten times the nonzeros.
 
-The shapes stay the same. Multiplies are those of the plan's report. Memory is the peak of a fresh
-process that loads the operands and contracts them, less what it held before.
+The shapes stay the same, but for `large_ttth_wider`, which keeps the density. Multiplies are those
+of the plan's report. Memory is the peak of a fresh process that loads the operands and contracts
+them, less what it held before.
 """
 
 import pickle
@@ -23,10 +24,14 @@ import fiberfuse as ff
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-def large_ttth(nnz: int) -> tuple[Problem, Any]:
-    problem = amplitudes(TTTH, 256, 2_000, nnz)
+def large_ttth(nnz: int, extent: int = 256) -> tuple[Problem, Any]:
+    problem = amplitudes(TTTH, extent, 2_000 * extent**2 // 256**2, nnz)
     t, h = problem.operands[0].todense(), problem.operands[-1].unfolded(2)
     return problem, t @ (h @ t.ravel()).reshape(t.shape) @ t.T
+
+
+def large_ttth_wider(nnz: int) -> tuple[Problem, Any]:
+    return large_ttth(nnz, round(256 * (nnz / 2e6) ** 0.25))
 
 
 def mttkrp(nnz: int) -> tuple[Problem, Any]:
@@ -54,6 +59,7 @@ def measure(path: Path, expected: tuple[float, float]) -> tuple[int, float, floa
     before = peak_bytes()
     with path.open("rb") as stream:
         subscripts, operands = pickle.load(stream)
+    ff.contract(subscripts, *operands)
     seconds = best_time(lambda: ff.contract(subscripts, *operands), 3)
     memory = peak_bytes() - before
     assert same_checksum(checksum(ff.contract(subscripts, *operands)), expected)
@@ -74,7 +80,7 @@ def main() -> None:
         ProcessPoolExecutor(1, max_tasks_per_child=1) as pool,
     ):
         path = Path(folder, "operands.pickle")
-        for build, base in [(large_ttth, 2e6), (mttkrp, 3e6)]:
+        for build, base in [(large_ttth, 2e6), (large_ttth_wider, 2e6), (mttkrp, 3e6)]:
             smaller = None
             for factor in (1, 10):
                 expected = pool.submit(generate, build, int(scale * base * factor), path).result()

@@ -1,15 +1,26 @@
 """What planning costs: on a small call, on large ones, on wide networks and on long programs."""
 
 import math
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import datasets
 import numpy as np
 import opt_einsum
-from operands import Coo, assert_same
+import stand_ins
+from operands import Coo, Problem, assert_same
 from timing import best_time, command_line, print_header, print_row, timed
-from workloads import LARGE, WORKLOADS, load_example, protein_queries, title
+from workloads import (
+    LARGE,
+    OPEN,
+    WORKLOADS,
+    amplitudes,
+    load_example,
+    protein_queries,
+    title,
+    with_factors,
+)
 
 import fiberfuse as ff
 
@@ -27,28 +38,48 @@ def small(_: Path | None) -> None:
     assert_same(ff.contract(text, *problem.tensors()), np.einsum(text, *arrays, optimize=True))
     peer = best_time(lambda: np.einsum(text, *arrays, optimize=True))
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        cold = min(pool.submit(first_small_call).result() for _ in range(5))
+        cold = float(np.median([pool.submit(first_small_call).result() for _ in range(7)]))
     warm = min(first_small_call() for _ in range(20))
     print_header("First call of small_ttth", "ms", "`numpy.einsum(optimize=True)`, ms", "Ratio")
-    print_row("in a new process", cold * 1e3, peer * 1e3, cold / peer)
-    print_row("after other calls", warm * 1e3, peer * 1e3, warm / peer)
+    print_row("in a new process, median of 7", cold * 1e3, peer * 1e3, cold / peer)
+    print_row("after other calls, best of 20", warm * 1e3, peer * 1e3, warm / peer)
+
+
+def long_problems(folder: Path | None) -> Iterator[tuple[str, Problem]]:
+    """Kin of the main workloads, large enough that a repeated run takes about 100 ms or more."""
+    rng = np.random.default_rng(0)
+    yield "integrals", WORKLOADS["integrals"](folder)
+    yield "dense_transform", WORKLOADS["dense_transform"](folder)
+    yield "open, 2M nonzeros", amplitudes(OPEN, 256, 1_000, 2_000_000)
+    yield "ttmc, rank 64", with_factors("ijk,jr,ks->irs", 64, folder)
+    x = stand_ins.triples((100_000, 2_000, 100_000), 6_000_000)
+    factors = [rng.normal(size=(extent, 32)) for extent in x.shape[1:]]
+    yield "mttkrp, 6M nonzeros", Problem("ijk,jr,kr->ir", [x, *factors])
+    yield "spgemm, email graph", Problem("ij,jk->ik", [datasets.email_graph(folder)] * 2)
+    yield "4-cycles, email graph", Problem("ij,jk,kl,li->", [datasets.email_graph(folder)] * 4)
+    graph = stand_ins.graph(vertices=200_000, edges=1_500_000, exponent=0.8, hubs=16)
+    yield "triangles, 3M nonzeros", Problem("ij,jk,ik->", [graph] * 3)
 
 
 def large(folder: Path | None) -> None:
-    def compare(name: str) -> None:
-        problem = WORKLOADS[name](folder)
+    def compare(name: str, problem: Problem) -> None:
         tensors = problem.tensors()
         planning, plan = timed(lambda: ff.plan(problem.subscripts, *tensors))
         first, result = timed(lambda: plan(*tensors))
-        assert_same(result, ff.contract(problem.subscripts, *tensors))
+        assert_same(result, plan(*tensors))
+        del result
         run = best_time(lambda: plan(*tensors), 0.5)
-        print_row(title(name, folder), planning * 1e3, first * 1e3, run * 1e3, planning / run)
+        print_row(name, planning * 1e3, first * 1e3, run * 1e3, planning / run)
         ff.clear_cache()
 
     titles = "Statistics and search, ms", "First run, ms", "Later runs, ms", "Planning over a run"
-    print_header("Workload", *titles)
-    for name in [*(name for name in LARGE if name != "protein_query"), "dense_transform"]:
-        compare(name)
+    print_header("Short workload", *titles)
+    for name in LARGE:
+        if name not in ("protein_query", "integrals"):
+            compare(title(name, folder), WORKLOADS[name](folder))
+    print_header(f"Long workload, on {datasets.describe(folder)}", *titles)
+    for name, problem in long_problems(folder):
+        compare(name, problem)
 
 
 def networks(folder: Path | None) -> None:

@@ -14,7 +14,7 @@ cdef class Shortcut:
     cdef tuple lengths
 
     def _set_shortcut(self, Tape tape not None, tuple lengths not None):
-        self.tape = tape if tape.is_single else None
+        self.tape = tape if tape.result_count == 1 else None
         self.lengths = lengths
 
     cdef bint fits(self, tuple values) except -1:
@@ -49,8 +49,8 @@ cdef class Direct:
     cdef object pattern, finish
 
     def __init__(self, Tape tape not None, pattern, finish):
-        if not tape.is_single:
-            raise ValueError("the tape has too many buffers or results")
+        if tape.result_count != 1:
+            raise ValueError("the tape must have one result")
         self.tape = tape
         self.pattern = pattern
         self.finish = finish
@@ -78,8 +78,7 @@ cdef class Recall:
                     operand._merge_inserts()
                 array, layout = operand._data, operand._pattern.fingerprint
             elif cnp.PyArray_CheckExact(operand):
-                array = operand
-                layout = operand.shape, operand.strides, cnp.PyArray_ISALIGNED(operand)
+                array, layout = operand, layout_of(operand)
             else:
                 return None
             put(key, 2 * number + 1, layout)
@@ -110,6 +109,18 @@ cdef class Recall:
         tensor = PyType_GenericAlloc(<PyTypeObject*>self.tensor_type, 0)
         tensor._pattern, tensor._data, tensor._inserts = direct.pattern, result, None
         return tensor
+
+
+cdef bytes layout_of(cnp.ndarray array):
+    """Its shape, strides and alignment. The length is odd, so this is no pattern's fingerprint."""
+    cdef size_t size = cnp.PyArray_NDIM(array) * sizeof(cnp.npy_intp)
+    layout = PyBytes_FromStringAndSize(NULL, 2 * size + 1)
+    cdef char* start = PyBytes_AS_STRING(layout)
+    if size:
+        memcpy(start, cnp.PyArray_DIMS(array), size)
+        memcpy(start + size, cnp.PyArray_STRIDES(array), size)
+    start[2 * size] = cnp.PyArray_ISALIGNED(array)
+    return layout
 
 
 cdef inline void put(tuple unfinished, Py_ssize_t position, item) noexcept:

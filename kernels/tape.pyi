@@ -10,7 +10,6 @@ LANES: int
 
 class Tape:
     spec: TapeSpec
-    is_single: bool
     def __init__(
         self, spec: TapeSpec, dtype: np.dtype[Any], loops: int, gemm: int, keeps_scratch: bool
     ) -> None: ...

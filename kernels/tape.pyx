@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
@@ -19,7 +20,7 @@ LANES = BATCH_LANES
 
 cdef enum:
     BRIEF = 20000  # units of work; releasing the GIL for less costs more than it gives
-    FEW_BUFFERS = 1024
+    FEW_BUFFERS = 64
 
 
 cdef Axis axis_of(axis) except *:
@@ -63,7 +64,6 @@ cdef class Tape:
     """A tape for one value type. Any number of threads may run it at once."""
 
     cdef readonly object spec
-    cdef readonly bint is_single  # whether `run_single` can run it
     cdef int type_number
     cdef i64 itemsize
     cdef cnp.ndarray one
@@ -98,7 +98,6 @@ cdef class Tape:
         )
         self.size_of = <i64*>cnp.PyArray_DATA(self.sizes)
         self.buffer_count = len(self.sizes)
-        self.is_single = self.result_count == 1 and self.buffer_count <= FEW_BUFFERS
         self.memory = np.zeros(self.operation_count * sizeof(Operation) // 8 + 1, np.int64)
         self.operations = <Operation*>cnp.PyArray_DATA(self.memory)
         for number in range(self.operation_count):
@@ -167,16 +166,20 @@ cdef class Tape:
 
     cdef cnp.ndarray run_single(self, tuple arrays):
         """As `run`, for one result. An input that the arrays leave over holds a 1."""
-        cdef (void*)[FEW_BUFFERS] buffers
+        cdef (void*)[FEW_BUFFERS] few
+        cdef void** buffers = &few[0]
         cdef int number
+        if self.buffer_count > FEW_BUFFERS:
+            table = new_array(self.buffer_count, cnp.NPY_INTP)
+            buffers = <void**>cnp.PyArray_DATA(table)
         result = new_array(self.size_of[self.input_count], self.type_number)
         buffers[self.input_count - 1] = cnp.PyArray_DATA(self.one)
         for number in range(min(len(arrays), self.input_count)):
             buffers[number] = cnp.PyArray_DATA(<cnp.ndarray>arrays[number])
         buffers[self.input_count] = cnp.PyArray_DATA(result)
         scratch = self.take_scratch()
-        self.place_scratch(&buffers[0], scratch)
-        cdef int found_nan = self.run_all(&buffers[0])
+        self.place_scratch(buffers, scratch)
+        cdef int found_nan = self.run_all(buffers)
         self.return_scratch(scratch)
         return None if found_nan else result
 

@@ -137,7 +137,8 @@ class Runner:
         step, layout = self.recording.only_tape, self.recording.layouts[0]
         if (
             step is None
-            or not (step.is_one_call and step.tape.is_single)
+            or not step.is_one_call
+            or len(step.results) > 1
             or self.converts
             or self.recording.dtype != self.job.dtype
         ):

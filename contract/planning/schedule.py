@@ -234,25 +234,41 @@ class _Scheduler:
                 )
                 promising.append((factors + least_cost(product, loops), factors, product, loops))
         promising.sort(key=itemgetter(0))
+        best = _Choice(math.inf)
+        # What was hoped of a fused factor may fail, and then those that it hid get their turn.
+        for _ in range(1 + (self.budget > 0)):
+            if best.assignment is not None and not (promising and promising[0][0] < best.cost / 2):
+                break
+            costed = self._costed(promising[: 4 + effort], order, depth, filtered.share)
+            del promising[: len(costed)]
+            for hoped, product, assignment in costed[: 2 + effort // 8]:
+                if best.assignment is None or hoped < 0.9 * best.cost:
+                    choice = self._with_factors(product, assignment, reach)
+                    best = choice if best.assignment is None or choice.cost < best.cost else best
+        return best
+
+    def _costed(
+        self,
+        promising: list[tuple[float, float, MultiwayProduct, Order]],
+        order: Order | None,
+        depth: int | None,
+        share: float,
+    ) -> list[tuple[float, MultiwayProduct, Assignment]]:
+        """The first few with their own loops' cost, the cheapest first."""
         costed: list[tuple[float, MultiwayProduct, Assignment]] = []
-        for least, factors, product, loops in promising[: 4 + effort]:
+        for least, factors, product, loops in promising:
             if costed and least > 1.2 * costed[0][0]:
                 break
             self.budget -= costs.LOOP_ORDER * len(loops) * len(product.factors) / 8
-            indices = order if order is not None else restricted(loops, tree)
+            indices = order if order is not None else restricted(loops, product.tree)
             target, cost = choose_target(product, loops, indices, depth)
             cost += self._loop_cost(product, loops, target, target.depth)
             assignment = Assignment(
-                tree, loops, target, (), filtered.share, product.multiplies, cost
+                product.tree, loops, target, (), share, product.multiplies, cost
             )
             costed.append((cost + factors, product, assignment))
             costed.sort(key=itemgetter(0))
-        best = _Choice(math.inf)
-        for hoped, product, assignment in costed[: 2 + effort // 8]:
-            if best.assignment is None or hoped < 0.9 * best.cost:
-                choice = self._with_factors(product, assignment, reach)
-                best = choice if best.assignment is None or choice.cost < best.cost else best
-        return best
+        return costed
 
     def _loop_cost(
         self, product: MultiwayProduct, loops: Order, target: Target, inside: int

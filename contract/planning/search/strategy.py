@@ -15,7 +15,7 @@ _by_cost = attrgetter("cost")
 
 _ALWAYS_EXACT = 6
 # The shares of a run's estimated time on one thread that searching and sampling may take.
-_EFFORT, _SAMPLING_EFFORT = 0.2, 0.12
+_EFFORT, _SAMPLING_EFFORT = 0.3, 0.12
 _MOST_JOINS = 400_000
 _LEAST_JOINS_PER_FACTOR = 40
 _EXPECTED_RUNS = 30  # of a large network, whose trees differ so much that a search must be made
