@@ -44,20 +44,26 @@ def columns_at(pattern: Pattern, positions: Array, modes: Collection[int]) -> di
     return columns
 
 
-def under_some_roots(pattern: Pattern, share: float) -> Array:
-    """The entries below a share of the first level's nodes; none if those would be too few.
+def node_count(pattern: Pattern, depth: int) -> int:
+    """In the last of the first `depth` levels."""
+    count = 1
+    for level, mode in zip(pattern.levels[:depth], pattern.mode_order, strict=False):
+        count = count * pattern.shape[mode] if level.crd is None else len(level.crd)
+    return count
+
+
+def under_some_nodes(pattern: Pattern, depth: int, share: float) -> Array:
+    """The entries below a share of the nodes that `node_count` counts; none if those are too few.
 
     There is one node from each of some equal stretches, at places that fall in with no period.
     """
-    roots = pattern.levels[0].crd
-    count = pattern.shape[pattern.mode_order[0]] if roots is None else len(roots)
-    share = min(share, 1.0)
+    count, share = node_count(pattern, depth), min(share, 1.0)
     if count * share < FEWEST_GROUPS:
         return np.arange(0)
     stretches = np.arange(int(count * share))
     chosen = np.unique(((stretches + stretches * _GOLDEN_RATIO % 1) / share).astype(np.int64))
     bounds = np.array([chosen, chosen + 1])
-    for level, mode in zip(pattern.levels[1:], pattern.mode_order[1:], strict=True):
+    for level, mode in zip(pattern.levels[depth:], pattern.mode_order[depth:], strict=True):
         bounds = (
             bounds * pattern.shape[mode]
             if level.pos is None

@@ -16,7 +16,13 @@ import numpy as np
 from fiberfuse.formats.keys import Array, pack, ranks, sort_words, unpack, word_ranges
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.planning import costs
-from fiberfuse.planning.entries import FEWEST_GROUPS, columns_at, spans, under_some_roots
+from fiberfuse.planning.entries import (
+    FEWEST_GROUPS,
+    columns_at,
+    node_count,
+    spans,
+    under_some_nodes,
+)
 from fiberfuse.planning.statistics import Statistics, volume
 
 _ROWS = 2**15
@@ -89,12 +95,15 @@ class Sampler:
     ) -> float:
         """Of the passes over whole patterns that a sample is sure to need."""
         read = {pattern for pattern, _ in self._lookups}
-        return costs.SAMPLED_ENTRY * sum(
-            known.nnz
+        return sum(
+            self._pass_effort(_Factor(known.pattern, indices), kept)
             for known, indices in factors
             if known.pattern and not known.dense and known.pattern not in read
-            if indices and indices[known.pattern.mode_order[0]] not in kept
         )
+
+    def _pass_effort(self, factor: _Factor, kept: Collection[str]) -> float:
+        nnz, nodes = factor.pattern.nnz, node_count(factor.pattern, _kept_depth(factor, kept))
+        return nnz * costs.SAMPLED_ENTRY * (nodes * self._rows < FEWEST_GROUPS * nnz)
 
     def nnz(
         self, factors: Sequence[tuple[Statistics, tuple[str, ...]]], kept: Collection[str]
@@ -167,8 +176,7 @@ class Sampler:
         waiting = [factor for factor in factors if factor is not first]
         key = first, frozenset(first.indices).intersection(kept)
         if key not in self._firsts:
-            if first.indices[first.pattern.mode_order[0]] not in kept:
-                self.effort += first.pattern.nnz * costs.SAMPLED_ENTRY
+            self.effort += self._pass_effort(first, kept)
             self._firsts[key] = _first_rows(*key, self._rows, self._most_rows)
         rows = self._firsts[key]
         while rows is not None:
@@ -272,9 +280,14 @@ def _fan_out(
     return not shared, factor.pattern.nnz / volume(shared)
 
 
-def _under_some_roots(factor: _Factor, kept: Collection[str], share: float) -> Array:
-    whole_groups = factor.indices[factor.pattern.mode_order[0]] in kept
-    return under_some_roots(factor.pattern, share * whole_groups)
+def _kept_depth(factor: _Factor, kept: Collection[str]) -> int:
+    """How many of the first levels are kept, so that a node of the last holds whole groups."""
+    stored = [factor.indices[mode] for mode in factor.pattern.mode_order]
+    return next((depth for depth, index in enumerate(stored) if index not in kept), len(stored))
+
+
+def _under_some_nodes(factor: _Factor, kept: Collection[str], share: float) -> Array:
+    return under_some_nodes(factor.pattern, _kept_depth(factor, kept), share)
 
 
 def _in_some_groups(factor: _Factor, kept: Collection[str], share: float) -> Array:
@@ -290,7 +303,7 @@ def _in_some_groups(factor: _Factor, kept: Collection[str], share: float) -> Arr
 def _first_rows(factor: _Factor, kept: Collection[str], rows: int, most_rows: int) -> _Rows | None:
     """All of a small factor, or an even share of the groups of a large one."""
     pattern = factor.pattern
-    for choose in (_under_some_roots, _in_some_groups) if pattern.nnz > 3 * rows else ():
+    for choose in (_under_some_nodes, _in_some_groups) if pattern.nnz > 3 * rows else ():
         positions = choose(factor, kept, rows / pattern.nnz)
         # A share far from the intended one shows that the groups are too few or too unequal.
         if rows / 1.5 <= len(positions) <= rows * 1.5:

@@ -29,7 +29,7 @@ _MOST_LOOPS = 48
 _REACH = 6  # how far below a step its wishes for an order are passed on
 _SWELLING = 8  # multiplies for each entry of the largest factor
 # Nanoseconds of scheduling, as counted by the orders that are costed.
-_EFFORT = 0.2  # of a run
+_EFFORT = 0.08  # of a run
 _LEAST_BUDGET, _MOST_BUDGET = 1e7, 1e9
 _TOO_LARGE = 1000.0  # added cost of each stored byte beyond the memory limit
 

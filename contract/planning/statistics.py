@@ -14,7 +14,7 @@ from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import CoordinatePattern, Level, Pattern
 from fiberfuse.formats.stretches import STRETCH, stretches
-from fiberfuse.planning.entries import FEWEST_GROUPS, columns_at, under_some_roots
+from fiberfuse.planning.entries import FEWEST_GROUPS, columns_at, node_count, under_some_nodes
 
 T = TypeVar("T")
 
@@ -127,9 +127,7 @@ class PatternStatistics(Statistics):
     def _entries_below(self, depth: int) -> Array:
         """For each node of a level, the number of values under it."""
         pattern = self.pattern
-        size = 1
-        for level, mode in zip(pattern.levels[: depth + 1], pattern.mode_order, strict=False):
-            size = size * self.shape[mode] if level.crd is None else len(level.crd)
+        size = node_count(pattern, depth + 1)
         bounds: Array | None = None
         below = zip(pattern.levels[depth + 1 :], pattern.mode_order[depth + 1 :], strict=True)
         for level, mode in below:
@@ -223,7 +221,9 @@ class PatternStatistics(Statistics):
         if root in across or 3 * wanted > self.nnz:
             return pattern
         roots = self.distinct((root,))
-        positions = under_some_roots(pattern, max(wanted / self.nnz, FEWEST_GROUPS / (roots - 0.5)))
+        positions = under_some_nodes(
+            pattern, 1, max(wanted / self.nnz, FEWEST_GROUPS / (roots - 0.5))
+        )
         if not wanted / 2 < len(positions) < self.nnz / 2:
             return pattern
         found = columns_at(pattern, positions, range(pattern.ndim))

@@ -214,7 +214,9 @@ class Network:
             size = sizes.product_size(left.size, right.size, kept, pairs)
             nnz = self._sampled(members, kept)
             if nnz is None and self.detailed and len(kept) < len(indices):
-                nnz = _block_limit(left, right, size, pairs)
+                # The size of the whole bears on no choice among its trees, and gets a sample.
+                whole = members == self.everything and len(self.leaves) > 2
+                nnz = _block_limit(left, right, size, pairs, frugal=whole)
             if nnz is not None:
                 size = sizes.with_nnz(size, nnz)
             self._sizes[members] = size
@@ -302,12 +304,12 @@ def block_count(left: Tree, right: Tree, kept: Collection[str]) -> float | None:
     return blocks and max(blocks, 1.0)
 
 
-def _block_limit(left: Tree, right: Tree, result: Size, pairs: float) -> float | None:
+def _block_limit(left: Tree, right: Tree, result: Size, pairs: float, frugal: bool) -> float | None:
     """Symmetry lets far fewer rows meet each column than independent entries would."""
     if result.dense or pairs < _BLOCK_INTENSITY * (left.size.nnz + right.size.nnz):
         return None
     known = min((child.size.nnz for child in (left, right) if child.leaf), default=0.0)
-    if known > _MOST_CONNECTED_ENTRIES and pairs < known * costs.BLOCK_SETUP:
+    if known > _MOST_CONNECTED_ENTRIES and (frugal or pairs < known * costs.BLOCK_SETUP):
         return None
     blocks = block_count(left, right, result.spreads)
     if blocks is None:
