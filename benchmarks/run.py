@@ -26,7 +26,7 @@ from operands import checksum, same_checksum
 from timing import command_line
 from workloads import WORKLOADS, title
 
-SCRIPTS_ON_DATA = "orders", "planning", "estimates"
+SCRIPTS_ON_DATA = "variations", "orders", "planning", "estimates"
 SCRIPTS = (
     "ccsd",
     "batch",
@@ -37,6 +37,7 @@ SCRIPTS = (
     "scale",
     "tensors",
     "files",
+    "interrupts",
 )
 
 

@@ -79,7 +79,8 @@ def all_lists(tree: Tree, policy: Policy) -> dict[Tree, ListCost]:
 
     A tape of lists leaves out the products that no later one reads, which may be nearly all.
     """
-    found, stack = {}, [(tree, 1.0)]
+    found: dict[Tree, ListCost] = {}
+    stack = [(tree, 1.0)]
     while stack:
         step, alive = stack.pop()
         if step.size.dense or not may_be_listed(step, policy) or len(found) == _MOST_THINNED_STEPS:
