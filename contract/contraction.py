@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,11 +12,12 @@ from fiberfuse.cache import recall
 from fiberfuse.execution.jobs import Operand
 from fiberfuse.expression import Binding, Expression, parse
 from fiberfuse.formats.interop import as_operand
-from fiberfuse.options import checked_options
+from fiberfuse.options import Options, checked_options
 from fiberfuse.results import checked_targets, write_results
 from fiberfuse.routes import Call, evaluate
 
 _run_known = recall.run
+_DEFAULTS = Options()
 
 
 def contract(
@@ -55,22 +56,24 @@ def contract(
     executor: "ray" or a concurrent.futures.Executor, to run slices of the work.
     progress: show a bar during long work.
     """
-    if (
-        out is dtype is format is optimize is onto is drop_tol is None
-        and spaces is None
-        and outputs is None
-        and threads is memory_limit is executor is None
-        and type(expression) is str
-        and not progress
+    options = _DEFAULTS
+    head: Hashable = expression
+    if not (
+        dtype is format is optimize is onto is drop_tol is None
+        and spaces is outputs is threads is memory_limit is None
     ):
-        # Without options a call's head is its text.
-        given = parse(expression).bind(operands, named)[0] if named else operands
-        result = _run_known(expression, given)
-        if result is not None:
+        options = checked_options(
+            dtype, format, optimize, onto, drop_tol, spaces, outputs, threads, memory_limit
+        )
+        head = options.head(expression) if options.keeps_result else None
+    if executor is None and not progress and type(expression) is str:
+        result = _run_known(head, parse(expression).bind(operands, named)[0] if named else operands)
+        if result is not None and out is None:
             return result
-    options = checked_options(
-        dtype, format, optimize, onto, drop_tol, spaces, outputs, threads, memory_limit
-    )
+        # An `out` of another dtype may widen the arithmetic.
+        if result is not None and getattr(out, "dtype", None) is result.dtype:
+            write_results([result], checked_targets(out, several=False))
+            return out
     parsed = parse(expression)
     tensors, binding = bound_operands(parsed, operands, named)
     return run_call(Call(parsed, binding, options), tensors, out, executor, progress)

@@ -83,12 +83,15 @@ class Frozen(Shortcut):
             self._set_shortcut(step.tape, tuple(slot.length for slot in slots))
 
     def _call(self, *values: Any, out: Any = None, **named: Any) -> Any:
+        if named:
+            values = self._source.expression.bind(values, named)[0]
+            return self(*values) if out is None else self(*values, out=out)
         options = self._source.options
         targets = None if out is None else checked_targets(out, isinstance(self.pattern, tuple))
         if targets and not all(isinstance(target, np.ndarray) for target in targets):
             raise OperandTypeError("out must be an array of values, such as a tensor's .data")
-        if named or (len(values) == 1 and isinstance(values[0], Mapping)):
-            values = self._source.expression.bind(values, named)[0]
+        if len(values) == 1 and isinstance(values[0], Mapping):
+            values = self._source.expression.bind(values, {})[0]
         if len(values) != len(self._slots):
             raise ShapeError(
                 f"expected {len(self._slots)} arrays of values, for {', '.join(self._names)}, "

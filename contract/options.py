@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
+import operator
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -26,6 +28,7 @@ from fiberfuse.planning.search.paths import checked_paths, external_optimizer
 from fiberfuse.planning.search.strategy import is_automatic
 
 _MOST_THREADS = 1024
+_NONES = itertools.repeat(None)
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -44,12 +47,22 @@ class Options(NamedTuple):
 
     def key(self) -> Hashable:
         """Equal for options that give the same job; None for the defaults."""
-        if all(option is None for option in self):  # not ==, by which float64 equals None
+        if all(map(operator.is_, self, _NONES)):  # not ==, by which float64 equals None
             return None
         onto = tuple([None if p is None else p.fingerprint for p in self.onto or ()])
         optimize = _Identity(self.optimize) if callable(self.optimize) else self.optimize
         spaces = self.spaces and repr(self.spaces)
         return repr(self.dtype), self.format, optimize, onto, self.drop_tol, spaces, *self[6:]
+
+    def head(self, text: str) -> Hashable:
+        """The start of the cache key of a call with these options."""
+        settings = self.key()
+        return text if settings is None else (text, settings)
+
+    @property
+    def keeps_result(self) -> bool:
+        """Whether a call returns the one result of its run as that is."""
+        return self.drop_tol is None and not isinstance(self.outputs, tuple)
 
     def returned(self, results: Sequence[Any]) -> Any:
         return tuple(results) if isinstance(self.outputs, tuple) else results[0]
@@ -139,7 +152,7 @@ def checked_options(
 
 
 def _is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return isinstance(value, int | numbers.Integral) and not isinstance(value, bool)
 
 
 def _checked_optimize(optimize: Any) -> Any:

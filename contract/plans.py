@@ -118,9 +118,7 @@ class Plan:
             return result
         call, tensors = self._call_for(*self._bound(operands, {}))
         result = run_call(call, tensors, out, self._executor, self._progress)
-        options = call.options
-        plain = options.drop_tol is None and not isinstance(options.outputs, tuple)
-        if plain and call.scans and self._executor is None and key is not None:
+        if call.options.keeps_result and call.scans and self._executor is None and key is not None:
             if len(self._known) >= _MOST_KNOWN_CALLS:
                 self._known.clear()
             self._known[key] = call.head

@@ -61,10 +61,8 @@ class Call(NamedTuple):
     @property
     def head(self) -> Hashable:
         """The part of a cache key that the operands do not give."""
-        text, settings = self.expression.text, self.options.key()
-        if settings is None and self.trees is None and self.scans:
-            return text
-        return text, settings, self.trees, self.scans
+        head = self.options.head(self.expression.text)
+        return head if self.trees is None and self.scans else (head, self.trees, self.scans)
 
 
 class _Scan(NamedTuple):

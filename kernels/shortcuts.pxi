@@ -22,22 +22,28 @@ cdef class Shortcut:
         if self.tape is None or len(values) != len(self.lengths):
             return False
         for number in range(len(values)):
-            array = values[number]
-            if not (
-                cnp.PyArray_CheckExact(array)
-                and cnp.PyArray_NDIM(array) == 1
-                and cnp.PyArray_TYPE(array) == self.tape.type_number
-                and cnp.PyArray_ISCARRAY_RO(array)
-                and cnp.PyArray_DIM(array, 0) == <Py_ssize_t>self.lengths[number]
-            ):
+            if not self.is_row(values[number], self.lengths[number]):
                 return False
         return True
 
+    cdef inline bint is_row(self, array, Py_ssize_t length) noexcept:
+        return (
+            cnp.PyArray_CheckExact(array)
+            and cnp.PyArray_NDIM(array) == 1
+            and cnp.PyArray_TYPE(array) == self.tape.type_number
+            and cnp.PyArray_ISCARRAY_RO(array)
+            and cnp.PyArray_DIM(array, 0) == length
+        )
+
     def __call__(self, *values, **named):
-        if not named and self.fits(values):
+        out = named.get("out") if len(named) == 1 else None
+        if (not named or out is not None) and self.fits(values):
             result = self.tape.run_single(values)
-            if result is not None:
+            if result is not None and out is None:
                 return result
+            if result is not None and self.is_row(out, len(result)) and cnp.PyArray_ISCARRAY(out):
+                memcpy(cnp.PyArray_DATA(out), cnp.PyArray_DATA(result), cnp.PyArray_NBYTES(result))
+                return out
         return self._call(*values, **named)
 
 

@@ -188,3 +188,32 @@ def test_a_million_calls_do_not_grow_memory(route):
 
     before = usage_after(1_000)
     assert (usage_after(1_000_000) - before < [2**21, 1_000, 10]).all()
+
+
+def test_out_on_a_known_call():
+    a = ff.SparseTensor.from_coo([[0, 1, 2], [1, 2, 0]], np.float32([0.1, 0.2, 0.3]), (3, 3))
+    square = ff.contract(PRODUCT, a, a)
+    for out in (np.ones((3, 3), np.float32), square * 0, a.copy()):
+        assert ff.contract(PRODUCT, a, a, out=out) is out
+        np.testing.assert_array_equal(dense(out), dense(square))
+    wide = ff.contract(PRODUCT, a, a, out=np.ones((3, 3)))
+    np.testing.assert_array_equal(wide, dense(a).astype(float) @ dense(a).astype(float))
+    with pytest.raises(ValueError, match="shape"):
+        ff.contract(PRODUCT, a, a, out=np.ones((3, 4), np.float32))
+    frozen, values = ff.freeze(PRODUCT, a, a), a.data.copy()
+    assert frozen(values, values, out=values) is values
+    np.testing.assert_array_equal(values, square.data)
+    values.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        frozen(a.data, a.data, out=values)
+
+
+def test_options_are_kept_apart_on_known_calls():
+    a = ff.SparseTensor.from_coo([[0, 1, 2], [1, 2, 0]], [0.5, 2.0, 3.0], (3, 3))
+    for _ in range(3):
+        assert ff.contract(PRODUCT, a, a).nnz == 3
+        assert ff.contract(PRODUCT, a, a, drop_tol=1.2).nnz == 2
+        assert ff.contract(PRODUCT, a, a, dtype=complex).dtype == complex
+        assert isinstance(ff.contract(PRODUCT, a, a, format="dense"), np.ndarray)
+        assert not ff.contract(PRODUCT, a, a, onto=a).data.any()
+        assert len(ff.contract(PRODUCT, a, a, outputs=["result"])) == 1
