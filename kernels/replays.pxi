@@ -38,6 +38,7 @@ cdef struct Filling:
     State** states  # of each member
     char* values
     i64 itemsize, width
+    int level_count
 
 
 cdef Outcome fill_part(Task* task, int member, long number) noexcept nogil:
@@ -48,8 +49,8 @@ cdef Outcome fill_part(Task* task, int member, long number) noexcept nogil:
     cdef Run result = state.result
     if not part.count:
         return GO_ON
-    state.start, state.stop, state.hits = part.start, part.stop, part.hits
-    last.drained = part.drained
+    begin_part(state, filling.level_count, part.start, part.stop)
+    state.hits, last.drained = part.hits, part.drained
     state.result = Run(
         NULL, filling.values + part.first * filling.itemsize, NULL, 0, part.count // filling.width,
         True, False,
@@ -83,6 +84,7 @@ cdef class Replay:
         self.filling = Filling(
             nest.root, parts.parts, <State**>cnp.PyArray_DATA(self.states),
             <char*>cnp.PyArray_DATA(self.values), nest.dtype.itemsize, nest.result_width,
+            nest.level_count,
         )
         for member in range(len(strands)):
             self.filling.states[member] = &(<Strand?>strands[member]).state

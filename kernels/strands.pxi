@@ -52,6 +52,14 @@ cdef void release_workspace(State* state, Workspace* workspace) noexcept nogil:
         free(state.levels[number].crd.data)
 
 
+cdef void begin_part(State* state, int level_count, i64 start, i64 stop) noexcept nogil:
+    # Tables decide how fibers meet, and so how complex products round. No part inherits one.
+    cdef int number
+    state.start, state.stop, state.result.count = start, stop, 0
+    for number in range(level_count):
+        clear_table(state.levels + number)
+
+
 @cython.no_gc_clear
 cdef class Strand:
     """Runs parts of a nest on one thread at a time: only by `collect`, or only in replays.
@@ -162,7 +170,7 @@ cdef class Strand:
         cdef Node* root = self.nest.root
         result.notes_drained = notes_drained
         hits.count, hits.allowance = 0, max(most_hits, 0)
-        self.state.start, self.state.stop, result.count = start, stop, 0
+        begin_part(&self.state, self.nest.level_count, start, stop)
         if self.state.status == RUNNING and self.operands is not None:
             with nogil:
                 run_body(&self.state, root)

@@ -33,7 +33,7 @@ class _BlasThreads:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # a signal's handler may contract while this is held
         self.users: set[object] = set()
         self.found: list[tuple[Any, int]] = []
 
@@ -67,7 +67,7 @@ class _BlasThreads:
         self.found = []
 
     def after_fork(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.users = set()
         self.restore()
 

@@ -71,6 +71,18 @@ def test_tiles_give_the_same_bits_whichever_thread_takes_a_part(eager_threads):
         assert_identical(runner(operands)[0], first)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_complex_probes_give_the_same_bits_whatever_ran_before(threads, eager_threads):
+    """The vector is spread into a table only after some rows have searched it."""
+    rng = np.random.default_rng(0)
+    operands = operands_for(rng, "ij,j", {"i": 300, "j": 20_000}, (0.004, 0.4), "complex128")
+    operands = [x.with_data(x.data * rng.normal(size=x.nnz) + rng.random(x.nnz)) for x in operands]
+    runner, first = forced_runner("ij,j->i", operands, {"threads": threads}, **ROUTES["nests"])
+    assert "PROBE leaf" in features(runner)
+    for _ in range(5):
+        assert_identical(runner(operands)[0], first)
+
+
 def save_results(path):
     calls = map(problem, range(len(PROBLEMS)))
     np.savez(path, *(dense(ff.contract(text, *operands, threads=2)) for text, operands in calls))
