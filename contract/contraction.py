@@ -60,7 +60,9 @@ def contract(
     head: Hashable = expression
     if not (
         dtype is format is optimize is onto is drop_tol is None
-        and spaces is outputs is threads is memory_limit is None
+        and spaces is None
+        and outputs is None
+        and threads is memory_limit is None
     ):
         options = checked_options(
             dtype, format, optimize, onto, drop_tol, spaces, outputs, threads, memory_limit

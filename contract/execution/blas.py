@@ -26,6 +26,16 @@ def gemm_address(dtype: np.dtype[Any]) -> int:
     return processor.capsule_address(cython_blas.__pyx_capi__[_GEMM[dtype.name]])
 
 
+def _set_threads(counts: list[tuple[Any, int]]) -> None:
+    from threadpoolctl import OpenBLASController
+
+    # threadpoolctl ignores every thread but the one that last set a count, until that is cleared.
+    OpenBLASController.clear_controlling_thread(force=True)
+    for blas, count in counts:
+        blas.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
+
+
 class _BlasThreads:
     """Holds BLAS to one thread while any of our calls uses it, since our threads share its work.
 
@@ -51,9 +61,9 @@ class _BlasThreads:
             with self.lock:
                 self.users.add(user)
                 if len(self.users) == 1:
-                    self.found = [(blas, blas.get_num_threads()) for blas in self.libraries]
-                    for blas, _ in self.found:
-                        blas.set_num_threads(1)
+                    # What an interrupted call found is still to be restored.
+                    self.found = self.found or [(x, x.get_num_threads()) for x in self.libraries]
+                    _set_threads([(blas, 1) for blas, _ in self.found])
             yield
         finally:
             with self.lock:
@@ -62,8 +72,8 @@ class _BlasThreads:
                     self.restore()
 
     def restore(self) -> None:
-        for blas, count in self.found:
-            blas.set_num_threads(count)
+        if self.found:
+            _set_threads(self.found)
         self.found = []
 
     def after_fork(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 import os
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from fiberfuse.errors import OptionError
 from fiberfuse.kernels import processor
+
+_MODULE = "fiberfuse.kernels.loops_"
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -22,14 +24,18 @@ def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 @functools.cache
 def instruction_set() -> str:
-    usable = processor.instruction_sets()
+    usable = [
+        name for name in processor.instruction_sets() if importlib.util.find_spec(_MODULE + name)
+    ]
     chosen = os.environ.get("FIBERFUSE_VECTOR") or usable[-1]
     if chosen not in usable:
-        raise OptionError(f"FIBERFUSE_VECTOR is {chosen!r}, but this processor runs only {usable}")
+        raise OptionError(
+            f"FIBERFUSE_VECTOR is {chosen!r}, but this build and processor run only {usable}"
+        )
     return chosen
 
 
-_LOOPS = importlib.import_module(f"fiberfuse.kernels.loops_{instruction_set()}")
+_LOOPS = importlib.import_module(_MODULE + instruction_set())
 
 
 @functools.cache

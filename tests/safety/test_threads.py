@@ -142,6 +142,17 @@ def test_blas_settings_are_left_as_found(setting):
         assert blas_threads() == found
 
 
+def test_blas_is_held_and_restored_from_any_thread():
+    with threadpoolctl.threadpool_limits(3, user_api="blas"), ThreadPoolExecutor(1) as other:
+        found, first, second = blas_threads(), blas.single_threaded(), blas.single_threaded()
+        other.submit(first.__enter__).result()
+        assert set(blas_threads()) == {1}
+        with second:
+            other.submit(first.__exit__, None, None, None).result()
+            assert set(blas_threads()) == {1}
+        assert blas_threads() == found
+
+
 def use_threads():
     for number in range(len(PROBLEMS)):
         expression, operands = problem(number)
