@@ -60,10 +60,9 @@ class _BlasThreads:
         try:
             with self.lock:
                 self.users.add(user)
-                if len(self.users) == 1:
-                    # What an interrupted call found is still to be restored.
-                    self.found = self.found or [(x, x.get_num_threads()) for x in self.libraries]
-                    _set_threads([(blas, 1) for blas, _ in self.found])
+                # What another call found, or one that was interrupted, is still to be restored.
+                self.found = self.found or [(x, x.get_num_threads()) for x in self.libraries]
+                _set_threads([(blas, 1) for blas, _ in self.found])
             yield
         finally:
             with self.lock:
