@@ -2,6 +2,7 @@
 
 FIBERFUSE_CHECKED=1 builds with assertions, AddressSanitizer and UBSan. All instruction sets share
 one source, so it builds only the portable loops.
+FIBERFUSE_WITHOUT=loops_avx512 leaves out one build of the loops.
 FIBERFUSE_OPTIMIZE=0 sets the compiler's level, which is otherwise 3, or 1 in a checked build.
 """
 
@@ -67,7 +68,7 @@ def extensions(sources: list[Path]) -> list[Extension]:
 def kernel_sources() -> list[Path]:
     """Those that this processor family can run, the slowest to compile first."""
     x86 = platform.machine().lower() in ("x86_64", "amd64")
-    left_out = () if x86 and not CHECKED else VECTOR_FLAGS
+    left_out = [os.environ.get("FIBERFUSE_WITHOUT")] if x86 and not CHECKED else VECTOR_FLAGS
     sources = [s for s in Path("kernels").glob("*.pyx") if s.stem not in left_out]
     return sorted(sources, key=lambda source: (not source.stem.startswith("loops_"), source))
 

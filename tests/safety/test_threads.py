@@ -127,7 +127,8 @@ def test_concurrent_calls_on_shared_tensors_plans_and_frozen_calls(number):
 
 
 def blas_threads():
-    return [blas["num_threads"] for blas in threadpoolctl.threadpool_info()]
+    pools = threadpoolctl.threadpool_info()
+    return [pool["num_threads"] for pool in pools if pool["user_api"] == "blas"]
 
 
 @pytest.mark.parametrize("setting", [1, 3])
