@@ -1,10 +1,13 @@
-"""The main workloads at other ranks and on other data, and some simpler products.
+"""One and two threads on the main workloads, at other ranks, on other data and on simpler work.
 
-We and the peer take turns in one process, so that both meet the machine in the same state.
+We and the peer take turns in one process, so that both meet the machine in the same state. The
+figures are medians over the turns. Two independent one-thread calls at once show what the
+machine can give a second thread.
 """
 
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +15,15 @@ from typing import Any
 import datasets
 import nests
 import numpy as np
-from contenders import sorted_product
+from contenders import PEERS, Task, sorted_product
 from operands import Coo, Problem, assert_same, from_entries, uniform
 from timing import command_line, print_header, print_row, timed
+from workloads import LARGE, title
 
 import fiberfuse as ff
 
+_TURNS = 9
+_PAIRED_CALLS = 2
 rng = np.random.default_rng(0)
 Case = tuple[str, Problem, str, Callable[[], Any]]
 
@@ -26,6 +32,15 @@ def band(rows: int, width: int) -> Coo:
     row = np.repeat(np.arange(rows), width)
     column = (row + np.tile(np.arange(width) - width // 2, rows)) % rows
     return from_entries([row, column], rng.normal(size=len(row)), (rows, rows))
+
+
+def main_workloads(folder: Path | None, library: Path) -> Iterator[Case]:
+    for key, peer_name in (("c", "C"), ("scipy", "SciPy")):
+        for name, build in LARGE.items():
+            if name in PEERS[key].workloads and (key == "c" or name not in PEERS["c"].workloads):
+                problem = build(folder)
+                peer = PEERS[key].prepare(Task(name, problem, library))
+                yield title(name, folder), problem, peer_name, peer
 
 
 def against_c(folder: Path | None, library: Path) -> Iterator[Case]:
@@ -63,23 +78,40 @@ def against_scipy() -> Iterator[Case]:
         yield label, Problem(subscripts, operands), "SciPy", peer
 
 
+def warm_time(call: Callable[[], Any]) -> float:
+    """The first call after another's finds the caches full of that one's data."""
+    first = timed(call)[0]
+    return min([first, *(timed(call)[0] for _ in range(min(int(0.04 / first), 8)))])
+
+
 def compare(label: str, problem: Problem, peer_name: str, peer: Callable[[], Any]) -> None:
     tensors = problem.tensors()
     ours = [partial(ff.contract, problem.subscripts, *tensors, threads=n) for n in (1, 2)]
     for call in ours:
         assert_same(call(), peer())
-    one, two, theirs = np.array([[timed(c)[0] for c in (*ours, peer)] for _ in range(9)]).T
-    speed_ups = float(np.median(theirs / one)), float(np.median(theirs / two))
-    print_row(label, peer_name, float(np.median(theirs)) * 1e3, *speed_ups)
+    with ThreadPoolExecutor(1) as other:
+
+        def two_at_once() -> None:
+            beside = other.submit(lambda: [ours[0]() is None for _ in range(_PAIRED_CALLS)])
+            for _ in range(_PAIRED_CALLS):
+                ours[0]()
+            beside.result()
+
+        turns = [[warm_time(c) for c in (*ours, peer, two_at_once)] for _ in range(_TURNS)]
+    one, two, theirs, paired = np.transpose(turns)
+    ratios = theirs / one, theirs / two, one / two, 2 * _PAIRED_CALLS * one / paired
+    medians = np.median([theirs * 1e3, *ratios], axis=1)
+    print_row(label, peer_name, *medians.tolist())
     ff.clear_cache()
 
 
 def main() -> None:
     folder = command_line(__doc__, data=True).parse_args().data
-    print_header("Work", "Peer", "Peer, ms", "Speed-up, 1 thread", "Speed-up, 2 threads", labels=2)
+    titles = "Peer, ms", "Speed-up, 1 thread", "Speed-up, 2 threads", "2 threads over 1"
+    print_header("Work", "Peer", *titles, "2 calls at once over 1", labels=2)
     with tempfile.TemporaryDirectory() as scratch:
         nests.compile_into(library := Path(scratch, "nests.so"))
-        for cases in (against_c(folder, library), against_scipy()):
+        for cases in (main_workloads(folder, library), against_c(folder, library), against_scipy()):
             for case in cases:
                 compare(*case)
 
