@@ -6,10 +6,12 @@ from collections.abc import Mapping
 
 from fiberfuse.planning import costs
 from fiberfuse.planning.multiway import MultiwayProduct, Order
-from fiberfuse.planning.policy import KEPT_KEY_BYTES, Policy, WorkspaceName
+from fiberfuse.planning.policy import Policy, WorkspaceName
 from fiberfuse.planning.stages import Target
 from fiberfuse.planning.statistics import volume
 
+# A larger result gets no credit for its notes, or it would be stored where it could be fused.
+_MOST_FAVOURED_KEY_BYTES = 2**25
 _WIDEST_CELL = 2**14  # values
 _LARGEST_DENSE_WORKSPACE = 2**25  # bytes
 
@@ -95,7 +97,7 @@ def choose_target(
         product.policy,
         not fused
         and product.scatters(order, indices)
-        and 4 * nnz < product.policy.may_keep(KEPT_KEY_BYTES),
+        and 4 * nnz < product.policy.may_keep(_MOST_FAVOURED_KEY_BYTES),
     )
     cost += flushes * costs.WORKSPACE_CALL + nnz * (costs.STREAM if fused else costs.STORE)
     if fused:
