@@ -26,7 +26,7 @@ from fiberfuse.routes import Call, positions_to_scan
 from fiberfuse.scanning import sparsified
 from fiberfuse.slicing.decision import converted_positions, plan_slices
 from fiberfuse.slicing.statements import Wishes, affordable, planned_within
-from fiberfuse.specs import Outline, TensorSpec, spec_statistics
+from fiberfuse.specs import OperandSize, TensorSpec, spec_statistics
 
 if TYPE_CHECKING:
     from fiberfuse.reporting.figures import Figures
@@ -52,7 +52,7 @@ class _Search(NamedTuple):
 
     trees: tuple[Pairs, ...]
     factor_counts: tuple[int, ...]
-    outlines: tuple[Outline, ...]
+    sizes: tuple[OperandSize, ...]
     scanned: tuple[int, ...]
 
 
@@ -143,7 +143,7 @@ class Plan:
     def _call_for(self, tensors: list[Operand], binding: Binding) -> tuple[Call, list[Operand]]:
         """The call with our trees if they suit the operands, and else one that will search."""
         search, call = self._search, self._call._replace(binding=binding)
-        if len(tensors) != len(search.outlines):
+        if len(tensors) != len(search.sizes):
             return call, tensors
         planned, operands = call._replace(trees=search.trees), tensors
         if arrays := [n for n in search.scanned if _is_filled_array(tensors[n])]:
@@ -151,7 +151,7 @@ class Plan:
             options = call.options._replace(format=_format(call.options, tensors))
             planned = planned._replace(options=options, scans=False)
         explicit = isinstance(call.options.optimize, tuple)
-        if explicit or all(map(Outline.resembles, search.outlines, map(Outline.of, operands))):
+        if explicit or all(map(OperandSize.resembles, search.sizes, map(OperandSize.of, operands))):
             return planned, operands
         return call, tensors
 
@@ -166,7 +166,7 @@ class Plan:
             "progress": self._progress,
             "trees": tuple(search.trees),
             "factor_counts": search.factor_counts,
-            "operands": [tuple(outline) for outline in search.outlines],
+            "operands": [tuple(size) for size in search.sizes],
             "scanned": search.scanned,
             "report": self._surveyed(),
         }
@@ -184,8 +184,8 @@ def _unpickle(version: int, state: dict[str, Any]) -> Plan:
             f"{PICKLE_VERSION}"
         )
     call = Call(parse(state["expression"]), state["binding"], Options(**state["options"]))
-    outlines = tuple(Outline(*outline) for outline in state["operands"])
-    search = _Search(state["trees"], state["factor_counts"], outlines, state["scanned"])
+    sizes = tuple(OperandSize(*size) for size in state["operands"])
+    search = _Search(state["trees"], state["factor_counts"], sizes, state["scanned"])
     return Plan(call, search, state["report"], state["executor"], state["progress"])
 
 
@@ -228,7 +228,7 @@ def plan(
     search = _Search(
         planned.trees,
         tuple(len(term.factors) for part in job.program.statements for term in part.terms),
-        tuple(map(Outline.of, tensors)),
+        tuple(map(OperandSize.of, tensors)),
         tuple(n for n, tensor in enumerate(tensors) if tensor is not given[n]),
     )
     if executor is not None:
@@ -272,7 +272,7 @@ def _statistics(operand: Operand | TensorSpec) -> Statistics:
 
 def _format(options: Options, operands: Sequence[Operand | TensorSpec]) -> str:
     """The format that the result takes from the operands as they were given."""
-    sparse = any(Outline.of(x).nnz is not None for x in operands) or any(options.onto or ())
+    sparse = any(OperandSize.of(x).nnz is not None for x in operands) or any(options.onto or ())
     return options.format or ("sparse" if sparse else "dense")
 
 

@@ -1,4 +1,4 @@
-"""Tensors known only by their outline: `TensorSpec`, and what a plan remembers of its operands."""
+"""Tensors known only by their size: `TensorSpec`, and what a plan remembers of its operands."""
 
 from __future__ import annotations
 
@@ -72,17 +72,17 @@ def spec_statistics(spec: TensorSpec) -> Statistics:
     return Statistics(spec.shape, float(min(spec.nnz, cells)), spec.mode_order, full)
 
 
-class Outline(NamedTuple):
+class OperandSize(NamedTuple):
     """What a search knew of an operand. A dense one has no `nnz`."""
 
     shape: tuple[int, ...]
     nnz: int | None
 
     @staticmethod
-    def of(operand: Operand | TensorSpec) -> Outline:
-        return Outline(operand.shape, None if isinstance(operand, np.ndarray) else operand.nnz)
+    def of(operand: Operand | TensorSpec) -> OperandSize:
+        return OperandSize(operand.shape, None if isinstance(operand, np.ndarray) else operand.nnz)
 
-    def resembles(self, other: Outline) -> bool:
+    def resembles(self, other: OperandSize) -> bool:
         if len(self.shape) != len(other.shape) or (self.nnz is None) != (other.nnz is None):
             return False
         extents = list(zip(self.shape, other.shape, strict=True))

@@ -21,7 +21,7 @@ from fiberfuse.execution.stored import (
     narrowed,
 )
 from fiberfuse.execution.strided import record_move
-from fiberfuse.expression.network import Coefficient
+from fiberfuse.expression.program import Coefficient
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import concatenate, take

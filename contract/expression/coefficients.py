@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fiberfuse.errors import ExpressionError
 from fiberfuse.expression.limits import MAX_DIGITS, MAX_NUMBER_BITS
-from fiberfuse.expression.network import Coefficient
+from fiberfuse.expression.program import Coefficient
 
 _INTEGER, _REAL, _COMPLEX = range(3)
 

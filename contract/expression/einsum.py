@@ -11,7 +11,7 @@ from fiberfuse.errors import ExpressionError, ShapeError
 from fiberfuse.expression.interface import Binding, Expression, chosen_outputs
 from fiberfuse.expression.limits import MAX_ORDER
 from fiberfuse.expression.messages import counted, listed, shortened, syntax_error
-from fiberfuse.expression.network import Factor, Program, Statement, Term
+from fiberfuse.expression.program import Factor, Program, Statement, Term
 from fiberfuse.expression.spaces import Cuts, Spaces
 
 Indices = tuple[str, ...]

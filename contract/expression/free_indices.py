@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fiberfuse.expression.messages import listed, shortened, syntax_error
-from fiberfuse.expression.syntax import Indices, Permutation, Product, Tensor
+from fiberfuse.expression.syntax import Indices, Permutation, WrittenFactor, WrittenTerm
 
 # For each index, how often it may occur in a multiplied-out term. 2 stands for "twice or more".
 Occurrences = dict[str, frozenset[int]]
@@ -15,7 +15,7 @@ _NEVER = frozenset([0])
 _ONCE = frozenset([1])
 
 
-def free_indices(terms: Sequence[Product], text: str) -> Indices:
+def free_indices(terms: Sequence[WrittenTerm], text: str) -> Indices:
     """The indices that occur once, sorted. Every term must have the same."""
     expected = _free_in(terms[0], text)
     for term in terms[1:]:
@@ -30,7 +30,7 @@ def free_indices(terms: Sequence[Product], text: str) -> Indices:
     return expected
 
 
-def _free_in(term: Product, text: str) -> Indices:
+def _free_in(term: WrittenTerm, text: str) -> Indices:
     occurrences = _in_product(term)
     free = sorted(index for index, counts in occurrences.items() if 1 in counts)
     for index in free:
@@ -40,7 +40,7 @@ def _free_in(term: Product, text: str) -> Indices:
     return tuple(free)
 
 
-def _in_product(term: Product) -> Occurrences:
+def _in_product(term: WrittenTerm) -> Occurrences:
     total: Occurrences = {}
     # From the right, since a permutation operator acts on what follows it.
     for item in reversed(term.items):
@@ -49,7 +49,7 @@ def _in_product(term: Product) -> Occurrences:
             for side, other in ((item.left, item.right), (item.right, item.left)):
                 for index in side:
                     total[index] = before[index].union(*(before[partner] for partner in other))
-        elif isinstance(item, Tensor):
+        elif isinstance(item, WrittenFactor):
             for index in item.indices:
                 _add(total, index, _ONCE)
         else:
@@ -58,7 +58,7 @@ def _in_product(term: Product) -> Occurrences:
     return total
 
 
-def _in_sum(terms: Sequence[Product]) -> Occurrences:
+def _in_sum(terms: Sequence[WrittenTerm]) -> Occurrences:
     total: Occurrences = {}
     holders: Counter[str] = Counter()
     for term in terms:

@@ -15,7 +15,13 @@ from fiberfuse.errors import ExpressionError
 from fiberfuse.expression.coefficients import ONE, Number, read_number
 from fiberfuse.expression.limits import MAX_NESTING
 from fiberfuse.expression.messages import shortened, syntax_error
-from fiberfuse.expression.syntax import Assignment, Group, Permutation, Product, Tensor
+from fiberfuse.expression.syntax import (
+    Bracket,
+    Permutation,
+    WrittenFactor,
+    WrittenStatement,
+    WrittenTerm,
+)
 from fiberfuse.expression.tokens import Token, scan, without_comments
 
 _ASSIGNMENTS = ("=", "+=", "-=")
@@ -23,13 +29,13 @@ _ITEMS = ("tensor", "number", "permutation", "(", "conj")
 _SIGNS = ("+", "-")
 
 
-def read_program(text: str) -> tuple[list[Assignment], list[str]]:
+def read_program(text: str) -> tuple[list[WrittenStatement], list[str]]:
     """The statements, and the name of each factor that reads an input."""
-    parser = _Parser(text)
-    return parser.program(), parser.inputs
+    reader = _Reader(text)
+    return reader.program(), reader.inputs
 
 
-class _Parser:
+class _Reader:
     def __init__(self, text: str) -> None:
         self.inputs: list[str] = []
         self._text = text
@@ -40,8 +46,8 @@ class _Parser:
         self._read: set[str] = set()
         self._target: Token | None = None  # the left side of the statement being read
 
-    def program(self) -> list[Assignment]:
-        statements: list[Assignment] = []
+    def program(self) -> list[WrittenStatement]:
+        statements: list[WrittenStatement] = []
         while True:
             while self._tokens[self._at].kind == ";":
                 self._at += 1
@@ -55,38 +61,38 @@ class _Parser:
             if token.kind not in (";", "end") and not (token.starts_line and token.kind in _ITEMS):
                 raise self._unexpected(token)
 
-    def _statement(self) -> Assignment:
+    def _statement(self) -> WrittenStatement:
         self._target = None
         if not self._at_left_side():
-            return Assignment("result", None, self._sum(0))
+            return WrittenStatement("result", None, self._sum(0))
         target, operator = self._tokens[self._at : self._at + 2]
         self._target = target
         self._at += 2
         indices = target.groups[0]
         self._check_distinct(target, "the left side")
-        previous: tuple[Product, ...] = ()
+        previous: tuple[WrittenTerm, ...] = ()
         if operator.kind != "=":
             text = self._text_of(target.start, target.end)
-            previous = (Product(ONE, (self._tensor(target),), text, target.start),)
+            previous = (WrittenTerm(ONE, (self._tensor(target),), text, target.start),)
         terms = self._sum(0)
         if operator.kind == "-=":
             terms = tuple(term._replace(coefficient=term.coefficient.negated()) for term in terms)
         self._assigned.add(target.word)
-        return Assignment(target.word, indices, previous + terms)
+        return WrittenStatement(target.word, indices, previous + terms)
 
-    def _sum(self, depth: int) -> tuple[Product, ...]:
+    def _sum(self, depth: int) -> tuple[WrittenTerm, ...]:
         terms = [self._product(depth)]
         while self._tokens[self._at].kind in _SIGNS:
             terms.append(self._product(depth))
         return tuple(terms)
 
-    def _product(self, depth: int) -> Product:
+    def _product(self, depth: int) -> WrittenTerm:
         tokens = self._tokens
         self._at += tokens[self._at].kind == "+"
         first = self._at
         start = tokens[first].start
         coefficient = ONE
-        items: list[Tensor | Group | Permutation] = []
+        items: list[WrittenFactor | Bracket | Permutation] = []
         operator = "*"
         outermost = depth == 0
         last_permutation = None
@@ -121,9 +127,9 @@ class _Parser:
         if outermost:
             self._check_permuted_indices(tokens[first : self._at])
         text = self._text_of(start, tokens[self._at - 1].end)
-        return Product(coefficient, tuple(items), text, start)
+        return WrittenTerm(coefficient, tuple(items), text, start)
 
-    def _item(self, depth: int) -> Number | Tensor | Group | list[Permutation]:
+    def _item(self, depth: int) -> Number | WrittenFactor | Bracket | list[Permutation]:
         token = self._tokens[self._at]
         if token.kind not in _ITEMS or (token.starts_line and self._at_left_side()):
             if token.starts_line and self._at:
@@ -147,9 +153,9 @@ class _Parser:
             # P(i/j/k) is P(i/j,k) P(j/k).
             groups = token.groups
             return [Permutation(groups[n - 1], sum(groups[n:], ())) for n in range(1, len(groups))]
-        return self._group(token, depth + 1)
+        return self._bracket(token, depth + 1)
 
-    def _group(self, opening: Token, depth: int) -> Number | Group:
+    def _bracket(self, opening: Token, depth: int) -> Number | Bracket:
         terms = self._sum(depth)
         closing = self._tokens[self._at]
         if closing.kind != ")":
@@ -158,16 +164,16 @@ class _Parser:
         conjugate = opening.kind == "conj"
         if any(term.items for term in terms):
             indices = frozenset(i for term in terms for item in term.items for i in item.indices)
-            return Group(terms, indices, conjugate)
+            return Bracket(terms, indices, conjugate)
         total = reduce(Number.plus, (term.coefficient for term in terms))
         return total.conjugated() if conjugate else total
 
-    def _tensor(self, token: Token) -> Tensor:
+    def _tensor(self, token: Token) -> WrittenFactor:
         if token.word in self._assigned:
-            return Tensor(token.word, token.groups[0], None)
+            return WrittenFactor(token.word, token.groups[0], None)
         self._read.add(token.word)
         self.inputs.append(token.word)
-        return Tensor(token.word, token.groups[0], len(self.inputs) - 1)
+        return WrittenFactor(token.word, token.groups[0], len(self.inputs) - 1)
 
     def _scaled(self, coefficient: Number, operator: str, number: Number, token: Token) -> Number:
         try:

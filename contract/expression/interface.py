@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from fiberfuse.errors import OperandTypeError, OptionError
 from fiberfuse.expression.messages import listed
-from fiberfuse.expression.network import Program
+from fiberfuse.expression.program import Program
 
 # Whether there is one operand for each distinct input name, or one for each factor as written.
 Binding = Literal["names", "factors"]

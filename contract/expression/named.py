@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fiberfuse.errors import ExpressionError
+from fiberfuse.expression.flattening import flatten
 from fiberfuse.expression.grammar import read_program
 from fiberfuse.expression.interface import Binding, Expression, chosen_outputs
-from fiberfuse.expression.lowering import lower
 from fiberfuse.expression.messages import counted, listed
-from fiberfuse.expression.network import Program, Statement
+from fiberfuse.expression.program import Program, Statement
 from fiberfuse.expression.sizing import sized_statements
 
 
@@ -19,12 +19,12 @@ class NamedExpression(Expression):
     """Statements such as `X(a,b) = T(a,c) H(c,b)`."""
 
     def __init__(self, text: str) -> None:
-        assignments, factor_names = read_program(text)
+        statements, factor_names = read_program(text)
         self.text = text
         self.names = tuple(dict.fromkeys(factor_names))
         self._name_set = set(self.names)
         self._factor_names = tuple(factor_names)
-        self._flat = lower(assignments, text)
+        self._flat = flatten(statements, text)
         # Python normalises keywords, so that `ϕ=` arrives as "φ".
         self._name_of = {unicodedata.normalize("NFKC", name): name for name in self.names}
         self._name_of.update(zip(self.names, self.names, strict=True))

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fiberfuse.errors import OptionError, ShapeError
-from fiberfuse.expression.lowering import FlatProgram, FlatStatement, FlatTerm
+from fiberfuse.expression.flattening import FlatProgram, FlatStatement, FlatTerm
 from fiberfuse.expression.messages import counted, shortened
-from fiberfuse.expression.network import Factor, Statement, Term
+from fiberfuse.expression.program import Factor, Statement, Term
 from fiberfuse.expression.spaces import Cuts, Spaces
 
 Shape = tuple[int, ...]

@@ -12,7 +12,7 @@ from fiberfuse.expression.coefficients import Number
 Indices = tuple[str, ...]
 
 
-class Tensor(NamedTuple):
+class WrittenFactor(NamedTuple):
     """`occurrence` counts the factors that read inputs; it is None for an assigned name."""
 
     name: str
@@ -42,26 +42,26 @@ class Permutation(NamedTuple):
                     yield dict(zip(some + others, others + some, strict=True)), size % 2 == 1
 
 
-class Group(NamedTuple):
+class Bracket(NamedTuple):
     """A sum in parentheses or in conj(); `indices` are all that it mentions."""
 
-    terms: tuple[Product, ...]
+    terms: tuple[WrittenTerm, ...]
     indices: frozenset[str]
     conjugate: bool
 
 
-class Product(NamedTuple):
+class WrittenTerm(NamedTuple):
     """A term as written, with its numbers gathered. `position` is its offset in the text."""
 
     coefficient: Number
-    items: tuple[Tensor | Group | Permutation, ...]
+    items: tuple[WrittenFactor | Bracket | Permutation, ...]
     text: str
     position: int
 
 
-class Assignment(NamedTuple):
+class WrittenStatement(NamedTuple):
     """A statement. `indices` is None if it has no left side."""
 
     name: str
     indices: Indices | None
-    terms: tuple[Product, ...]
+    terms: tuple[WrittenTerm, ...]

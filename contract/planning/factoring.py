@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fiberfuse.expression.network import Coefficient
+from fiberfuse.expression.program import Coefficient
 from fiberfuse.planning import costs
 from fiberfuse.planning.graph import Graph, Use, canonical_product
 from fiberfuse.planning.statistics import Statistics, volume

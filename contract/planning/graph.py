@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fiberfuse.expression.network import Coefficient
+from fiberfuse.expression.program import Coefficient
 from fiberfuse.planning.selection import Selection
 from fiberfuse.planning.statistics import Statistics
 

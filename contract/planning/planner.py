@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fiberfuse.expression.network import Coefficient, Factor, Program, Statement, Term
+from fiberfuse.expression.program import Coefficient, Factor, Program, Statement, Term
 from fiberfuse.planning.factoring import Group, LastStep, common_factors, sum_statistics
 from fiberfuse.planning.graph import (
     Conjugate,

@@ -15,14 +15,14 @@ def count(estimate: float) -> Count:
     return max(round(float(estimate)), int(estimate > 0))
 
 
-class Operand(TypedDict):
+class OperandFigures(TypedDict):
     name: str
     shape: list[int]
     nnz: Count
     dense: bool
 
 
-class Output(TypedDict):
+class OutputFigures(TypedDict):
     name: str
     shape: list[int]
     nnz: Count
@@ -31,7 +31,7 @@ class Output(TypedDict):
     measured_nnz: NotRequired[int]
 
 
-class Factor(TypedDict):
+class FactorFigures(TypedDict):
     """`step` is the number of the step that makes it, or None for an operand."""
 
     name: str
@@ -40,7 +40,7 @@ class Factor(TypedDict):
     step: int | None
 
 
-class Step(TypedDict):
+class StepFigures(TypedDict):
     """A product of one or two factors or, with `coefficients`, a sum. Numbers start at 1.
 
     A step that is not stored has the method "fused" or "joined", and `stage` is the number of the
@@ -50,7 +50,7 @@ class Step(TypedDict):
     number: int
     name: str
     indices: list[str]
-    factors: list[Factor]
+    factors: list[FactorFigures]
     coefficients: NotRequired[list[str]]
     method: str
     stage: int
@@ -75,7 +75,7 @@ class Reordering(TypedDict):
     mode_order: list[int] | None
 
 
-class Term(TypedDict):
+class TermFigures(TypedDict):
     """`multiplies` leaves out the steps that an earlier term has paid for."""
 
     number: int
@@ -113,7 +113,7 @@ class Unplanned(TypedDict):
     seconds: float
 
 
-class Profile(TypedDict):
+class ProfileFigures(TypedDict):
     first_seconds: float
     seconds: float
     unplanned: list[Unplanned]
@@ -133,11 +133,11 @@ class Figures(TypedDict):
     unfused_multiplies: Count
     unfused_peak_bytes: Count
     fusion_speedup: float
-    operands: list[Operand]
-    outputs: list[Output]
-    terms: list[Term]
-    steps: list[Step]
+    operands: list[OperandFigures]
+    outputs: list[OutputFigures]
+    terms: list[TermFigures]
+    steps: list[StepFigures]
     reorderings: list[Reordering]
     shared: list[Shared]
     factored: list[Factored]
-    profile: NotRequired[Profile]
+    profile: NotRequired[ProfileFigures]

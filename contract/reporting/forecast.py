@@ -26,13 +26,13 @@ _CARE = 4  # a report is read by someone who can wait for larger samples
 _MOST_SAMPLED_REGIONS = 64
 
 
-class Counts(NamedTuple):
+class StepCounts(NamedTuple):
     nnz: float
     nnz_bound: float
     multiplies: float
 
 
-class Work(NamedTuple):
+class StepWork(NamedTuple):
     """One step of a stage. `method` is the stage's for the step that is stored."""
 
     tree: Tree
@@ -40,63 +40,63 @@ class Work(NamedTuple):
     multiplies: float
 
 
-class Region(NamedTuple):
+class RegionForecast(NamedTuple):
     """The stages follow from the estimates that execution has; `counts` are the best ones."""
 
     network: Network
     tree: Tree
-    counts: dict[Tree, Counts]
+    counts: dict[Tree, StepCounts]
     fused: Schedule
     unfused: Schedule
     sampled: bool
 
-    def work(self, stage: Stage) -> Iterator[Work]:
+    def work(self, stage: Stage) -> Iterator[StepWork]:
         """The stage's steps, each after its factors."""
         if stage.assignment is None:
-            yield Work(stage.tree, stage.method, self.counts[stage.tree].multiplies)
+            yield StepWork(stage.tree, stage.method, self.counts[stage.tree].multiplies)
         else:
             yield from self._nest_work(stage.assignment, stage.method)
 
-    def _nest_work(self, statement: Assignment, method: str) -> Iterator[Work]:
-        for read in statement.reads:
+    def _nest_work(self, assignment: Assignment, method: str) -> Iterator[StepWork]:
+        for read in assignment.reads:
             if read.producer is not None:
                 yield from self._nest_work(read.producer, "fused")
-        factors = {read.tree for read in statement.reads}
-        steps = [statement.tree]
+        factors = {read.tree for read in assignment.reads}
+        steps = [assignment.tree]
         for tree in steps:
             steps += [child for child in tree.children if child not in factors]
         # A multi-way join multiplies only where all its factors have an entry.
-        matches = self._matches(statement)
+        matches = self._matches(assignment)
         for tree in reversed(steps):
-            multiplies = min(self.counts[tree].multiplies * statement.share, matches)
-            yield Work(tree, method if tree is statement.tree else "joined", multiplies)
+            multiplies = min(self.counts[tree].multiplies * assignment.share, matches)
+            yield StepWork(tree, method if tree is assignment.tree else "joined", multiplies)
 
-    def _matches(self, statement: Assignment) -> float:
-        """How often the statement's innermost body runs."""
-        tree, loops = statement.tree, statement.loops
+    def _matches(self, assignment: Assignment) -> float:
+        """How often the assignment's innermost body runs."""
+        tree, loops = assignment.tree, assignment.loops
         if len(loops) == len(tree.step_indices):
-            return self.counts[tree].multiplies * statement.share
+            return self.counts[tree].multiplies * assignment.share
         leaves = [node.leaf for node in tree.walk() if node.leaf is not None]
         factors = [(leaf.statistics, leaf.indices) for leaf in leaves]
         sampled = self.network.samples.sampler.nnz(factors, loops) if self.sampled else None
-        return statement.multiplies if sampled is None else sampled * statement.share
+        return assignment.multiplies if sampled is None else sampled * assignment.share
 
 
 class Forecast(NamedTuple):
     """`stored` has the nodes that execution visits, in its order."""
 
     stored: dict[int, Statistics]
-    regions: dict[int, Region]
+    regions: dict[int, RegionForecast]
 
 
 def forecast(planned: Planned, policy: Policy) -> Forecast:
-    walk = _Walk(planned, policy)
-    for number in walk.visited:
-        walk.stored[number] = walk.statistics_of(number)
-    return Forecast(walk.stored, walk.regions)
+    forecaster = _Forecaster(planned, policy)
+    for number in forecaster.visited:
+        forecaster.stored[number] = forecaster.statistics_of(number)
+    return Forecast(forecaster.stored, forecaster.regions)
 
 
-class _Walk:
+class _Forecaster:
     def __init__(self, planned: Planned, policy: Policy) -> None:
         self.graph = graph = planned.graph
         self.policy = policy
@@ -106,7 +106,7 @@ class _Walk:
         # Execution takes fewer samples than we do, and must not seem to know ours.
         self.theirs, self.ours = _copy(planned.samples), Samples(policy.memory_limit, _CARE)
         self.stored: dict[int, Statistics] = {}
-        self.regions: dict[int, Region] = {}
+        self.regions: dict[int, RegionForecast] = {}
         self.tracing_left = tracing.MOST_WORK
         roots = [n for n in self.visited if isinstance(graph.nodes[n], Product)]
         if len(roots) > _MOST_SAMPLED_REGIONS:
@@ -175,12 +175,12 @@ def _copy(samples: Samples) -> Samples:
 
 def _region(
     network: Network, tree: Tree, best: Tree, order: tuple[str, ...] | None, policy: Policy
-) -> Region:
+) -> RegionForecast:
     bounds, counts = nnz_bounds(network, tree), {}
     twins = dict(zip(tree.walk(), best.walk(), strict=True))
     for node, twin in twins.items():
         empty = not all(bounds[child] for child in node.children)
-        counts[node] = Counts(
+        counts[node] = StepCounts(
             min(twin.size.nnz, bounds[node]), bounds[node], 0.0 if empty else twin.multiplies
         )
     fused = unfused = schedule(network, tree, order, policy)
@@ -188,7 +188,7 @@ def _region(
         unfused = schedule(network, tree, order, policy._replace(fusion="never"))
     as_run = _as_run(fused, twins, policy)
     unfused = as_run if unfused is fused else _as_run(unfused, twins, policy)
-    return Region(network, tree, counts, as_run, unfused, best is not tree)
+    return RegionForecast(network, tree, counts, as_run, unfused, best is not tree)
 
 
 def _as_run(scheduled: Schedule, twins: dict[Tree, Tree], policy: Policy) -> Schedule:

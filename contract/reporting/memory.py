@@ -8,20 +8,22 @@ from fiberfuse.planning.ledger import KEY, tensor_bytes
 from fiberfuse.planning.stages import Stage
 from fiberfuse.planning.statistics import volume
 from fiberfuse.planning.trees import Tree
-from fiberfuse.reporting.forecast import Region
+from fiberfuse.reporting.forecast import RegionForecast
 
 
 def stored_bytes(nnz: float, shape: Sequence[int], dense: bool, itemsize: int) -> float:
     return nnz * itemsize if dense else tensor_bytes(nnz, shape, itemsize)
 
 
-def step_bytes(region: Region, stage: Stage, tree: Tree, itemsize: int) -> float:
+def step_bytes(region: RegionForecast, stage: Stage, tree: Tree, itemsize: int) -> float:
     """Those of a stored result, or of one thread's workspace for a fused one."""
     extents, nnz = region.network.extents, region.counts[tree].nnz
     if tree is stage.tree:
         return stored_bytes(nnz, [extents[i] for i in tree.indices], tree.size.dense, itemsize)
-    statements = stage.assignment.statements() if stage.assignment else ()
-    target = next((statement.target for statement in statements if statement.tree is tree), None)
+    assignments = stage.assignment.statements() if stage.assignment else ()
+    target = next(
+        (assignment.target for assignment in assignments if assignment.tree is tree), None
+    )
     if target is None:
         return 0.0
     cells = volume(extents[index] for index in target.indices[target.depth :])

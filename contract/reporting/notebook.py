@@ -22,11 +22,11 @@ def _tag(name: str, text: str, side: str = "<") -> str:
 
 def _parts(section: Section) -> Iterator[str]:
     yield _tag("h4", section.title)
-    if (table := section.table) is not None:
+    if (grid := section.grid) is not None:
         yield "<table>"
-        for kind, row in [("th", table.head), *(("td", row) for row in table.rows)]:
+        for kind, row in [("th", grid.head), *(("td", row) for row in grid.rows)]:
             if row:
-                cells = (_tag(kind, *cell) for cell in zip(row, table.sides, strict=True))
+                cells = (_tag(kind, *cell) for cell in zip(row, grid.sides, strict=True))
                 yield f"<tr>{''.join(cells)}</tr>"
         yield "</table>"
     if section.code:

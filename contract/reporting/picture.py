@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from fiberfuse.reporting.figures import Factor, Figures
+from fiberfuse.reporting.figures import FactorFigures, Figures
 from fiberfuse.reporting.labels import written
 from fiberfuse.reporting.sections import title_of
 from fiberfuse.reporting.wording import number, one_line, size
@@ -23,7 +23,7 @@ _PLAIN = {"parse_math": False, "usetex": False, "ha": "center", "va": "center"}
 class _Node(NamedTuple):
     """Children come later in the list of nodes than their parent."""
 
-    tensor: Factor
+    tensor: FactorFigures
     children: list[int]
     color: str
 
@@ -70,7 +70,9 @@ def _tree_of(figures: Figures, term: int) -> list[_Node]:
     if not steps:
         return []
     last = steps[max(steps)]
-    tensors = [Factor(name=last["name"], indices=last["indices"], nnz=last["nnz"], step=max(steps))]
+    tensors = [
+        FactorFigures(name=last["name"], indices=last["indices"], nnz=last["nnz"], step=max(steps))
+    ]
     nodes = []
     for tensor in tensors:
         step = steps.get(tensor["step"] or 0)

@@ -16,7 +16,7 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.stages import Method, Stage
-from fiberfuse.reporting.figures import Figures, Profile, Unplanned, count
+from fiberfuse.reporting.figures import Figures, ProfileFigures, Unplanned, count
 from fiberfuse.reporting.steps import step_key
 from fiberfuse.reporting.survey import survey
 
@@ -69,7 +69,9 @@ def profiled(expression: str, job: Job, planned: Planned, operands: Sequence[Ope
         output["measured_nnz"] = result.size
     del results
     seconds = _step_seconds(recording, values)
-    figures["profile"] = Profile(first_seconds=first_seconds, seconds=sum(seconds), unplanned=[])
+    figures["profile"] = ProfileFigures(
+        first_seconds=first_seconds, seconds=sum(seconds), unplanned=[]
+    )
     done = 0
     for root, stage, method, nnz, steps_so_far in stages:
         spent, done = float(sum(seconds[done:steps_so_far])), steps_so_far

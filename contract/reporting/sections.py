@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from fiberfuse.expression.messages import counted, listed
-from fiberfuse.reporting.figures import Figures, Reordering, Step
+from fiberfuse.reporting.figures import Figures, Reordering, StepFigures
 from fiberfuse.reporting.labels import written
 from fiberfuse.reporting.wording import duration, formula, number, one_line, shape, size, times
 
@@ -19,7 +19,7 @@ _MOST_ROWS = 10
 _MOST_NESTS = 4
 
 
-class Table(NamedTuple):
+class Grid(NamedTuple):
     head: Row
     sides: str  # "<" or ">" for each column
     rows: Sequence[Row]
@@ -27,7 +27,7 @@ class Table(NamedTuple):
 
 class Section(NamedTuple):
     title: str
-    table: Table | None = None
+    grid: Grid | None = None
     code: Sequence[str] = ()
     notes: Sequence[str] = ()
 
@@ -91,7 +91,7 @@ def _summary(figures: Figures) -> Iterator[Section]:
         first, later = duration(profile["first_seconds"]), duration(profile["seconds"])
         rows.append(("measured", f"{first} for the first run, {later} for a later one"))
     notes = [f"A call would be refused: {figures['refusal']}"] if figures["refusal"] else []
-    yield Section(f"Plan for {title_of(figures)}", Table((), "<<", rows), notes=notes)
+    yield Section(f"Plan for {title_of(figures)}", Grid((), "<<", rows), notes=notes)
 
 
 def _operands(figures: Figures) -> Iterator[Section]:
@@ -104,8 +104,8 @@ def _operands(figures: Figures) -> Iterator[Section]:
         (one_line(listed(names), 40), extents, "dense" if dense else number(nnz))
         for (extents, nnz, dense), names in shown
     ]
-    table = Table(("name", "shape", "nonzeros"), "<<>", rows)
-    yield Section("Operands", table, notes=_omitted(shown, kinds, "smaller kind"))
+    grid = Grid(("name", "shape", "nonzeros"), "<<>", rows)
+    yield Section("Operands", grid, notes=_omitted(shown, kinds, "smaller kind"))
 
 
 def _terms(figures: Figures) -> Iterator[Section]:
@@ -127,17 +127,17 @@ def _terms(figures: Figures) -> Iterator[Section]:
         for term in shown
     ]
     if rows:
-        table = Table(("term", "of", "tree", "multiplies", "share"), "><<>>", rows)
+        grid = Grid(("term", "of", "tree", "multiplies", "share"), "><<>>", rows)
         notes = _omitted(shown, products, "cheaper product")
         if sums := sum(step["multiplies"] for step in figures["steps"] if step["term"] is None):
             notes.append(f"adding up the terms takes {number(sums)}, or {sums / total:.0%}")
-        yield Section("Terms", table, notes=notes)
+        yield Section("Terms", grid, notes=notes)
 
 
 def _steps(figures: Figures) -> Iterator[Section]:
     steps = figures["steps"]
     shown = _largest(steps, _MOST_STEPS, lambda step: step["multiplies"])
-    columns: dict[str, Callable[[Step], str]] = {
+    columns: dict[str, Callable[[StepFigures], str]] = {
         "step": lambda step: str(step["number"]),
         "term": lambda step: str(step["term"] or ""),
         "computes": lambda step: one_line(formula(step), 52),
@@ -155,11 +155,11 @@ def _steps(figures: Figures) -> Iterator[Section]:
     if steps:
         sides = "".join("<" if name in ("computes", "method") else ">" for name in columns)
         rows = [[cell(step) for cell in columns.values()] for step in shown]
-        table = Table(list(columns), sides, rows)
-        yield Section("Steps", table, notes=_omitted(shown, steps, "cheaper step"))
+        grid = Grid(list(columns), sides, rows)
+        yield Section("Steps", grid, notes=_omitted(shown, steps, "cheaper step"))
 
 
-def _method(step: Step) -> str:
+def _method(step: StepFigures) -> str:
     stored = step["stage"] == step["number"]
     return step["method"] if stored else f"{step['method']} in {step['stage']}"
 
@@ -180,7 +180,7 @@ def _unplanned(figures: Figures) -> Iterator[Section]:
     if rows:
         yield Section(
             "Steps planned anew during the run, after a result was far from its estimate",
-            Table(("indices", "method", "nonzeros", "measured", "time"), "<<>>>", rows),
+            Grid(("indices", "method", "nonzeros", "measured", "time"), "<<>>>", rows),
             notes=_omitted(shown, stages, "quicker step"),
         )
 

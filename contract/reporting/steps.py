@@ -11,8 +11,8 @@ from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.selection import Selection
 from fiberfuse.planning.stages import Stage
 from fiberfuse.planning.trees import Tree
-from fiberfuse.reporting.figures import Factor, Reordering, Step, count
-from fiberfuse.reporting.forecast import Forecast, Region
+from fiberfuse.reporting.figures import FactorFigures, Reordering, StepFigures, count
+from fiberfuse.reporting.forecast import Forecast, RegionForecast
 from fiberfuse.reporting.labels import Label, short_name, temporary_prefix
 from fiberfuse.reporting.memory import step_bytes, stored_bytes
 from fiberfuse.reporting.nests import loop_lines
@@ -34,10 +34,10 @@ class StepList:
         self.policy = policy
         self.prefix = temporary_prefix(program)
         self.statements = [statement for statement in program.statements for _ in statement.terms]
-        self.steps: list[Step] = []
+        self.steps: list[StepFigures] = []
         self.reorderings: list[Reordering] = []
         self.labels: dict[int, Label] = {}
-        self.keyed: dict[StepKey, list[Step]] = {}
+        self.keyed: dict[StepKey, list[StepFigures]] = {}
         for number, known in forecast.stored.items():
             node = graph.nodes[number]
             if isinstance(node, Given):
@@ -64,14 +64,16 @@ class StepList:
                 name, order = short_name(statement.name), statement.indices
         return Label(name, tuple(map(indices.index, order)), step)
 
-    def factor(self, node: int, indices: Sequence[str]) -> Factor:
+    def factor(self, node: int, indices: Sequence[str]) -> FactorFigures:
         label, nnz = self.labels[node], count(self.stored[node].nnz)
-        return Factor(name=label.name, indices=label.indices(indices), nnz=nnz, step=label.step)
+        return FactorFigures(
+            name=label.name, indices=label.indices(indices), nnz=nnz, step=label.step
+        )
 
     def add_sum(self, number: int, node: Sum) -> Label:
         known, label = self.stored[number], self.label_of_next(number, node.indices)
         self.steps.append(
-            Step(
+            StepFigures(
                 number=len(self.steps) + 1,
                 name=label.name,
                 indices=label.indices(node.indices),
@@ -90,7 +92,7 @@ class StepList:
         )
         return label
 
-    def add_region(self, root: int, node: Product, region: Region) -> Label:
+    def add_region(self, root: int, node: Product, region: RegionForecast) -> Label:
         tensors = {
             tree: self.factor(tree.leaf.node, tree.leaf.indices)
             for tree in region.counts
@@ -108,8 +110,10 @@ class StepList:
                     label = self.label_of_next(None, tree.indices)
                     indices = list(_order_made(stage, tree))
                 nnz = count(counts.nnz)
-                tensors[tree] = Factor(name=label.name, indices=indices, nnz=nnz, step=label.step)
-                step = Step(
+                tensors[tree] = FactorFigures(
+                    name=label.name, indices=indices, nnz=nnz, step=label.step
+                )
+                step = StepFigures(
                     number=len(self.steps) + 1,
                     name=label.name,
                     indices=indices,
@@ -129,7 +133,9 @@ class StepList:
                 self.add_reorderings(stage, region, tensors)
         return label
 
-    def add_reorderings(self, stage: Stage, region: Region, tensors: dict[Tree, Factor]) -> None:
+    def add_reorderings(
+        self, stage: Stage, region: RegionForecast, tensors: dict[Tree, FactorFigures]
+    ) -> None:
         def add(tree: Tree, stored: Sequence[str], needed: Sequence[str]) -> None:
             tensor = tensors[tree]
             ranks = [needed.index(index) for index in tensor["indices"]]
@@ -146,9 +152,9 @@ class StepList:
 
         assert stage.assignment is not None
         extents = region.network.extents
-        for statement in stage.assignment.statements():
-            factors, loops = [read.tree for read in statement.reads], statement.loops
-            product = MultiwayProduct(statement.tree, factors, extents, self.policy, Filter())
+        for assignment in stage.assignment.statements():
+            factors, loops = [read.tree for read in assignment.reads], assignment.loops
+            product = MultiwayProduct(assignment.tree, factors, extents, self.policy, Filter())
             for factor in factors:
                 stored = stored_order(factor)
                 if stored is not None and product.reordering_cost(factor, loops):
@@ -159,8 +165,8 @@ class StepList:
 
 
 def _order_made(stage: Stage, tree: Tree) -> tuple[str, ...]:
-    statements = stage.assignment.statements() if stage.assignment else ()
-    orders = {statement.tree: statement.target.indices for statement in statements}
+    assignments = stage.assignment.statements() if stage.assignment else ()
+    orders = {assignment.tree: assignment.target.indices for assignment in assignments}
     return orders.get(tree, tree.indices)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from fiberfuse import expression
 from fiberfuse.execution.jobs import Job
+from fiberfuse.expression import Program, Term
 from fiberfuse.planning.footprint import footprint
 from fiberfuse.planning.graph import Product, Sum
 from fiberfuse.planning.planner import Planned
@@ -18,12 +18,12 @@ from fiberfuse.reporting.dense import dense_multiplies
 from fiberfuse.reporting.figures import (
     Factored,
     Figures,
-    Operand,
-    Output,
+    OperandFigures,
+    OutputFigures,
     Shared,
     Slices,
-    Step,
-    Term,
+    StepFigures,
+    TermFigures,
     count,
 )
 from fiberfuse.reporting.forecast import Forecast, forecast
@@ -100,12 +100,12 @@ def _slices(slicing: Slicing, whole_peak: float) -> Slices:
     return Slices(indices=indices, count=count(slicing.count), whole_peak_bytes=count(whole_peak))
 
 
-def _operand(name: str, known: Statistics) -> Operand:
+def _operand(name: str, known: Statistics) -> OperandFigures:
     shape, nnz = list(known.shape), count(known.nnz)
-    return Operand(name=short_name(name), shape=shape, nnz=nnz, dense=known.dense)
+    return OperandFigures(name=short_name(name), shape=shape, nnz=nnz, dense=known.dense)
 
 
-def _outputs(job: Job, planned: Planned, ahead: Forecast) -> list[Output]:
+def _outputs(job: Job, planned: Planned, ahead: Forecast) -> list[OutputFigures]:
     program, outputs = job.program, []
     for source, output, onto in zip(program.outputs, planned.graph.outputs, job.onto, strict=True):
         statement = program.statements[source - len(program.operand_names)]
@@ -119,7 +119,7 @@ def _outputs(job: Job, planned: Planned, ahead: Forecast) -> list[Output]:
         else:
             exact = known.dense or known.pattern is not None or not bound
         outputs.append(
-            Output(
+            OutputFigures(
                 name=statement.name,
                 shape=list(statement.shape),
                 nnz=count(nnz),
@@ -131,14 +131,14 @@ def _outputs(job: Job, planned: Planned, ahead: Forecast) -> list[Output]:
 
 
 def _terms(
-    program: expression.Program, trees: Sequence[Pairs], steps: Sequence[Step]
-) -> list[Term]:
+    program: Program, trees: Sequence[Pairs], steps: Sequence[StepFigures]
+) -> list[TermFigures]:
     multiplies: dict[int | None, float] = {}
     for step in steps:
         multiplies[step["term"]] = multiplies.get(step["term"], 0) + step["multiplies"]
     terms = [(statement, term) for statement in program.statements for term in statement.terms]
     return [
-        Term(
+        TermFigures(
             number=number,
             statement=short_name(statement.name),
             text=term.text,
@@ -151,7 +151,7 @@ def _terms(
     ]
 
 
-def _bracketed(term: expression.Term, free: tuple[str, ...], pairs: Pairs) -> str:
+def _bracketed(term: Term, free: tuple[str, ...], pairs: Pairs) -> str:
     parts = [
         written("conj " * factor.conjugate + short_name(factor.name), factor.indices)
         for factor in term.factors

@@ -6,7 +6,7 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from fiberfuse.reporting.sections import Section, Table
+from fiberfuse.reporting.sections import Grid, Section
 
 _WIDTH = 100
 
@@ -17,8 +17,8 @@ def as_text(sections: Sequence[Section]) -> str:
 
 def _lines(section: Section) -> Iterator[str]:
     yield section.title
-    if section.table is not None:
-        yield from (f"  {row}".rstrip() for row in _aligned(section.table))
+    if section.grid is not None:
+        yield from (f"  {row}".rstrip() for row in _aligned(section.grid))
     yield from (f"  {line}" for line in section.code)
     for note in section.notes:
         yield textwrap.fill(
@@ -26,12 +26,12 @@ def _lines(section: Section) -> Iterator[str]:
         )
 
 
-def _aligned(table: Table) -> Iterator[str]:
-    rows = [table.head, *table.rows] if table.head else table.rows
+def _aligned(grid: Grid) -> Iterator[str]:
+    rows = [grid.head, *grid.rows] if grid.head else grid.rows
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = []
-        for cell, width, side in zip(row, widths, table.sides, strict=True):
+        for cell, width, side in zip(row, widths, grid.sides, strict=True):
             padding = " " * (width - _width(cell))
             cells.append(cell + padding if side == "<" else padding + cell)
         yield "  ".join(cells)

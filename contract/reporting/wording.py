@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fiberfuse.expression.messages import shortened
-from fiberfuse.reporting.figures import Step
+from fiberfuse.reporting.figures import StepFigures
 from fiberfuse.reporting.labels import written
 
 
@@ -41,7 +41,7 @@ def one_line(text: str, length: int) -> str:
     return shortened(" ".join(visible.split()), length)
 
 
-def formula(step: Step) -> str:
+def formula(step: StepFigures) -> str:
     factors = [written(factor["name"], factor["indices"]) for factor in step["factors"]]
     right = " ".join(factors)
     if "coefficients" in step:

@@ -19,10 +19,17 @@ from fiberfuse.expression.coefficients import ONE, Number
 from fiberfuse.expression.free_indices import free_indices
 from fiberfuse.expression.limits import MAX_EXPANDED_FACTORS, MAX_EXPANDED_TERMS, MAX_ORDER
 from fiberfuse.expression.messages import listed, shortened, syntax_error
-from fiberfuse.expression.syntax import Assignment, Group, Indices, Permutation, Product, Tensor
+from fiberfuse.expression.syntax import (
+    Bracket,
+    Indices,
+    Permutation,
+    WrittenFactor,
+    WrittenStatement,
+    WrittenTerm,
+)
 
 
-class Use(NamedTuple):
+class FlatFactor(NamedTuple):
     """A factor. `source` is the `occurrence` of an input, or `~n` for statement n."""
 
     source: int
@@ -33,7 +40,7 @@ class Use(NamedTuple):
 
 class FlatTerm(NamedTuple):
     coefficient: Number
-    factors: tuple[Use, ...]
+    factors: tuple[FlatFactor, ...]
     text: str
     position: int
 
@@ -55,14 +62,14 @@ class FlatProgram(NamedTuple):
     permutations: list[Permutation]
 
 
-def lower(assignments: Sequence[Assignment], text: str) -> FlatProgram:
-    lowering = _Lowering(text)
-    for assignment in assignments:
-        lowering.add(assignment)
-    return FlatProgram(lowering.statements, lowering.assigned, list(lowering.permutations))
+def flatten(statements: Sequence[WrittenStatement], text: str) -> FlatProgram:
+    flattener = _Flattener(text)
+    for statement in statements:
+        flattener.add(statement)
+    return FlatProgram(flattener.statements, flattener.assigned, list(flattener.permutations))
 
 
-class _Lowering:
+class _Flattener:
     def __init__(self, text: str) -> None:
         self.statements: list[FlatStatement] = []
         self.assigned: dict[str, int] = {}
@@ -73,8 +80,8 @@ class _Lowering:
         self._expanded_terms = 0
         self._expanded_factors = 0
 
-    def add(self, assignment: Assignment) -> None:
-        name, indices, products = assignment
+    def add(self, statement: WrittenStatement) -> None:
+        name, indices, products = statement
         if indices is None:
             indices = free_indices(products, self._text)
         self._left_side = {index: mode for mode, index in enumerate(indices)}
@@ -97,10 +104,10 @@ class _Lowering:
         return len(self.statements) - 1
 
     def _sum(
-        self, products: Sequence[Product], visible: Set[str], conjugate: bool
+        self, products: Sequence[WrittenTerm], visible: Set[str], conjugate: bool
     ) -> list[FlatTerm]:
         # Terms with the same leading operators share one bundle; every other term has its own.
-        bundles: dict[Hashable, list[Product]] = {}
+        bundles: dict[Hashable, list[WrittenTerm]] = {}
         for number, product in enumerate(products):
             operators = _leading_operators(product)
             bundles.setdefault(_effect(operators) if operators else number, []).append(product)
@@ -112,17 +119,21 @@ class _Lowering:
                 terms += self._product(bundle[0], visible, conjugate)
         return terms
 
-    def _product(self, product: Product, visible: Set[str], conjugate: bool) -> list[FlatTerm]:
+    def _product(self, product: WrittenTerm, visible: Set[str], conjugate: bool) -> list[FlatTerm]:
         coefficient = product.coefficient.conjugated() if conjugate else product.coefficient
-        uses = [self._use(item, conjugate) for item in product.items if isinstance(item, Tensor)]
-        if len(uses) == len(product.items):
-            return [FlatTerm(coefficient, tuple(uses), product.text, product.position)]
+        factors = [
+            self._factor(item, conjugate)
+            for item in product.items
+            if isinstance(item, WrittenFactor)
+        ]
+        if len(factors) == len(product.items):
+            return [FlatTerm(coefficient, tuple(factors), product.text, product.position)]
         items = _operands_of(product)
         mentions = Counter(index for item in items for index in set(item.indices))
         sums = []
         for item in items:
-            if isinstance(item, Tensor):
-                sums.append([FlatTerm(ONE, (self._use(item, conjugate),), "", 0)])
+            if isinstance(item, WrittenFactor):
+                sums.append([FlatTerm(ONE, (self._factor(item, conjugate),), "", 0)])
             else:
                 seen = {index for index in item.indices if index in visible or mentions[index] > 1}
                 terms = self._sum(item.terms, seen, conjugate != item.conjugate)
@@ -134,7 +145,7 @@ class _Lowering:
         return [
             FlatTerm(
                 reduce(Number.times, (part.coefficient for part in parts), coefficient),
-                tuple(use for part in parts for use in part.factors),
+                tuple(factor for part in parts for factor in part.factors),
                 product.text,
                 product.position,
             )
@@ -142,7 +153,7 @@ class _Lowering:
         ]
 
     def _permuted(
-        self, bundle: Sequence[Product], visible: Set[str], conjugate: bool
+        self, bundle: Sequence[WrittenTerm], visible: Set[str], conjugate: bool
     ) -> list[FlatTerm]:
         """Apply the operators that all these products start with to the sum of their rests."""
         operators = _leading_operators(bundle[0])
@@ -179,20 +190,22 @@ class _Lowering:
                 gathered += members
                 continue
             # The left side's order where it has one, so that adding to it needs no transposition.
-            written = dict.fromkeys(i for use in first.factors for i in use.indices if i in held)
+            written = dict.fromkeys(
+                i for factor in first.factors for i in factor.indices if i in held
+            )
             indices = tuple(sorted(written, key=lambda i: self._left_side.get(i, MAX_ORDER)))
             self._anonymous_count += 1
             name = f"({self._anonymous_count})"
             number = self._append(FlatStatement(name, indices, tuple(members), True))
-            use = Use(~number, name, indices)
-            gathered.append(FlatTerm(ONE, (use,), _joined_text(members), first.position))
+            factor = FlatFactor(~number, name, indices)
+            gathered.append(FlatTerm(ONE, (factor,), _joined_text(members), first.position))
         return gathered
 
-    def _use(self, tensor: Tensor, conjugate: bool) -> Use:
+    def _factor(self, tensor: WrittenFactor, conjugate: bool) -> FlatFactor:
         source = ~self.assigned[tensor.name] if tensor.occurrence is None else tensor.occurrence
-        return Use(source, tensor.name, tensor.indices, conjugate)
+        return FlatFactor(source, tensor.name, tensor.indices, conjugate)
 
-    def _spend(self, terms: int, factors: int, product: Product) -> None:
+    def _spend(self, terms: int, factors: int, product: WrittenTerm) -> None:
         self._expanded_terms += terms
         self._expanded_factors += factors
         if self._expanded_terms > MAX_EXPANDED_TERMS:
@@ -201,12 +214,12 @@ class _Lowering:
             problem = f"expands past the limit of {MAX_EXPANDED_FACTORS:,} factors"
             raise self._error(product, problem)
 
-    def _error(self, term: Product | FlatTerm, problem: str) -> ExpressionError:
+    def _error(self, term: WrittenTerm | FlatTerm, problem: str) -> ExpressionError:
         problem = f"the term '{shortened(term.text)}' {problem}"
         return syntax_error(problem, self._text, term.position)
 
 
-def _leading_operators(product: Product) -> list[Permutation]:
+def _leading_operators(product: WrittenTerm) -> list[Permutation]:
     operators = []
     for item in product.items:
         if not isinstance(item, Permutation):
@@ -222,20 +235,20 @@ def _effect(operators: Sequence[Permutation]) -> Hashable:
     return frozenset(sides) if len(set(indices)) == len(indices) else sides
 
 
-def _operands_of(product: Product) -> list[Tensor | Group]:
+def _operands_of(product: WrittenTerm) -> list[WrittenFactor | Bracket]:
     """The items, with a permutation operator and all that follows it put in parentheses."""
-    items: list[Tensor | Group] = []
+    items: list[WrittenFactor | Bracket] = []
     for at, item in enumerate(product.items):
         if isinstance(item, Permutation):
             rest = product._replace(coefficient=ONE, items=product.items[at:])
             indices = frozenset(index for part in rest.items for index in part.indices)
-            return [*items, Group((rest,), indices, False)]
+            return [*items, Bracket((rest,), indices, False)]
         items.append(item)
     return items
 
 
 def _held(term: FlatTerm) -> set[str]:
-    return {index for use in term.factors for index in use.indices}
+    return {index for factor in term.factors for index in factor.indices}
 
 
 def _factor_count(terms: Sequence[FlatTerm]) -> int:
@@ -244,8 +257,8 @@ def _factor_count(terms: Sequence[FlatTerm]) -> int:
 
 def _renamed(term: FlatTerm, renaming: dict[str, str], negate: bool) -> FlatTerm:
     factors = tuple(
-        use._replace(indices=tuple([renaming.get(index, index) for index in use.indices]))
-        for use in term.factors
+        factor._replace(indices=tuple([renaming.get(index, index) for index in factor.indices]))
+        for factor in term.factors
     )
     coefficient = term.coefficient.negated() if negate else term.coefficient
     return FlatTerm(coefficient, factors, term.text, term.position)
