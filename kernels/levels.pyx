@@ -4,42 +4,26 @@ Index arrays are contiguous, aligned, native and int32 or int64, each with its o
 """
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
+from arrays cimport indices_of, new_array
+from scalars cimport Indices, index_at
 from signals cimport STRETCH, heed_signals, stretch_end, stretches
 
 cnp.import_array()
 
-cdef struct Indices:
-    const void* items
-    int64_t size
-    bint wide
-
-
-cdef inline Indices indices_of(cnp.ndarray array) noexcept:
-    assert cnp.PyArray_ISCARRAY_RO(array)
-    return Indices(
-        cnp.PyArray_DATA(array), cnp.PyArray_SIZE(array), cnp.PyArray_ITEMSIZE(array) == 8
-    )
-
-
-cdef inline int64_t at(Indices array, int64_t i) noexcept nogil:
-    # The compiler lifts this test out of the loops.
-    assert 0 <= i < array.size
-    return (<const int64_t*>array.items)[i] if array.wide else (<const int32_t*>array.items)[i]
-
 
 cdef int descend(
-    const uint64_t* above, Indices pos, Indices crd, uint64_t weight, uint64_t* keys
+    const uint64_t* above, Indices pos, Indices crd, int64_t size, uint64_t weight, uint64_t* keys
 ) except -1 nogil:
     cdef int64_t stretch, i, start = 0, end, stop, parent = 0
     cdef uint64_t key
-    for stretch in range(stretches(crd.size)):
-        stop = stretch_end(stretch, crd.size)
+    for stretch in range(stretches(size)):
+        stop = stretch_end(stretch, size)
         while True:
-            key, end = above[parent], min(at(pos, parent + 1), stop)
+            key, end = above[parent], min(index_at(pos, parent + 1), stop)
             for i in range(start, end):
-                keys[i] = key + weight * <uint64_t>at(crd, i)
+                keys[i] = key + weight * <uint64_t>index_at(crd, i)
             start = end
             if end == stop:
                 break  # the fiber may go on in the next stretch
@@ -79,7 +63,7 @@ def weighted_keys(tuple levels, extents, weights, cnp.ndarray out):
         extent, weight = extents[depth], weights[depth]
         above, parents = keys, size
         size = parents * extent if crd_array is None else len(crd_array)
-        keys = out if depth == len(levels) - 1 else cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
+        keys = out if depth == len(levels) - 1 else new_array(size, cnp.NPY_INT64)
         assert cnp.PyArray_SIZE(keys) == size
         source, target = <uint64_t*>cnp.PyArray_DATA(above), <uint64_t*>cnp.PyArray_DATA(keys)
         if crd_array is None:
@@ -87,9 +71,9 @@ def weighted_keys(tuple levels, extents, weights, cnp.ndarray out):
                 descend_dense(source, parents, extent, weight, target)
         else:
             pos, crd = indices_of(pos_array), indices_of(crd_array)
-            assert pos.size == parents + 1
+            assert len(pos_array) == parents + 1
             with nogil:
-                descend(source, pos, crd, weight, target)
+                descend(source, pos, crd, size, weight, target)
 
 
 def locate(tuple levels, tuple mode_order, tuple shape, tuple point):
@@ -102,32 +86,34 @@ def locate(tuple levels, tuple mode_order, tuple shape, tuple point):
             position = position * <int64_t>shape[mode] + wanted
             continue
         pos, crd = indices_of(pos_array), indices_of(crd_array)
-        low = at(pos, position)
-        high = end = at(pos, position + 1)
+        low = index_at(pos, position)
+        high = end = index_at(pos, position + 1)
         while low < high:
             middle = (low + high) >> 1
-            if at(crd, middle) < wanted:
+            if index_at(crd, middle) < wanted:
                 low = middle + 1
             else:
                 high = middle
-        if low == end or at(crd, low) != wanted:
+        if low == end or index_at(crd, low) != wanted:
             return -1
         position = low
     return position
 
 
-cdef int64_t first_bad_fiber(Indices pos, Indices crd, int64_t extent) except -2 nogil:
+cdef int64_t first_bad_fiber(
+    Indices pos, int64_t parents, Indices crd, int64_t size, int64_t extent
+) except -2 nogil:
     cdef int64_t parent, i, start = 0, end, previous, due = STRETCH
     cdef bint descends
-    for parent in range(pos.size - 1):
+    for parent in range(parents):
         due = heed_signals(start + parent, due)
-        end = at(pos, parent + 1)
-        if end < start or end > crd.size:
+        end = index_at(pos, parent + 1)
+        if end < start or end > size:
             return parent
         previous, descends = -1, False
         for i in range(start, end):
-            descends |= at(crd, i) <= previous
-            previous = at(crd, i)
+            descends |= index_at(crd, i) <= previous
+            previous = index_at(crd, i)
         if descends or previous >= extent:
             return parent
         start = end
@@ -140,9 +126,9 @@ def find_bad_fiber(cnp.ndarray pos_array, cnp.ndarray crd_array, int64_t extent)
     Nothing is assumed of the arrays' content, except that `pos` starts at 0.
     """
     cdef Indices pos = indices_of(pos_array), crd = indices_of(crd_array)
-    cdef int64_t fiber
+    cdef int64_t fiber, parents = len(pos_array) - 1, size = len(crd_array)
     with nogil:
-        fiber = first_bad_fiber(pos, crd, extent)
+        fiber = first_bad_fiber(pos, parents, crd, size, extent)
     return fiber
 
 

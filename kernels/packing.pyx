@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 
+from arrays cimport new_array
 from signals cimport STRETCH, copy_bytes, stretch_end, stretches
 
 cnp.import_array()
@@ -42,8 +43,8 @@ cdef inline cnp.ndarray as_keys(keys):
     return cnp.PyArray_FROM_OTF(keys, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY)
 
 
-cdef inline cnp.ndarray empty(cnp.npy_intp count, bint wide):
-    return cnp.PyArray_EMPTY(1, &count, cnp.NPY_INT64 if wide else cnp.NPY_INT32, 0)
+cdef inline cnp.ndarray new_indices(int64_t count, bint wide):
+    return new_array(count, cnp.NPY_INT64 if wide else cnp.NPY_INT32)
 
 
 cdef inline int push_digits(
@@ -62,7 +63,7 @@ cdef inline int push_digits(
 
 def pack_word(columns, extents, int64_t count):
     """One key for each entry, from one or more columns of any integer dtype and stride."""
-    cdef cnp.ndarray column, word = empty(count, True)
+    cdef cnp.ndarray column, word = new_array(count, cnp.NPY_INT64)
     cdef uint64_t* keys = <uint64_t*>cnp.PyArray_DATA(word)
     cdef uint64_t extent
     cdef int64_t step
@@ -143,8 +144,8 @@ def split_level(word, int64_t extent, cnp.ndarray starts):
     cdef cnp.ndarray keys = as_keys(word)
     cdef int64_t fibers, n = cnp.PyArray_SIZE(keys)
     cdef bint wide_pos = n > INT32_MAX, wide_crd = extent - 1 > INT32_MAX
-    cdef cnp.ndarray pos = empty(n + 1, wide_pos), crd = empty(n, wide_crd)
-    cdef cnp.ndarray parents = empty(n, True)
+    cdef cnp.ndarray pos = new_indices(n + 1, wide_pos), crd = new_indices(n, wide_crd)
+    cdef cnp.ndarray parents = new_array(n, cnp.NPY_INT64)
     cdef const int64_t* source = <int64_t*>cnp.PyArray_DATA(keys)
     cdef const uint8_t* flags = NULL
     cdef void* p = cnp.PyArray_DATA(pos)
@@ -164,7 +165,7 @@ def split_level(word, int64_t extent, cnp.ndarray starts):
         else:
             fibers = split(source, flags, n, extent, <int32_t*>p, <int32_t*>c, above)
     if fibers < n:
-        shorter = empty(fibers + 1, wide_pos)
+        shorter = new_indices(fibers + 1, wide_pos)
         copy_bytes(cnp.PyArray_DATA(shorter), p, cnp.PyArray_NBYTES(shorter))
         pos = shorter
     return pos, crd, parents[:fibers]

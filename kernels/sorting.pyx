@@ -9,6 +9,8 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
+from arrays cimport new_array
+from scalars cimport lowest_bit
 from signals cimport (
     STRETCH, answer_signals, copy_bytes, heed_signals, stretch_end, stretches, touch_pages,
 )
@@ -17,7 +19,6 @@ cnp.import_array()
 
 cdef extern from *:
     int __builtin_clzll(unsigned long long) nogil
-    int __builtin_ctzll(unsigned long long) nogil
 
 ctypedef fused index_t:
     int32_t
@@ -43,10 +44,6 @@ cdef struct Digit:
 
 cdef inline cnp.ndarray as_keys(keys):
     return cnp.PyArray_FROM_OTF(keys, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY)
-
-
-cdef inline cnp.ndarray empty(cnp.npy_intp count, int dtype):
-    return cnp.PyArray_EMPTY(1, &count, dtype, 0)
 
 
 cdef inline int bit_length(uint64_t x) noexcept nogil:
@@ -204,8 +201,8 @@ def sort_keys(unsorted):
         is_sorted = ascends(source, n)
     if is_sorted:
         return None
-    cdef cnp.ndarray result = empty(n, cnp.NPY_INT64)
-    cdef cnp.ndarray order = empty(n, cnp.NPY_INT32 if n <= INT32_MAX else cnp.NPY_INT64)
+    cdef cnp.ndarray result = new_array(n, cnp.NPY_INT64)
+    cdef cnp.ndarray order = new_array(n, cnp.NPY_INT32 if n <= INT32_MAX else cnp.NPY_INT64)
     cdef int64_t* target = <int64_t*>cnp.PyArray_DATA(result)
     if n <= INT32_MAX:
         sort_into(source, n, target, <int32_t*>cnp.PyArray_DATA(order))
@@ -273,8 +270,8 @@ def rank_keys(unsorted, int64_t space):
     cdef int64_t n = cnp.PyArray_SIZE(keys), count = 0, block_count = space // 64 + 1
     cdef int64_t stretch, i
     cdef const int64_t* key = <int64_t*>cnp.PyArray_DATA(keys)
-    cdef cnp.ndarray table = empty(2 * block_count, cnp.NPY_INT64)
-    cdef cnp.ndarray ranks = empty(n, cnp.NPY_INT32)
+    cdef cnp.ndarray table = new_array(2 * block_count, cnp.NPY_INT64)
+    cdef cnp.ndarray ranks = new_array(n, cnp.NPY_INT32)
     cdef Block* blocks = <Block*>cnp.PyArray_DATA(table)
     cdef Block* block
     cdef int32_t* rank = <int32_t*>cnp.PyArray_DATA(ranks)
@@ -297,14 +294,14 @@ def rank_keys(unsorted, int64_t space):
                 block = blocks + (key[i] >> 6)
                 bits = block.present & ((one << (key[i] & 63)) - 1)
                 rank[i] = <int32_t>(block.before + count_bits(bits))
-    cdef cnp.ndarray distinct = empty(count, cnp.NPY_INT64)
+    cdef cnp.ndarray distinct = new_array(count, cnp.NPY_INT64)
     cdef int64_t* found = <int64_t*>cnp.PyArray_DATA(distinct)
     with nogil:
         for stretch in range(stretches(block_count)):
             for i in range(stretch * STRETCH, stretch_end(stretch, block_count)):
                 bits = blocks[i].present
                 while bits:
-                    found[0] = 64 * i + __builtin_ctzll(bits)
+                    found[0] = 64 * i + lowest_bit(bits)
                     found += 1
                     bits &= bits - 1
     return distinct, ranks
