@@ -1,7 +1,7 @@
 """Entry-by-entry arithmetic. An absent entry is a true zero: times NaN it stays absent."""
 
 import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,14 +12,15 @@ from fiberfuse.formats.keys import Array, Word, ranks
 from fiberfuse.formats.layouts import layout_of
 from fiberfuse.formats.limits import require_small
 from fiberfuse.formats.pattern import Content, Pattern
-from fiberfuse.formats.stretches import concatenate, put
+from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
 from fiberfuse.formats.values import checked_dtype
 
 # Python's numbers stay as they are, so that they do not widen the result's dtype.
 Dense: TypeAlias = Array | complex
 Operand: TypeAlias = Content | Dense
 
-OPERATIONS = (np.add, np.subtract, np.multiply, np.divide)
+UPDATES = (np.add, np.subtract, np.multiply)
+OPERATIONS = (*UPDATES, np.divide)
 
 
 def combine(operation: np.ufunc, left: Operand, right: Operand) -> Content | Array:
@@ -56,7 +57,7 @@ def _combine_mixed(
                 f"an array of shape {dense.shape} does not broadcast to the sparse tensor's "
                 f"{pattern.shape}; use contract for outer products"
             )
-        return pattern, apply(data, _gather(dense, pattern))
+        return pattern, apply(data, _gather(*_cells(dense, pattern)))
     if math.prod(shape) > dense.size:
         require_small(shape, f"adding an array of shape {dense.shape}")
     return apply(to_dense(pattern, data), dense)
@@ -71,26 +72,30 @@ def _broadcast(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]
     return tuple(b if a == 1 else a for a, b in pairs)
 
 
-def _cells(array: Array, pattern: Pattern) -> tuple[Array, Any]:
-    """A view of `array` and the subscript that picks from it the cell of each stored value."""
-    modes = range(pattern.ndim - array.ndim, pattern.ndim)
-    spread = dict(zip(modes, array.shape, strict=True))
+def _cells(array: Array, pattern: Pattern) -> tuple[Array, list[Word]]:
+    """A view of `array`, and along each of its axes the cell of each stored value."""
+    first = pattern.ndim - array.ndim
+    modes = [mode for mode, extent in enumerate(array.shape, first) if extent != 1]
     if array.flags.c_contiguous:
-        (flat,) = pattern.words([mode for mode, extent in spread.items() if extent != 1])
-        return array.reshape(-1), flat
-    return array, tuple(pattern.words([m] if n != 1 else [])[0] for m, n in spread.items())
+        return array.reshape(-1), pattern.words(modes)
+    return array.squeeze(), [pattern.words([mode])[0] for mode in modes]
 
 
-def _gather(array: Array, pattern: Pattern) -> Array:
+def _gather(view: Array, cells: list[Word]) -> Array:
+    gathered = np.empty(len(cells[0]), view.dtype)
+    for part in stretches(len(gathered)):
+        gathered[part] = view[tuple(axis[part] for axis in cells)]
+    return gathered
+
+
+def update(operation: np.ufunc, array: Array, pattern: Pattern, data: Array) -> None:
+    """One of `UPDATES` in place, for equal shapes. A sum touches only the stored cells."""
     view, cells = _cells(array, pattern)
-    return np.asarray(view[cells])
-
-
-def accumulate(operation: np.ufunc, array: Array, pattern: Pattern, data: Array) -> None:
-    """`array += tensor` or `array -= tensor` for equal shapes, touching only the stored cells."""
-    view, cells = _cells(array, pattern)
-    touched = view[cells]
-    view[cells] = operation(touched, data, out=touched)
+    touched = _gather(view, cells)
+    operation(touched, data, out=touched)
+    if operation is np.multiply:
+        array[...] = 0
+    view[tuple(cells)] = touched
 
 
 def _combine_sparse(operation: np.ufunc, left: Content, right: Content) -> Content:
@@ -105,13 +110,13 @@ def _combine_sparse(operation: np.ufunc, left: Content, right: Content) -> Conte
     words, our_slots, their_slots = _union(pattern, other)
     count = len(words[0])
     if operation is np.multiply:
-        partners = np.full(count, -1)
-        partners[their_slots] = np.arange(len(theirs))
-        partners = partners[our_slots]
+        partners = full(count, -1, np.int64)
+        put(partners, their_slots, np.arange(len(theirs)))
+        partners = take(partners, our_slots)
         shared = partners >= 0
-        values = ours[shared] * theirs[partners[shared]]
-        slots = our_slots[shared]
-        words = [word[slots] for word in words]
+        values = select(ours, shared) * take(theirs, select(partners, shared))
+        slots = select(our_slots, shared)
+        words = [take(word, slots) for word in words]
     else:
         values = operation(_spread(ours, our_slots, count), _spread(theirs, their_slots, count))
     if len(values) == pattern.nnz:
@@ -128,7 +133,7 @@ def _union(left: Pattern, right: Pattern) -> tuple[list[Word], Array, Array]:
 
 
 def _spread(values: Array, slots: Array, count: int) -> Array:
-    spread = np.zeros(count, values.dtype)
+    spread = full(count, 0, values.dtype)
     put(spread, slots, values)
     return spread
 

@@ -11,7 +11,7 @@ from fiberfuse.formats.keys import Array, Columns, Word, pack, ranks, run_starts
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import Content, CoordinatePattern, Pattern, keyed_depth
-from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
+from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take, take_rows
 from fiberfuse.formats.values import as_values, numeric_array, plain_array
 
 
@@ -40,8 +40,8 @@ def _checked_columns(
         found = f"shape {array.shape}"
     if len(shape) == 1 and all(column.ndim == 0 for column in columns):
         columns, count = [np.array(columns).reshape(-1)], len(columns)
-    elif not columns and not value_count:
-        columns = [np.empty(0, np.int64)] * len(shape)
+    elif shape and not columns:
+        columns, count = [np.empty(0, np.int64)] * len(shape), 0
     if len(columns) != len(shape) or any(column.shape != (count,) for column in columns):
         raise ShapeError(f"coords must have shape ({len(shape)}, nnz), but has {found}")
     if count:
@@ -82,7 +82,7 @@ def assemble_words(
     if layout.coo:
         coords = unpack(words, extents)
         if list(layout.mode_order) != sorted(layout.mode_order):
-            coords = coords[np.argsort(layout.mode_order)]
+            coords = take_rows(coords, [layout.mode_order.index(m) for m in range(len(shape))])
         return CoordinatePattern(shape, layout.mode_order, coords), values
     depth = keyed_depth(layout.dense)
     if depth < len(shape):

@@ -11,19 +11,23 @@ from fiberfuse.formats.layouts import Layout
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.magnitudes import significant
 from fiberfuse.formats.pattern import Content, Pattern
-from fiberfuse.formats.stretches import put
+from fiberfuse.formats.stretches import concatenate, put, runs_of_cells
 from fiberfuse.formats.values import checked_dtype
 
 
 def from_dense(array: Array, layout: Layout, tol: float) -> Content:
-    stored = array.transpose(layout.mode_order)
-    positions = np.flatnonzero(significant(stored, tol))
-    if stored.flags.c_contiguous:
-        values = stored.reshape(-1)[positions]
-    else:
-        values = stored[np.unravel_index(positions, stored.shape)]
-    values = values.astype(checked_dtype(array.dtype), copy=False)
-    return assemble_words(array.shape, layout, [positions], values)
+    dtype = checked_dtype(array.dtype)
+    positions, values, start = [], [], 0
+    for run in runs_of_cells(array.transpose(layout.mode_order)):
+        kept = significant(run, tol).nonzero()[0]
+        values.append(run[kept].astype(dtype, copy=False))
+        kept += start
+        positions.append(kept)
+        start += len(run)
+    # Rebinding frees the pieces before the next copy is made.
+    positions = [concatenate(positions)]
+    values = [concatenate(values)]
+    return assemble_words(array.shape, layout, positions, values[0])
 
 
 def to_dense(pattern: Pattern, data: Array) -> Array:

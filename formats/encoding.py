@@ -63,7 +63,7 @@ def decode_parts(header_bytes: bytes, buffers: Sequence[Any]) -> Content:
 def _byte_view(buffer: Any) -> memoryview:
     try:
         view = memoryview(buffer)
-        return view.cast("B") if view.nbytes else memoryview(b"")
+        return view.cast("B") if view.nbytes else memoryview(bytearray())
     except (TypeError, ValueError):
         raise OperandTypeError(
             f"a tensor's bytes must be in a contiguous buffer, and this {type(buffer).__name__} "

@@ -49,16 +49,7 @@ def _from_compressed(
     """A CSR or CSC matrix, whose fibers may be unsorted, repeat themselves or be wrong."""
     layout = checked_layout(name, None, 2)
     outer, inner = (shape[mode] for mode in layout.mode_order)
-    if (
-        pointers.shape != (outer + 1,)
-        or pointers[0] != 0
-        or pointers[-1] > min(len(indices), len(data))
-        or (pointers[1:] < pointers[:-1]).any()
-    ):
-        raise FormatError(
-            f"the index pointers of a {name} matrix of shape {shape} must be {outer + 1} numbers "
-            "that rise from 0 to its number of entries"
-        )
+    require_pointers(pointers, outer, min(len(indices), len(data)))
     count = int(pointers[-1])
     pos, crd = (
         array.astype(np.int32 if array.dtype == np.int32 else np.int64)
@@ -69,6 +60,19 @@ def _from_compressed(
         return pattern, as_values(data[:count].copy(), count)
     levels = np.repeat(np.arange(outer), np.diff(pos)), crd
     return from_entries(shape, layout, [levels[mode] for mode in layout.mode_order], data[:count])
+
+
+def require_pointers(pointers: Array, fibers: int, entries: int) -> None:
+    if (
+        pointers.shape != (fibers + 1,)
+        or pointers[0] != 0
+        or pointers[-1] > entries
+        or (pointers[1:] < pointers[:-1]).any()
+    ):
+        raise FormatError(
+            f"the index pointers (indptr) must be {fibers + 1} numbers that rise from 0 to at most "
+            f"the {entries} entries"
+        )
 
 
 def _from_pydata(given: Any) -> Content:

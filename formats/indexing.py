@@ -13,6 +13,7 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import checked_shape
 from fiberfuse.formats.pattern import Content, Level, Pattern
+from fiberfuse.formats.stretches import select, stretches, take
 
 # An int picks one coordinate of a mode, a range keeps several, and None adds a mode.
 Subscripts: TypeAlias = list[int | range | None]
@@ -66,7 +67,7 @@ def _resolve(item: Any, mode: int, extent: int) -> int | range:
     return coordinate % extent
 
 
-def select(pattern: Pattern, data: Array, subscripts: Subscripts) -> Content:
+def sliced(pattern: Pattern, data: Array, subscripts: Subscripts) -> Content:
     """A copy of a slice. Only the fibers that lead into it are visited."""
     wanted = [
         range(item, item + 1) if isinstance(item, int) else item
@@ -93,7 +94,7 @@ def select(pattern: Pattern, data: Array, subscripts: Subscripts) -> Content:
     if not len(extents) == len(source) == pattern.ndim:
         order = (*new_modes, *(source[mode] for mode in pattern.mode_order if mode in source))
         layout = Layout(order, (False,) * len(order), layout.coo)
-    return assemble(checked_shape(extents), layout, columns, data[positions])
+    return assemble(checked_shape(extents), layout, columns, take(data, positions))
 
 
 def _walk(pattern: Pattern, wanted: list[range]) -> tuple[Array, dict[int, Array]]:
@@ -133,12 +134,14 @@ def _children(
     counts = stops - starts
     parents = np.repeat(np.arange(len(positions)), counts)
     children = np.arange(len(parents)) + (stops - counts.cumsum())[parents]
-    coordinates = crd[children].astype(np.int64)
-    places, inside = coordinates - wanted.start, (lowest <= coordinates) & (coordinates <= highest)
+    places = take(crd, children).astype(np.int64)
+    inside = (lowest <= places) & (places <= highest)
+    places -= wanted.start
     if wanted.step != 1:
-        places, rest = np.divmod(places, wanted.step)
-        inside &= rest == 0
-    return children[inside], parents[inside], places[inside]
+        for part in stretches(len(places)):
+            places[part], rest = np.divmod(places[part], wanted.step)
+            inside[part] &= rest == 0
+    return select(children, inside), select(parents, inside), select(places, inside)
 
 
 def entries(coords: Array, data: Array) -> Iterator[tuple[tuple[int, ...], Any]]:

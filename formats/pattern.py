@@ -18,7 +18,7 @@ from fiberfuse.formats.keys import (
     word_ranges,
 )
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.stretches import STRETCH, stretches, take
+from fiberfuse.formats.stretches import STRETCH, stretches, take, take_rows
 from fiberfuse.kernels import packing
 from fiberfuse.kernels.levels import locate, weighted_keys
 
@@ -233,7 +233,7 @@ class CoordinatePattern(Pattern):
         return pack([self._stored[m] for m in modes], [self.shape[m] for m in modes], self.nnz)
 
     def permuted(self, axes: Sequence[int]) -> Pattern:
-        return CoordinatePattern(*self._permuted_modes(axes), self._stored[list(axes)])
+        return CoordinatePattern(*self._permuted_modes(axes), take_rows(self._stored, axes))
 
     def owned(self) -> Pattern:
         if not self.borrowed:

@@ -1,7 +1,7 @@
-"""NumPy's passes over long 1-D arrays, a stretch at a time: it answers no signal within a call."""
+"""NumPy's passes over long arrays, a stretch at a time: it answers no signal within a call."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -11,6 +11,14 @@ STRETCH = 2**17  # entries; a stretch's temporaries stay in the cache
 
 def stretches(count: int) -> Iterator[slice]:
     return (slice(start, min(start + STRETCH, count)) for start in range(0, count, STRETCH))
+
+
+def runs_of_cells(array: NDArray[Any]) -> Iterable[NDArray[Any]]:
+    """The cells of any array in row-major order, as 1-D runs. Each is valid until the next."""
+    if array.size <= STRETCH:
+        return [array.reshape(-1)]
+    runs = np.nditer(array, ["external_loop", "buffered"], order="C", buffersize=STRETCH)
+    return cast(Iterable[NDArray[Any]], runs)
 
 
 def full(count: int, value: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
@@ -51,6 +59,14 @@ def select(array: NDArray[Any], flags: NDArray[np.bool_]) -> NDArray[Any]:
         selected[end : end + len(piece)] = piece
         end += len(piece)
     return selected
+
+
+def take_rows(array: NDArray[Any], rows: Sequence[int]) -> NDArray[Any]:
+    """`array[rows]`, of a few long rows"""
+    taken = np.empty((len(rows), array.shape[1]), array.dtype)
+    for part in stretches(array.shape[1]):
+        taken[:, part] = array[list(rows), part]
+    return taken
 
 
 def concatenate(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fiberfuse.errors import OperandTypeError, OptionError
+from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
 from fiberfuse.formats import (
     arithmetic,
     array_functions,
@@ -203,7 +203,7 @@ class SparseTensor:
         """One entry as a NumPy scalar, or a copy of a slice."""
         point = indexing.parse(key, self.shape)
         if isinstance(point, list):
-            return wrap(*indexing.select(self.pattern, self.data, point))
+            return wrap(*indexing.sliced(self.pattern, self.data, point))
         inserts = self._inserts
         if inserts is None:
             return self._stored_value(point)
@@ -263,8 +263,9 @@ class SparseTensor:
         """A tensor with the same pattern and other values. It views `data` where it can."""
         pattern = self.pattern
         values = as_values(data, pattern.nnz)
-        # An edit of either tensor must not show in the other.
-        return wrap(pattern, values.copy() if np.may_share_memory(values, self._data) else values)
+        if np.may_share_memory(values, self._data):
+            return wrap(pattern, values.copy())  # An edit of either must not show in the other.
+        return wrap(pattern, values.view())  # The caller may still set its array's shape or dtype.
 
     def with_layout(
         self, layout: LayoutLike = "csf", *, mode_order: Sequence[int] | None = None
@@ -357,7 +358,22 @@ class SparseTensor:
     def __abs__(self) -> "SparseTensor":
         return wrap(self.pattern, np.abs(self.data))
 
+    def __eq__(self, other: Any) -> Any:
+        return _compared(np.equal, self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return _compared(np.not_equal, self, other)
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ShapeError(f"a tensor of shape {self.shape} is neither true nor false; test nnz")
+        return bool(self.data.any())
+
     def _assign(self, result: "SparseTensor") -> "SparseTensor":
+        if result.shape != self.shape:
+            raise ShapeError(f"a result of shape {result.shape} cannot be stored in {self.shape}")
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise OperandTypeError(f"a {result.dtype} result cannot be stored in {self.dtype}")
         if result.pattern is self.pattern and self.data.flags.writeable:
@@ -446,6 +462,12 @@ def _binary(operation: np.ufunc, first: Any, second: Any) -> Any:
     return _wrapped(arithmetic.combine(operation, left, right))
 
 
+def _compared(comparison: np.ufunc, tensor: SparseTensor, other: Any) -> Any:
+    """Cell by cell, as in NumPy. Python's default would call equal tensors different."""
+    operand = _operand(other)
+    return NotImplemented if operand is None else comparison(tensor, _wrapped(operand))
+
+
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     """`numpy.dot` of vectors and matrices, where it means `@`, or NotImplemented."""
     if out is None and np.ndim(a) in (1, 2) and np.ndim(b) in (1, 2):
@@ -461,18 +483,15 @@ def _sparse_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...], options: dict[str, A
             return _binary(ufunc, first, last)
         values = arithmetic.map_values(ufunc, first.data) if len(inputs) == 1 else None
         return NotImplemented if values is None else wrap(first.pattern, values)
-    if list(options) != ["out"] or options["out"][0] is not first:
-        return NotImplemented
-    if not (
-        isinstance(first, np.ndarray)
+    # `array += tensor` arrives with the array as the first input and as `out`.
+    if (
+        ufunc in arithmetic.UPDATES
+        and list(options) == ["out"]
+        and options["out"][0] is first
+        and isinstance(first, np.ndarray)
         and isinstance(last, SparseTensor)
         and first.shape == last.shape
     ):
-        return NotImplemented
-    if ufunc in (np.add, np.subtract):
-        arithmetic.accumulate(ufunc, first, last.pattern, last.data)
-    elif ufunc is np.multiply:
-        np.copyto(first, (last * first).todense())
-    else:
-        return NotImplemented
-    return first
+        arithmetic.update(ufunc, np.asarray(first), last.pattern, last.data)
+        return first
+    return NotImplemented

@@ -14,6 +14,7 @@ from fiberfuse.formats.values import DTYPES
 
 INDEX = np.dtype(np.int64)
 REAL = np.dtype(np.float64)
+COMPLEX = np.dtype(np.complex128)
 _ROWS_PER_WRITE = 1 << 15
 
 
@@ -28,9 +29,9 @@ def stated_dtype(comments: Sequence[Line]) -> np.dtype[Any] | None:
 
 def value_fields(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
     """How to parse the one or two fields that hold a value of `dtype`."""
-    if dtype.kind in "fc":
-        return [REAL, REAL] if dtype.kind == "c" else [REAL]
-    return [INDEX if dtype.kind == "b" else dtype]
+    if dtype.kind in "iu":
+        return [dtype]
+    return [REAL, REAL] if dtype.kind == "c" else [REAL]
 
 
 def values_in(table: Table, fields: slice, dtype: np.dtype[Any]) -> Array:
@@ -80,7 +81,7 @@ def write_entries(stream: BinaryIO, tensor: SparseTensor) -> None:
     line = " ".join(["%s"] * (tensor.ndim + len(parts))) + "\n"
     for start in range(0, len(data), _ROWS_PER_WRITE):
         rows = slice(start, start + _ROWS_PER_WRITE)
-        columns = (coords[:, rows].astype(np.int64) + 1).tolist()
+        columns = (coords[:, rows] + 1).tolist()
         columns += [_printable(part[rows]) for part in parts]
         stream.write("".join(map(line.__mod__, zip(*columns, strict=True))).encode())
 

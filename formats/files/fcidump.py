@@ -103,7 +103,7 @@ def _read(path: str) -> Fcidump:
 def _listed(path: str, after: int) -> tuple[Table, Array, Array]:
     """The table, its four rows of indices, and its values."""
     first, _ = read_head(path, 1, after)
-    dtype = np.dtype(np.complex128) if first and len(first[0].fields) == 6 else entries.REAL
+    dtype = entries.COMPLEX if first and len(first[0].fields) == 6 else entries.REAL
     table = Table(path, after, entries.value_fields(dtype) + [entries.INDEX] * 4)
     indices = np.stack(table.columns[-4:])
     given = indices > 0

@@ -40,10 +40,15 @@ def read(
         raise FormatError(f"states the shape {header.shape}, not {shape}")
     first = lines[len(header.lines)] if len(lines) > len(header.lines) else None
     if stated is None:
-        stated = dtype if dtype is not None and dtype.kind in "iu" else entries.REAL
-        if header.lines and first and len(first.fields) == len(shape or ()) + 2:
-            stated = np.dtype(np.complex128)
-    fields = entries.value_fields(stated)
+        # A second number without brackets may be a stray index, unless a header or `dtype` agrees.
+        paired = header.lines or (dtype is not None and dtype.kind == "c")
+        stated = _dtype_in(first, shape if paired else None)
+    if dtype is None:
+        dtype = stated
+    if stated.kind == "c" and dtype.kind != "c":
+        raise FormatError(f"has complex values, which do not fit {dtype}")
+    # Each value is parsed as what it will be, so that one that does not fit is refused by line.
+    fields = entries.value_fields(dtype)[: len(entries.value_fields(stated))]
     order = _order(first, len(fields)) if shape is None else len(shape)
 
     after = header.lines[-1].number if header.lines else 0
@@ -53,9 +58,8 @@ def read(
     coords = entries.coordinates(table, order, base, shape)
     if shape is None:
         shape = tuple(int(column.max()) + 1 for column in coords)
-    values = entries.values_in(table, slice(order, None), stated)
-    tensor = SparseTensor.from_coo(coords, values, shape)
-    return tensor if dtype is None or dtype == stated else tensor.astype(dtype)
+    values = entries.values_in(table, slice(order, None), dtype)
+    return SparseTensor.from_coo(coords, values, shape)
 
 
 def write(stream: BinaryIO, tensor: SparseTensor) -> None:
@@ -116,6 +120,13 @@ def _shape(order_line: Line, shape_line: Line) -> Shape:
             f"should follow, but there are {len(shape_line.fields)} fields"
         )
     return shape_line.counts("the shape")
+
+
+def _dtype_in(first: Line | None, shape: Shape | None) -> np.dtype[Any]:
+    if first is None:
+        return entries.REAL
+    has_two_numbers = shape is not None and len(first.fields) == len(shape) + 2
+    return entries.COMPLEX if has_two_numbers or first.has_pair() else entries.REAL
 
 
 def _order(first: Line | None, value_fields: int) -> int:

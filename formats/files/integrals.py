@@ -7,7 +7,7 @@ import numpy as np
 
 from fiberfuse.formats.assembly import assemble_words
 from fiberfuse.formats.files.table import Line
-from fiberfuse.formats.keys import Array, pack
+from fiberfuse.formats.keys import Array, pack, run_starts, sort_words
 from fiberfuse.formats.layouts import natural_layout
 from fiberfuse.formats.tensor import SparseTensor, wrap
 
@@ -60,9 +60,10 @@ def _last_of_each_class(
     positions: Array, values: Array, conjugate: Array, line_of: Callable[[int], Line]
 ) -> Array:
     """Integrals are equivalent if their largest positions are equal."""
-    largest = positions.max(axis=0)
-    order = np.argsort(largest, kind="stable")
-    repeated = np.flatnonzero(np.diff(largest[order]) == 0)
+    largest, order = sort_words([positions.max(axis=0)])
+    if order is None:
+        order = np.arange(len(values))
+    repeated = np.flatnonzero(~run_starts(largest)[1:])
     pairs = order[repeated], order[repeated + 1]
     earlier, later = (
         np.where(conjugate[positions[:, rows].argmax(axis=0)], values[rows].conj(), values[rows])

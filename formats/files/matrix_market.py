@@ -9,7 +9,7 @@ import numpy as np
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.files import entries
 from fiberfuse.formats.files.table import Line, Table, read_head
-from fiberfuse.formats.keys import Array
+from fiberfuse.formats.keys import Array, pack, ranks
 from fiberfuse.formats.limits import MAX_ORDER
 from fiberfuse.formats.tensor import SparseTensor
 
@@ -17,7 +17,7 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     "real": entries.REAL,
     "double": entries.REAL,
     "pattern": entries.REAL,
-    "complex": np.dtype(np.complex128),
+    "complex": entries.COMPLEX,
     "integer": np.dtype(np.int64),
     "unsigned-integer": np.dtype(np.uint64),
 }
@@ -57,7 +57,7 @@ def read(path: str, base: Sequence[int] = (1,)) -> SparseTensor:
     else:
         coords, values = _nonzeros(values, shape, banner.symmetry)
     if banner.symmetry != "general":
-        coords, values = _mirrored(coords, values, banner.symmetry, table)
+        coords, values = _mirrored(coords, values, shape, banner.symmetry, table)
     return SparseTensor.from_coo(coords, values, shape)
 
 
@@ -130,14 +130,14 @@ def _nonzeros(values: Array, shape: tuple[int, ...], symmetry: str) -> tuple[lis
 
 
 def _mirrored(
-    coords: Sequence[Array], values: Array, symmetry: str, table: Table
+    coords: Sequence[Array], values: Array, shape: tuple[int, ...], symmetry: str, table: Table
 ) -> tuple[list[Array], Array]:
     """Add the other triangle. The diagonal stays as it is written."""
     rows, columns = coords
     above, below = rows < columns, rows > columns
     if above.any() and below.any():
-        pairs = np.stack([np.minimum(rows, columns), np.maximum(rows, columns)], axis=1)
-        place = np.unique(pairs, axis=0, return_inverse=True)[1].reshape(-1)
+        ends = [np.minimum(rows, columns), np.maximum(rows, columns)]
+        _, place = ranks(pack(ends, shape, len(values)), shape)
         table.refuse(
             above & np.isin(place, place[below]),
             f"the matrix is {symmetry} but lists this entry in both triangles, which could be "

@@ -3,14 +3,16 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import numpy as np
 
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.files import npy
+from fiberfuse.formats.foreign import require_pointers
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import checked_shape
+from fiberfuse.formats.stretches import STRETCH
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import numeric_array
 
@@ -24,16 +26,16 @@ class _Archive:
     def __init__(self, path: str) -> None:
         import zipfile
 
+        self.members: dict[str, memoryview] = {}
         with open(path, "rb") as stream:
             try:
                 with zipfile.ZipFile(stream) as archive:
                     members = archive.infolist()
                     if sum(member.compress_size for member in members) > os.path.getsize(path):
                         raise ValueError("its members claim more bytes than it has")
-                    self.members = {
-                        member.filename.removesuffix(".npy"): archive.read(member)
-                        for member in members
-                    }
+                    for member in members:
+                        with archive.open(member) as packed:
+                            self.members[member.filename.removesuffix(".npy")] = _unpacked(packed)
             except MemoryError:
                 raise
             except Exception as error:  # Every decompressor has errors of its own.
@@ -66,6 +68,14 @@ class _Archive:
         return data
 
 
+def _unpacked(member: IO[bytes]) -> memoryview:
+    """A stretch at a time, which answers Ctrl-C and does not trust the size that is claimed."""
+    content = bytearray()
+    while piece := member.read(STRETCH):
+        content += piece
+    return memoryview(content)
+
+
 def read(path: str) -> SparseTensor:
     archive = _Archive(path)
     shape = checked_shape(archive.integers("shape").tolist())
@@ -79,7 +89,9 @@ def read(path: str) -> SparseTensor:
 
 def write(stream: BinaryIO, tensor: SparseTensor) -> None:
     """One archive with what either library looks for. pydata/sparse trusts it to be sorted."""
-    listed = tensor.with_layout("coo", mode_order=range(tensor.ndim))
+    import zipfile
+
+    listed = tensor.with_layout("coo")
     arrays = {
         "format": np.array("coo"),
         "shape": np.array(tensor.shape, np.int64),
@@ -90,7 +102,11 @@ def write(stream: BinaryIO, tensor: SparseTensor) -> None:
     }
     if tensor.ndim == 2:  # SciPy before 1.15 knows no "coords".
         arrays["row"], arrays["col"] = listed.coords
-    np.savez_compressed(stream, **arrays)  # type: ignore[arg-type]
+    # Higher levels take several times as long and gain little on indices and floats.
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write(member, array)
 
 
 def _reader(archive: _Archive) -> Callable[[_Archive, Shape], Entries]:
@@ -168,13 +184,7 @@ def _gcxs(archive: _Archive, shape: Shape) -> Entries:
 def _fibers(archive: _Archive, count: int, values: Array) -> Entries:
     """The fiber and the index of each value, from the pointers to `count` fibers."""
     pointers, indices = archive.integers("indptr"), archive.integers("indices")
-    if (
-        len(pointers) != count + 1
-        or pointers[0] != 0
-        or pointers[-1] > min(len(indices), len(values))
-        or (pointers[1:] < pointers[:-1]).any()
-    ):
-        raise FormatError(f"'indptr' must be {count + 1} numbers that rise from 0 to {len(values)}")
+    require_pointers(pointers, count, min(len(indices), len(values)))
     fibers = np.repeat(np.arange(count), np.diff(pointers))
     return [fibers, indices[: len(fibers)]], values[: len(fibers)]
 

@@ -6,16 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, TextIO, TypeAlias, cast
 
+import numpy as np
+
 from fiberfuse.errors import FormatError, OperandTypeError, ShapeError
+from fiberfuse.formats.stretches import stretches
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def checked_path(path: PathLike) -> str:
     try:
-        return os.fsdecode(path)
+        name = os.fsdecode(path)
     except TypeError:
         raise OperandTypeError(f"expected the path of a file, not {type(path).__name__}") from None
+    # Text is opened twice, which would lose lines of a pipe, and saving replaces its target.
+    if os.path.exists(name) and not os.path.isfile(name):
+        raise FormatError(f"{name}: is a folder, a pipe or a device, not a regular file")
+    return name
 
 
 def is_gzipped(path: str) -> bool:
@@ -29,6 +36,14 @@ def blaming(path: str) -> Iterator[None]:
         yield
     except (FormatError, ShapeError, OperandTypeError) as error:
         raise FormatError(f"{path}: {error}") from None
+
+
+def read_bytes(path: str) -> memoryview:
+    """Writable and aligned, and read a stretch at a time: a system call answers no Ctrl-C."""
+    with open(path, "rb") as stream:
+        content = np.empty(os.fstat(stream.fileno()).st_size, np.uint8).data
+        count = sum(stream.readinto(content[part]) for part in stretches(len(content)))
+    return content[:count]
 
 
 @contextmanager

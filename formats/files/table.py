@@ -39,6 +39,10 @@ class Line(NamedTuple):
             raise self.error(f"expected {meaning}, as integers from 0 to 2**63 - 1")
         return tuple(map(int, self.fields))
 
+    def has_pair(self) -> bool:
+        """Whether two of the fields are written as a complex number, `(re,im)`."""
+        return _PAIR.search(_COMMENT.sub("", self.text)) is not None
+
     def holds_counts(self) -> bool:
         return all(re.fullmatch(r"\+?[0-9]{1,30}", f) and int(f) < 2**63 for f in self.fields)
 

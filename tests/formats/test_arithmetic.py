@@ -171,3 +171,34 @@ def test_matmul_asks_for_numpys_product(left, right, monkeypatch):
     s, t = SparseTensor.from_dense(a), SparseTensor.from_dense(b)
     for product in (s @ t, a @ t, s @ b):
         np.testing.assert_array_equal(product, a @ b, strict=True)
+
+
+def test_equality_and_truth_are_numpys():
+    array, other = np.array([[0, 1], [np.nan, 2]]), np.array([[0, 1], [np.nan, 0]])
+    tensor = SparseTensor.from_dense(array)
+    for compare in (operator.eq, operator.ne):
+        expected = compare(array, other)
+        assert np.array_equal(compare(tensor, SparseTensor.from_dense(other)), expected)
+        assert np.array_equal(compare(0, tensor), compare(0, array))
+    assert tensor not in (None, "text") and {tensor: 1}[tensor]
+    assert tensor[:1, 1] and not tensor[:1, 0] and not tensor[:1, 1] * 0
+    with pytest.raises(ShapeError, match="neither true nor false"):
+        bool(tensor)
+    with pytest.raises(MemoryLimitError):
+        operator.eq(SparseTensor(HUGE), 0)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("update", [np.add, np.subtract, np.multiply])
+def test_updating_a_numpy_matrix(update):
+    array = np.array([[0.0, 2], [3, 0]])
+    matrix = np.matrix(array + 1)
+    update(matrix, SparseTensor.from_dense(array), out=matrix)
+    assert np.array_equal(matrix, update(array + 1, array))
+
+
+def test_an_update_cannot_change_the_shape():
+    tensor = SparseTensor.from_dense(np.eye(2))
+    with pytest.raises(ShapeError, match="cannot be stored"):
+        tensor @= np.ones((2, 3))
+    assert_holds(tensor, np.eye(2))

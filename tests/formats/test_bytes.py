@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from tensor_cases import DTYPES, assert_canonical, assert_holds, assert_identical, random_pairs
 
 from fiberfuse.errors import FormatError, OperandTypeError
-from fiberfuse.formats.binary import from_bytes, pieces, to_bytes
+from fiberfuse.formats.encoding import encode
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.kernels.levels import find_bad_fiber
+
+from_bytes, to_bytes = SparseTensor.from_bytes, SparseTensor.to_bytes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VERSION_1 = {
@@ -47,14 +49,13 @@ def stored_arrays(tensor):
 def test_round_trips(dtype):
     for _, array, tensor in random_pairs(DTYPES.index(dtype), 12, dtype):
         encoded = to_bytes(tensor)
-        assert b"".join(pieces(tensor)) == encoded
         unaligned = memoryview(b"x" + encoded)[1:]
         copies = [from_bytes(encoded), from_bytes(unaligned)]
         copies += [pickle.loads(pickle.dumps(tensor, protocol)) for protocol in (2, 4, 5)]
         for other in copies:
             assert_identical(other, tensor)
             assert_holds(other, array)
-        assert all(other.data.flags.writeable or not other.nnz for other in copies[2:])
+        assert all(other.data.flags.writeable for other in copies[2:])
 
 
 @pytest.mark.parametrize("name", VERSION_1)
@@ -201,4 +202,4 @@ def test_the_scan_of_a_level_finds_the_first_bad_fiber():
 
 def test_a_tensor_of_several_huge_pages():
     tensor = SparseTensor.from_dense(np.arange(1.0, 600_000))
-    assert to_bytes(tensor) == b"".join(pieces(tensor))
+    assert to_bytes(tensor) == b"".join(encode(tensor.pattern, tensor.data))

@@ -19,6 +19,7 @@ from fiberfuse.errors import (
     OptionError,
     ShapeError,
 )
+from fiberfuse.formats import stretches
 from fiberfuse.formats.tensor import SparseTensor
 
 
@@ -165,7 +166,28 @@ def test_bad_entries_are_refused(arguments, error, message):
 def test_with_data_shares_the_pattern_but_never_the_values():
     tensor, values = SparseTensor.from_dense(np.eye(2)), np.array([3, 4])
     other = tensor.with_data(values)
-    assert other.pattern is tensor.pattern and other.data is values
+    assert other.pattern is tensor.pattern and np.shares_memory(other.data, values)
+    values.shape = (2, 1)
+    assert other.data.shape == (2,)
     assert not np.shares_memory(tensor.with_data(tensor.data).data, tensor.data)
     with pytest.raises(ShapeError, match=r"\(2,\)"):
         tensor.with_data([1.0])
+
+
+def test_a_dense_array_is_read_in_runs_whatever_its_form(monkeypatch):
+    monkeypatch.setattr(stretches, "STRETCH", 7)
+    array = random_array(np.random.default_rng(0), (3, 4, 5))
+    for form in AWKWARD_FORMS:
+        for layout in ("csf", "coo"):
+            tensor = SparseTensor.from_dense(form(array), layout=layout, mode_order=(2, 0, 1))
+            assert_holds(tensor, array)
+            assert_holds(tensor.T, array.T)
+
+
+def test_a_strided_array_of_the_highest_order():
+    array = np.arange(4.0).reshape((1,) * 62 + (2, 2)).T
+    assert (SparseTensor.from_dense(array) * array).data.tolist() == [4, 1, 9]
+
+
+def test_no_coordinates_with_one_value_for_all():
+    assert_holds(SparseTensor.from_coo([], 1.0, (2, 3)), np.zeros((2, 3)))

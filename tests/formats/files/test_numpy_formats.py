@@ -85,3 +85,12 @@ def test_headers_that_claim_more_than_the_file_holds(written, tmp_path):
 def test_empty_files(written, name):
     with pytest.raises(FormatError, match=name):
         load(written(name, b""), mmap=name == "t.csf")
+
+
+@pytest.mark.parametrize(("descr", "extent"), [("|V0", -1), ("|S0", 2**62), ("<f8", -1)])
+def test_impossible_headers(written, descr, extent):
+    stream = io.BytesIO()
+    header = {"descr": descr, "fortran_order": False, "shape": (extent,)}
+    np.lib.format.write_array_header_1_0(stream, header)
+    with pytest.raises(FormatError, match="impossible"):
+        load(written("t.npy", stream.getvalue() + bytes(8)))

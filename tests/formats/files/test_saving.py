@@ -1,3 +1,5 @@
+import errno
+import io
 import os
 
 import numpy as np
@@ -5,7 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fiberfuse.errors import FormatError, MemoryLimitError, OperandTypeError
-from fiberfuse.formats.files import entries, load, save
+from fiberfuse.formats import stretches
+from fiberfuse.formats.files import load, paths, read_fcidump, save
 from fiberfuse.formats.tensor import SparseTensor
 
 SPARSE_SUFFIXES = [".tns", ".tns.gz", ".mtx", ".TTX.gz", ".npz", ".csf"]
@@ -75,11 +78,11 @@ def test_a_tns_states_only_what_its_entries_do_not_imply(tmp_path):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_scipy_reads_what_we_write(tmp_path, dtype):
-    io, sparse = pytest.importorskip("scipy.io"), pytest.importorskip("scipy.sparse")
+    mmread, sparse = pytest.importorskip("scipy.io").mmread, pytest.importorskip("scipy.sparse")
     values = hard_values(dtype)
     tensor = SparseTensor.from_coo([range(len(values))] * 2, values, (12, 12))
     save(tmp_path / "t.mtx.gz", tensor)
-    assert_array_equal(io.mmread(tmp_path / "t.mtx.gz").data, values)
+    assert_array_equal(mmread(tmp_path / "t.mtx.gz").data, values)
     if dtype != "f2":  # SciPy has no float16.
         save(tmp_path / "t.npz", tensor)
         assert_array_equal(sparse.load_npz(tmp_path / "t.npz").data, values, strict=True)
@@ -105,17 +108,42 @@ def test_a_csf_file_is_the_bytes_and_can_be_mapped(tmp_path):
     assert_identical(load(path, mmap=True), small() * 2)
 
 
-def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
-    def interrupted(stream, tensor):
-        stream.write(b"1 1")
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("suffix", [".csf", ".npy", ".npz"])
+def test_binary_files_do_not_depend_on_the_stretch(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(stretches, "STRETCH", 7)
+    path, cube = tmp_path / f"t{suffix}", np.arange(60.0).reshape(3, 4, 5)
+    for array in (cube, cube.T, cube.astype(">f8")[::-1, ::2]):
+        save(path, array)
+        assert_array_equal(load(path).todense(), array)
+        if suffix == ".npy":
+            assert_array_equal(np.load(path), array, strict=True)
 
-    save(tmp_path / "t.tns", small())
-    monkeypatch.setattr(entries, "write_entries", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        save(tmp_path / "t.tns", small() * 2)
-    assert os.listdir(tmp_path) == ["t.tns"]
-    assert_identical(load(tmp_path / "t.tns"), small())
+
+@pytest.mark.parametrize("suffix", [*SPARSE_SUFFIXES, ".npy"])
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")])
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch, suffix, fault):
+    class Failing(io.FileIO):
+        def write(self, content):
+            if self.tell() + len(content) > 12:
+                raise fault
+            return super().write(content)
+
+    path = tmp_path / f"t{suffix}"
+    save(path, small())
+    with monkeypatch.context() as patch, pytest.raises(type(fault)):
+        patch.setattr(paths, "open", Failing, raising=False)
+        save(path, small() * 2)
+    assert os.listdir(tmp_path) == [path.name]
+    assert_identical(load(path), small())
+
+
+def test_a_pipe_is_neither_read_nor_replaced(tmp_path):
+    path = tmp_path / "t.tns"
+    os.mkfifo(path)
+    for call in (load, read_fcidump, lambda path: save(path, small())):
+        with pytest.raises(FormatError, match="not a regular file"):
+            call(path)
+    assert path.is_fifo()
 
 
 def test_saving_keeps_links_and_permissions(tmp_path):

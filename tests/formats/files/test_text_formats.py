@@ -48,12 +48,31 @@ def test_spellings(written, name):
         ("0 1 5\n", {"base": (0, 1)}, [[5.0]]),
         ("1 9007199254740993\n", {"dtype": np.int64}, [2**53 + 1]),
         ("1 1 2\n", {"dtype": complex}, [[2 + 0j]]),
+        ("1 2 (3,-1)\n", {}, [[0, 3 - 1j]]),
+        ("1 2 3 # at (1,2)\n", {}, [[0, 3.0]]),
+        ("2 3 -1\n", {"dtype": "c8", "shape": (2,)}, np.array([0, 3 - 1j], "c8")),
+        ("1 0.5\n1 -0.5\n2 0\n", {"dtype": bool}, [True, False]),
+        ("# dtype: int64\n1 100\n", {"dtype": "i1"}, np.array([100], "i1")),
         ("", {"shape": (2,)}, [0.0, 0]),
     ],
 )
 def test_tns_headers_and_options(written, text, options, expected):
     tensor = load(written("t.tns", text), **options)
     assert_array_equal(tensor.todense(), np.array(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "message"),
+    [
+        ("# dtype: int64\n1 300\n", "i1", "line 2: .*fits int8"),
+        ("# dtype: float32\n1 2.5\n", "i4", "line 2: .*fits int32"),
+        ("1 1e99\n", "f4", "line 1: .*too large for float32"),
+        ("1 (1,2)\n", "f8", "complex values"),
+    ],
+)
+def test_values_that_do_not_fit_the_dtype_asked_for(written, text, dtype, message):
+    with pytest.raises(FormatError, match=message):
+        load(written("t.tns", text), dtype=dtype)
 
 
 def test_a_large_index_stays_exact_beside_a_rare_spelling(written):
