@@ -12,13 +12,13 @@ from functools import cache
 from typing import Any, NoReturn
 
 from fiberfuse import SparseTensor, TensorSpec, __version__, contract, load, plan, save
-from fiberfuse.errors import FiberfuseError, OptionError
+from fiberfuse.errors import FiberfuseError, OptionError, ShapeError
 from fiberfuse.expression import parse
+from fiberfuse.expression.messages import printable
 from fiberfuse.formats.files.suffixes import format_of
 from fiberfuse.reporting import wording
 
 _SPEC = re.compile(r"(\d+(?:x\d+)*)(?::(\d+\.?\d*(?:e\+?\d+)?))?", re.ASCII | re.IGNORECASE)
-_TEXT_FILE = re.compile(r"\.(tns|mtx|ttx)(\.gz)?$", re.IGNORECASE)
 
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error), _USAGE_ERROR)
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (FiberfuseError, ValueError, MemoryError, ImportError) as error:
+    except (FiberfuseError, ValueError, MemoryError, ImportError, RuntimeError) as error:
         return _fail(str(error) or "out of memory")
     return 0
 
@@ -79,7 +79,9 @@ def _parse_arguments(arguments: list[str]) -> argparse.Namespace:
         child.add_argument("expression", help="such as 'X(i,k) = A(i,j) B(j,k)' or 'ij,jk->ik'")
         child.add_argument("operands", nargs="+", metavar="[NAME=]OPERAND", help=f"a file{kinds}")
         child.add_argument("--memory-limit", metavar="SIZE", help="such as 2GB or 512MiB")
-        child.add_argument("--threads", type=int, metavar="N", help="by default all cores")
+        child.add_argument(
+            "--threads", type=int, metavar="N", help="by default OMP_NUM_THREADS or all"
+        )
         child.add_argument("--optimize", metavar="NAME", help="a path search of opt_einsum's")
     planning.add_argument("--json", action="store_true", help="print the report as JSON")
     planning.add_argument("--plot", metavar="FILE", help="draw the network and the tree")
@@ -94,6 +96,7 @@ def _parse_arguments(arguments: list[str]) -> argparse.Namespace:
 def _plan(options: argparse.Namespace) -> None:
     """print the plan and its cost, and contract nothing"""
     operands = _operands(options, specs=True)
+    _checked_shape(options, operands)
     report = plan(options.expression, *operands, **_settings(options)).report
     if options.plot is not None:
         report.plot(options.plot)
@@ -103,13 +106,11 @@ def _plan(options: argparse.Namespace) -> None:
 def _contract(options: argparse.Namespace) -> None:
     """contract tensors from files"""
     operands = _operands(options, specs=False)
-    expression = parse(options.expression)
-    binding = expression.bind(tuple(operands), {})[1]
-    shapes = [operand.shape for operand in operands]
+    shape = _checked_shape(options, operands)
     # A result that cannot be saved should be refused before the work, not after it.
     if options.output is not None:
         _check_output(options.output)
-    elif expression.resolve(binding, shapes).statements[-1].shape:
+    elif shape:
         raise _UsageError("the result is not a scalar, so it needs a file: -o FILE")
     progress = sys.stderr.isatty()
     result = contract(options.expression, *operands, progress=progress, **_settings(options))
@@ -117,6 +118,19 @@ def _contract(options: argparse.Namespace) -> None:
         print(result)
     else:
         save(options.output, result)
+
+
+def _checked_shape(options: argparse.Namespace, operands: Sequence[Any]) -> tuple[int, ...]:
+    """The shape of the result, if those of the operands fit together."""
+    expression = parse(options.expression)
+    binding = expression.bind(tuple(operands), {})[1]
+    try:
+        return expression.resolve(binding, [x.shape for x in operands]).statements[-1].shape
+    except ShapeError as error:
+        if "extent" not in str(error) or not any(".tns" in x.lower() for x in options.operands):
+            raise
+        hint = "a .tns file ends at its largest indices unless it starts like '# shape: 16 16'"
+        raise ShapeError(f"{error}; {hint}") from None
 
 
 def _check_output(path: str) -> None:
@@ -139,7 +153,11 @@ def _info(options: argparse.Namespace) -> None:
             "memory": wording.size(tensor.nbytes),
             "norm": f"{tensor.norm():.12g}",
         }
-        print(path, *(f"  {name:8}  {value}" for name, value in rows.items()), sep="\n")
+        print(
+            printable(path),
+            *(f"  {name:8}  {value}" for name, value in rows.items()),
+            sep="\n",
+        )
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
@@ -148,16 +166,16 @@ def _settings(options: argparse.Namespace) -> dict[str, Any]:
 
 def _operands(options: argparse.Namespace, specs: bool) -> list[Any]:
     """In the expression's order, so that no operand's name can be taken for an option."""
+    expression = parse(options.expression)
     positional, named = [], {}
     for argument in options.operands:
         name, equals, source = argument.partition("=")
-        if not equals or not name.isidentifier():
+        if not equals or not (name in expression.names or name.isidentifier()):
             positional.append(argument)
         elif name in named:
             raise _UsageError(f"{name} is given twice")
         else:
             named[name] = source
-    expression = parse(options.expression)
     if strangers := [name for name in named if name not in expression.names]:
         takes = ", ".join(expression.names) or "its operands by position, without names"
         raise OptionError(f"the expression has no tensor {strangers[0]}; it takes {takes}")
@@ -179,4 +197,4 @@ def _operands(options: argparse.Namespace, specs: bool) -> list[Any]:
 
 
 def _load(path: str, base: int) -> SparseTensor:
-    return load(path, base=base if _TEXT_FILE.search(path) else 1)
+    return load(path, base=base if format_of(path).text else 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,11 +11,15 @@ from numpy.typing import DTypeLike
 from fiberfuse.contraction import contract
 from fiberfuse.errors import ExpressionError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.expression import parse
+from fiberfuse.expression.messages import shortened
 from fiberfuse.expression.sublists import from_sublists, tensordot_subscripts
 from fiberfuse.formats.interop import as_operand
+from fiberfuse.formats.layouts import checked_permutation
+from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
 
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
+_CASTINGS = get_args(Casting)
 
 
 def einsum(
@@ -32,26 +36,51 @@ def einsum(
     """
     if not operands:
         raise ExpressionError("einsum needs subscripts and at least one operand")
-    text, tensors = (
-        (operands[0], operands[1:]) if isinstance(operands[0], str) else from_sublists(operands)
-    )
+    layout = "K" if order is None else order.upper() if isinstance(order, str) else ""
+    if layout not in ("C", "F", "A", "K"):
+        raise OptionError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
+    if not isinstance(casting, str) or casting not in _CASTINGS:
+        raise OptionError(f"casting must be one of NumPy's rules, not {casting!r}")
+    if out is not None and not isinstance(out, np.ndarray | SparseTensor):
+        raise OperandTypeError(
+            f"out must be a NumPy array or a SparseTensor, not a {type(out).__name__}"
+        )
+    first, settings = operands[0], (out, dtype, layout, casting, _optimize_option(optimize))
+    if isinstance(first, str | bytes):
+        text = first if isinstance(first, str) else first.decode("ascii", "backslashreplace")
+        return _einsum(text, operands[1:], *settings)
+    text, tensors = from_sublists(operands)
+    try:
+        return _einsum(text, tensors, *settings)
+    except ShapeError as error:
+        raise ShapeError(f"{error}; the sublists were read as '{shortened(text)}'") from None
+
+
+def _optimize_option(optimize: Any) -> Any:
+    """NumPy's default search is "greedy", so that name asks for no search in particular."""
     if isinstance(optimize, list | tuple) and optimize and isinstance(optimize[0], str):
         optimize = optimize if optimize[0] == "einsum_path" else optimize[0]  # (name, memory)
-    if (
-        optimize is False
-        or optimize is True
-        or (isinstance(optimize, str) and optimize == "greedy")
-    ):
-        optimize = None
-    if order not in ("C", "F", "A", "K", None):
-        raise OptionError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}")
-    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
-        raise OptionError(f"casting must be one of NumPy's rules, not {casting!r}")
+    if isinstance(optimize, bool) or (isinstance(optimize, str) and optimize == "greedy"):
+        return None
+    return optimize
+
+
+def _einsum(
+    text: str,
+    tensors: Sequence[Any],
+    out: Any,
+    dtype: DTypeLike | None,
+    order: str,
+    casting: Casting,
+    optimize: Any,
+) -> Any:
     if dtype is None and out is None and order == "K" and casting == "safe":
         return contract(text, *tensors, optimize=optimize)
     converted = [as_operand(tensor) for tensor in tensors]
     parse(text).bind(tuple(converted), {})
-    targets = [out.dtype] if hasattr(out, "dtype") else []
+    targets = [] if out is None else [out.dtype]
+    for target in targets:
+        checked_dtype(target)
     common = checked_dtype(
         np.result_type(*(x.dtype for x in converted), *targets) if dtype is None else dtype
     )
@@ -59,9 +88,8 @@ def einsum(
     for source, target in casts:
         if not np.can_cast(source, target, casting):
             raise OperandTypeError(f"{source} cannot be cast to {target} by the rule {casting!r}")
-    converted = [
-        x if np.can_cast(x.dtype, common, "same_kind") else x.astype(common) for x in converted
-    ]
+    # `contract` promotes before it narrows, and uint64 with int8 would no longer be an integer.
+    converted = [x if np.can_cast(x.dtype, common) else x.astype(common) for x in converted]
     if targets and not np.can_cast(common, targets[0], "same_kind"):
         result = contract(text, *converted, dtype=common, optimize=optimize).astype(targets[0])
         return contract("...->...", result, out=out)
@@ -89,4 +117,5 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     """`numpy.transpose` for a sparse or dense operand."""
-    return as_operand(a).transpose(axes)
+    a = as_operand(a)
+    return a.transpose(None if axes is None else checked_permutation(axes, a.ndim, "axes"))

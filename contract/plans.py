@@ -24,8 +24,9 @@ from fiberfuse.planning.statistics import Statistics
 from fiberfuse.planning.trees import Pairs
 from fiberfuse.routes import Call, positions_to_scan
 from fiberfuse.scanning import sparsified
+from fiberfuse.slicing.budgets import affordable, planned_within
+from fiberfuse.slicing.cuts import Wishes
 from fiberfuse.slicing.decision import converted_positions, plan_slices
-from fiberfuse.slicing.statements import Wishes, affordable, planned_within
 from fiberfuse.specs import OperandSize, TensorSpec, spec_statistics
 
 if TYPE_CHECKING:
@@ -136,9 +137,10 @@ class Plan:
     def _bound(
         self, operands: tuple[Any, ...], named: Mapping[str, Any]
     ) -> tuple[list[Operand], Binding]:
-        if any(isinstance(operand, TensorSpec) for operand in (*operands, *named.values())):
+        expression = self._call.expression
+        if any(isinstance(x, TensorSpec) for x in expression.bind(operands, named)[0]):
             raise OperandTypeError("a TensorSpec has no values; call the plan with tensors")
-        return bound_operands(self._call.expression, operands, named)
+        return bound_operands(expression, operands, named)
 
     def _call_for(self, tensors: list[Operand], binding: Binding) -> tuple[Call, list[Operand]]:
         """The call with our trees if they suit the operands, and else one that will search."""
@@ -216,6 +218,10 @@ def plan(
     )
     if options.onto is not None:
         options = options._replace(onto=tuple(mask and mask.owned() for mask in options.onto))
+    if executor is not None and executor != "ray":  # Ray need only be connected for a call
+        from fiberfuse.slicing.running import workers_for
+
+        workers_for(executor)
     parsed = parse(expression)
     if "out" in named and "out" not in parsed.names:
         raise OptionError("out belongs to each call of the plan: p(*operands, out=...)")

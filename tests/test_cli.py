@@ -62,6 +62,7 @@ def test_plan_draws(run, tmp_path):
     "arguments",
     [
         ["X(i,k) = A(i,j) B(j,k)", "B=b.npz", "A=a.tns"],
+        ["A'(i,j) B†(j,k)", "B†=b.npz", "A'=a.tns"],
         ["out(i,j) threads(j,k)", "out=a.tns", "threads=b.npz", "--threads", "2"],
         ["ij,jk->ik", "a.tns", "b.npz", "--memory-limit", "100MB", "--optimize", "greedy"],
     ],
@@ -91,6 +92,12 @@ def test_a_terminal_gets_a_progress_bar(run, monkeypatch):
     assert asked == [False, True]
 
 
+def test_a_file_name_cannot_steer_the_terminal(run):
+    ff.save("\x1b[2J.tns", A)
+    assert run("info", "\x1b[2J.tns").startswith("\\x1b[2J.tns\n")
+    assert "\\x1b[1J.tns" in run("info", "\x1b[1J.tns", status=1)
+
+
 def test_info(run):
     first, second = run("info", "a.tns", "b.npz").split("b.npz\n")
     rows = dict(line.split(maxsplit=1) for line in first.splitlines()[1:])
@@ -114,6 +121,7 @@ def test_info(run):
         (["plan", "A(i,j)", "A=3x3", "Z=3x3"], 1, "no tensor Z"),
         (["plan", "ij", "A=3x3"], 1, "by position"),
         (["plan", "ij,jk", "3x4:2", "5x6:2"], 1, "extent 4"),
+        (["plan", "ij,jk", "a.tns", "5x6:2"], 1, "'# shape: "),
         (["plan", "ij", "3x3:10"], 1, "from 0 to 9"),
         (["plan", "ij", "3x3:1e999"], 1, "from 0 to 9"),
         (["plan", "ij", "3x:2"], 1, "SHAPE:NNZ"),

@@ -64,6 +64,18 @@ def test_ellipses_and_broadcasting():
     assert_same_call("einsum", "i...i", *tensors((3, 2, 3)))
     assert_same_call("einsum", ",...->...", 2.0, a)
     assert_same_call("einsum", "ijk,k", b, [1, 2, 3])
+    assert_same_call("einsum", b"ijk->ki", b)
+
+
+@pytest.mark.parametrize("out", [(np.empty(2),), np.empty(2, "M8[s]"), np.float64(0)], ids=repr)
+def test_an_out_of_the_wrong_type(out):
+    assert_same_call("einsum", "ij->i", *tensors((2, 3)), out=out)
+
+
+def test_a_mismatch_in_sublists_tells_which_letters_stand_for_them():
+    a, b = tensors((2, 3), (4, 5))
+    with pytest.raises(ValueError, match=r"index B has extent 3 .* read as 'AB,BC'"):
+        ff.einsum(a, [0, 1], b, [1, 2])
 
 
 @pytest.mark.parametrize(
@@ -93,7 +105,7 @@ def test_out_for_a_scalar_and_out_that_overlaps_an_operand():
     np.testing.assert_array_equal(array.T, dense(a) @ dense(a))
 
 
-@pytest.mark.parametrize("order", "CFA")
+@pytest.mark.parametrize("order", "CFAcf")
 @pytest.mark.parametrize("given", "CF")
 def test_order(order, given):
     arrays = [dense(x).copy(given) for x in tensors((3, 4), (4, 5))]
@@ -148,6 +160,11 @@ def test_casting(casting, given):
         assert_same_call("einsum", "ij,jk", a, b, dtype=dtype, casting=casting)
 
 
+def test_integers_whose_common_type_is_a_float_can_be_cast_to_an_integer():
+    a, b = tensors((3, 4), (4, 2), dtype="uint64")
+    assert_same_call("einsum", "ij,jk", a, b.astype("int8"), dtype="int64", casting="same_kind")
+
+
 @pytest.mark.parametrize(
     ("given", "target", "casting"),
     [
@@ -192,6 +209,7 @@ def test_tensordot_does_not_broadcast():
 def test_transpose(axes):
     (a,) = tensors((2, 3, 4))
     assert_same_call("transpose", a, axes)
+    assert_same_call("transpose", dense(a), axes)
     assert_like(ff.transpose(dense(a), (1, 2, 0)), dense(a).transpose(1, 2, 0))
 
 

@@ -46,12 +46,10 @@ class Number(NamedTuple):
         return _bounded(Fraction(self.real, norm), imag, max(self.kind, _REAL))
 
     def rounded(self) -> Coefficient:
+        """Raises OverflowError beyond the range of floating point."""
         if self.kind == _INTEGER and abs(int(self.real)) < 1 << 63:
             return int(self.real)
-        try:
-            return complex(self.real, self.imag) if self.kind == _COMPLEX else float(self.real)
-        except OverflowError:
-            raise ExpressionError("a coefficient is too large for floating point") from None
+        return complex(self.real, self.imag) if self.kind == _COMPLEX else float(self.real)
 
 
 ONE = Number(1)

@@ -10,12 +10,9 @@ from typing import Any
 from fiberfuse.errors import ExpressionError, ShapeError
 from fiberfuse.expression.interface import Binding, Expression, chosen_outputs
 from fiberfuse.expression.limits import MAX_ORDER
-from fiberfuse.expression.messages import counted, listed, shortened, syntax_error
-from fiberfuse.expression.program import Factor, Program, Statement, Term
+from fiberfuse.expression.messages import counted, listed, printable, shortened, syntax_error
+from fiberfuse.expression.program import Factor, Indices, Program, Shape, Statement, Term
 from fiberfuse.expression.spaces import Cuts, Spaces
-
-Indices = tuple[str, ...]
-Shape = tuple[int, ...]
 
 # `opt_einsum.get_symbol` returns every character from 192 on, so none of those is blank.
 _WITHOUT_BLANKS = str.maketrans("", "", " \t\r\n")
@@ -47,7 +44,7 @@ class EinsumExpression(Expression):
     ) -> tuple[tuple[object, ...], Binding]:
         if named:
             raise ExpressionError(
-                f"unknown keyword {listed(named)}: it is not an option, "
+                f"unknown keyword {listed(named)}: it is not an option of this call, "
                 "and einsum notation takes its operands by position"
             )
         self._check_count(len(positional))
@@ -84,7 +81,7 @@ class EinsumExpression(Expression):
     def _check_count(self, operands: int) -> None:
         if operands != len(self._inputs):
             raise ExpressionError(
-                f"the subscripts '{shortened(self.text)}' have "
+                f"the subscripts '{printable(shortened(self.text))}' have "
                 f"{counted(len(self._inputs), 'term')}, but the call has "
                 f"{counted(operands, 'operand')}"
             )
@@ -98,9 +95,10 @@ class EinsumExpression(Expression):
             written = len(labels) - has_ellipsis
             hidden = len(shape) - written
             if hidden < 0 or (hidden and not has_ellipsis):
+                shown = printable(shortened(labels.replace(".", "...")))
                 raise ShapeError(
                     f"operand {number} has {counted(len(shape), 'dimension')} but "
-                    f"{counted(written, 'subscript')}, '{shortened(labels.replace('.', '...'))}'"
+                    f"{counted(written, 'subscript')}, '{shown}'"
                 )
             if len(shape) > MAX_ORDER:
                 raise ShapeError(
@@ -145,6 +143,8 @@ def _stray_problem(char: str) -> str:
         return "'.' must be part of an ellipsis, '...'"
     if char in "->":
         return f"'{char}' must be part of the arrow, '->'"
+    if char in "[]":
+        return f"'{char}' cannot be a subscript; named notation reads X(i) = A(i,j) B(j)"
     if char in "()=":
         return f"'{char}' cannot be mixed with '->'; named notation reads X(i) = A(i,j) B(j)"
     return f"{char!r} cannot be a subscript; use letters"
@@ -178,7 +178,7 @@ def _extents(inputs: Sequence[Indices], shapes: Sequence[Shape]) -> dict[str, in
         for index, size in zip(indices, shape, strict=True):
             if own.setdefault(index, size) != size:
                 raise ShapeError(
-                    f"index {index} is repeated in operand {number} "
+                    f"index {printable(index)} is repeated in operand {number} "
                     f"with extents {own[index]} and {size}"
                 )
             known = extents.get(index, 1)
@@ -187,7 +187,7 @@ def _extents(inputs: Sequence[Indices], shapes: Sequence[Shape]) -> dict[str, in
                 owners[index] = number
             elif size != known and size != 1:
                 raise ShapeError(
-                    f"index {index} has extent {known} in operand {owners[index]} "
+                    f"index {printable(index)} has extent {known} in operand {owners[index]} "
                     f"but {size} in operand {number}"
                 )
     return extents

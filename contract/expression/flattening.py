@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Sequence, Set
-from functools import reduce
 from math import prod
 from typing import NamedTuple
 
@@ -18,10 +17,10 @@ from fiberfuse.errors import ExpressionError
 from fiberfuse.expression.coefficients import ONE, Number
 from fiberfuse.expression.free_indices import free_indices
 from fiberfuse.expression.limits import MAX_EXPANDED_FACTORS, MAX_EXPANDED_TERMS, MAX_ORDER
-from fiberfuse.expression.messages import listed, shortened, syntax_error
+from fiberfuse.expression.messages import listed, shortened, term_error
+from fiberfuse.expression.program import Indices
 from fiberfuse.expression.syntax import (
     Bracket,
-    Indices,
     Permutation,
     WrittenFactor,
     WrittenStatement,
@@ -142,14 +141,20 @@ class _Flattener:
         for terms in sums:
             count = min(count * len(terms), MAX_EXPANDED_TERMS + 1)
         self._spend(count, sum(_factor_count(t) * count // len(t) for t in sums), product)
+        coefficients = [coefficient]
+        try:
+            for terms in sums:
+                coefficients = [c.times(term.coefficient) for c in coefficients for term in terms]
+        except ExpressionError as error:
+            raise self._error(product, f"cannot be multiplied out: {error}") from None
         return [
             FlatTerm(
-                reduce(Number.times, (part.coefficient for part in parts), coefficient),
+                coefficient,
                 tuple(factor for part in parts for factor in part.factors),
                 product.text,
                 product.position,
             )
-            for parts in itertools.product(*sums)
+            for coefficient, parts in zip(coefficients, itertools.product(*sums), strict=True)
         ]
 
     def _permuted(
@@ -215,8 +220,7 @@ class _Flattener:
             raise self._error(product, problem)
 
     def _error(self, term: WrittenTerm | FlatTerm, problem: str) -> ExpressionError:
-        problem = f"the term '{shortened(term.text)}' {problem}"
-        return syntax_error(problem, self._text, term.position)
+        return term_error(term.text, problem, self._text, term.position)
 
 
 def _leading_operators(product: WrittenTerm) -> list[Permutation]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from fiberfuse.expression.messages import listed, shortened, syntax_error
-from fiberfuse.expression.syntax import Indices, Permutation, WrittenFactor, WrittenTerm
+from fiberfuse.expression.messages import listed, shortened, syntax_error, term_error
+from fiberfuse.expression.program import Indices
+from fiberfuse.expression.syntax import Permutation, WrittenFactor, WrittenTerm
 
 # For each index, how often it may occur in a multiplied-out term. 2 stands for "twice or more".
 Occurrences = dict[str, frozenset[int]]
@@ -21,12 +22,11 @@ def free_indices(terms: Sequence[WrittenTerm], text: str) -> Indices:
     for term in terms[1:]:
         found = _free_in(term, text)
         if found != expected:
-            raise syntax_error(
-                f"the term '{shortened(term.text)}' has the free indices ({listed(found)}), "
-                f"but '{shortened(terms[0].text)}' has ({listed(expected)})",
-                text,
-                term.position,
+            problem = (
+                f"has the free indices ({listed(found)}), "
+                f"but '{shortened(terms[0].text)}' has ({listed(expected)})"
             )
+            raise term_error(term.text, problem, text, term.position)
     return expected
 
 

@@ -13,8 +13,8 @@ from functools import reduce
 
 from fiberfuse.errors import ExpressionError
 from fiberfuse.expression.coefficients import ONE, Number, read_number
-from fiberfuse.expression.limits import MAX_NESTING
-from fiberfuse.expression.messages import shortened, syntax_error
+from fiberfuse.expression.limits import MAX_BRACKETED_INDICES, MAX_NESTING
+from fiberfuse.expression.messages import syntax_error
 from fiberfuse.expression.syntax import (
     Bracket,
     Permutation,
@@ -22,11 +22,12 @@ from fiberfuse.expression.syntax import (
     WrittenStatement,
     WrittenTerm,
 )
-from fiberfuse.expression.tokens import Token, scan, without_comments
+from fiberfuse.expression.tokens import Token, Tokens
 
 _ASSIGNMENTS = ("=", "+=", "-=")
 _ITEMS = ("tensor", "number", "permutation", "(", "conj")
 _SIGNS = ("+", "-")
+_MOST_INNER_TEXT = 2000  # characters kept of a term in parentheses, since each level has a copy
 
 
 def read_program(text: str) -> tuple[list[WrittenStatement], list[str]]:
@@ -39,9 +40,10 @@ class _Reader:
     def __init__(self, text: str) -> None:
         self.inputs: list[str] = []
         self._text = text
-        self._code = without_comments(text)
-        self._tokens = scan(text, self._code)
+        self._tokens = Tokens(text)
+        self._code = self._tokens.code
         self._at = 0
+        self._bracketed_indices = 0
         self._assigned: set[str] = set()
         self._read: set[str] = set()
         self._target: Token | None = None  # the left side of the statement being read
@@ -65,7 +67,7 @@ class _Reader:
         self._target = None
         if not self._at_left_side():
             return WrittenStatement("result", None, self._sum(0))
-        target, operator = self._tokens[self._at : self._at + 2]
+        target, operator = self._tokens[self._at], self._tokens[self._at + 1]
         self._target = target
         self._at += 2
         indices = target.groups[0]
@@ -124,9 +126,13 @@ class _Reader:
         if last_permutation and isinstance(items[-1], Permutation):
             problem = "a permutation operator must stand before the tensors that it acts on"
             raise self._error(problem, last_permutation)
+        end = tokens[self._at - 1].end
         if outermost:
-            self._check_permuted_indices(tokens[first : self._at])
-        text = self._text_of(start, tokens[self._at - 1].end)
+            self._check_permuted_indices([tokens[at] for at in range(first, self._at)])
+        if outermost or end - start <= _MOST_INNER_TEXT:
+            text = self._text_of(start, end)
+        else:
+            text = self._text_of(start, start + _MOST_INNER_TEXT) + "..."
         return WrittenTerm(coefficient, tuple(items), text, start)
 
     def _item(self, depth: int) -> Number | WrittenFactor | Bracket | list[Permutation]:
@@ -164,8 +170,15 @@ class _Reader:
         conjugate = opening.kind == "conj"
         if any(term.items for term in terms):
             indices = frozenset(i for term in terms for item in term.items for i in item.indices)
+            self._bracketed_indices += len(indices)
+            if self._bracketed_indices > MAX_BRACKETED_INDICES:
+                problem = f"the parentheses pass the limit of {MAX_BRACKETED_INDICES:,} indices"
+                raise self._error(problem, opening)
             return Bracket(terms, indices, conjugate)
-        total = reduce(Number.plus, (term.coefficient for term in terms))
+        try:
+            total = reduce(Number.plus, (term.coefficient for term in terms))
+        except ExpressionError as error:
+            raise self._error(str(error), opening) from None
         return total.conjugated() if conjugate else total
 
     def _tensor(self, token: Token) -> WrittenFactor:
@@ -210,7 +223,7 @@ class _Reader:
         indices = sum(token.groups, ())
         if len(set(indices)) < len(indices):
             repeated = next(index for index in indices if indices.count(index) > 1)
-            raise self._error(f"index {shortened(repeated)} is repeated in {where}", token)
+            raise self._error(f"index {repeated} is repeated in {where}", token)
 
     def _check_permuted_indices(self, term: list[Token]) -> None:
         operators = [token for token in term if token.kind == "permutation"]
@@ -221,7 +234,7 @@ class _Reader:
             for index in sum(operator.groups, ()):
                 if index not in held:
                     raise self._error(
-                        f"P permutes index {shortened(index)}, which no tensor of its term has; "
+                        f"P permutes index {index}, which no tensor of its term has; "
                         "commas separate indices, as in P(i/j,k)",
                         operator,
                     )

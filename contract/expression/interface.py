@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from fiberfuse.errors import OperandTypeError, OptionError
+from fiberfuse.errors import OptionError
 from fiberfuse.expression.messages import listed
 from fiberfuse.expression.program import Program
 
@@ -40,8 +40,6 @@ class Expression(ABC):
 def chosen_outputs(outputs: Sequence[str] | str, assigned: Mapping[str, int]) -> list[int]:
     """The statements that `outputs` names, given the last statement to assign each name."""
     names = [outputs] if isinstance(outputs, str) else outputs
-    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
-        raise OperandTypeError(f"outputs must be a name or a sequence of names, not {outputs!r}")
     if not names:
         raise OptionError("outputs is empty; name at least one statement")
     unknown = [name for name in names if name not in assigned]

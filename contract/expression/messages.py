@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from fiberfuse.errors import ExpressionError
@@ -13,6 +14,7 @@ def syntax_error(problem: str, text: str, position: int) -> ExpressionError:
     """An error that shows the line of `text` with a caret under `position`."""
     import unicodedata
 
+    text = with_newlines(text)
     start = text.rfind("\n", 0, position) + 1
     end = text.find("\n", position)
     end = len(text) if end < 0 else end
@@ -31,7 +33,24 @@ def syntax_error(problem: str, text: str, position: int) -> ExpressionError:
     if "\n" in text:
         line_number = text.count("\n", 0, start) + 1
         where = f"line {line_number}, {where}"
-    return ExpressionError(f"{problem} ({where})\n    {line}\n    {' ' * width}^")
+    return ExpressionError(f"{printable(problem)} ({where})\n    {line}\n    {' ' * width}^")
+
+
+def term_error(term: str, problem: str, text: str, position: int) -> ExpressionError:
+    return syntax_error(f"the term '{shortened(term)}' {problem}", text, position)
+
+
+def with_newlines(text: str) -> str:
+    """A newline in place of each carriage return that ends a line by itself."""
+    return re.sub(r"\r(?!\n)", "\n", text)
+
+
+def printable(text: str) -> str:
+    """A user's text with escapes for what would be invisible, or would steer a terminal.
+
+    Any character may be an einsum label, so blanks in their place would hide indices.
+    """
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def shortened(text: str, length: int = 200) -> str:
@@ -39,7 +58,7 @@ def shortened(text: str, length: int = 200) -> str:
 
 
 def listed(names: Iterable[object]) -> str:
-    return shortened(", ".join(map(str, names)))
+    return shortened(printable(", ".join(map(str, names))))
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

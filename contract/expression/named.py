@@ -39,8 +39,8 @@ class NamedExpression(Expression):
             unknown = [keyword for keyword in named if keyword not in self._name_of]
             if unknown:
                 raise ExpressionError(
-                    f"unknown keyword {listed(unknown)}: it is neither an option nor one of "
-                    f"the expression's inputs, {listed(self.names)}"
+                    f"unknown keyword {listed(unknown)}: it is neither an option of this call nor "
+                    f"one of the expression's inputs, {listed(self.names)}"
                 )
             given = {self._name_of[keyword]: operand for keyword, operand in named.items()}
         # SciPy's DOK matrices are mappings too, but they have a shape.

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 Coefficient = int | float | complex
+Indices = tuple[str, ...]
+Shape = tuple[int, ...]
 
 
 class Factor(NamedTuple):

@@ -1,17 +1,15 @@
-"""Give every index of a flat program its extent, and check that all uses agree."""
+"""Give every index of a flat program its extent, and check that all factors agree."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fiberfuse.errors import OptionError, ShapeError
+from fiberfuse.errors import ExpressionError, OptionError, ShapeError
 from fiberfuse.expression.flattening import FlatProgram, FlatStatement, FlatTerm
 from fiberfuse.expression.messages import counted, shortened
-from fiberfuse.expression.program import Factor, Statement, Term
+from fiberfuse.expression.program import Factor, Shape, Statement, Term
 from fiberfuse.expression.spaces import Cuts, Spaces
-
-Shape = tuple[int, ...]
 
 
 def sized_statements(
@@ -52,15 +50,19 @@ class _Sizing:
 
     def survey(self, option: Mapping[Any, Any]) -> Spaces:
         """Show the spaces every size that is known before anything is cut."""
-        uses = [[use for term in flat.terms for use in term.factors] for flat in self._flat]
-        spaces = Spaces(option, {index for some in uses for use in some for index in use.indices})
+        factors = [
+            [written for term in flat.terms for written in term.factors] for flat in self._flat
+        ]
+        spaces = Spaces(
+            option, {index for some in factors for written in some for index in written.indices}
+        )
         shapes: list[Sequence[int | None]] = list(self._shapes)
-        for flat, some in zip(self._flat, uses, strict=True):
+        for flat, some in zip(self._flat, factors, strict=True):
             extents: dict[str, int | None] = {}
-            for use in some:
-                shape = shapes[self._source(use.source)]
-                spaces.observe(use.name, use.indices, shape)
-                extents.update(zip(use.indices, shape, strict=False))
+            for written in some:
+                shape = shapes[self._source(written.source)]
+                spaces.observe(written.name, written.indices, shape)
+                extents.update(zip(written.indices, shape, strict=False))
             shapes.append([None if i in spaces else extents.get(i) for i in flat.indices])
         self._spaces = spaces
         return spaces
@@ -83,30 +85,37 @@ class _Sizing:
     def _term(self, term: FlatTerm) -> Term:
         extents: dict[str, int] = {}
         factors: list[Factor] = []
-        for use in term.factors:
-            source = self._source(use.source)
+        for written in term.factors:
+            source = self._source(written.source)
             shape = self._shapes[source]
-            if len(shape) != len(use.indices):
+            if len(shape) != len(written.indices):
                 raise ShapeError(
-                    f"{use.name} has {counted(len(shape), 'dimension')} but "
-                    f"{counted(len(use.indices), 'index', 'indices')} "
+                    f"{written.name} has {counted(len(shape), 'dimension')} but "
+                    f"{counted(len(written.indices), 'index', 'indices')} "
                     f"in the term '{shortened(term.text)}'"
                 )
             cuts = None
             if self._spaces and not self._is_anonymous(source):
-                key = source, use.indices
+                key = source, written.indices
                 if key not in self._cuts:
-                    self._cuts[key] = self._spaces.cut(use.name, use.indices, shape)
+                    self._cuts[key] = self._spaces.cut(written.name, written.indices, shape)
                 cuts, shape = self._cuts[key]
-            factors.append(Factor(source, use.name, use.indices, cuts, use.conjugate))
-            for index, size in zip(use.indices, shape, strict=True):
+            factors.append(Factor(source, written.name, written.indices, cuts, written.conjugate))
+            for index, size in zip(written.indices, shape, strict=True):
                 if extents.setdefault(index, size) != size:
                     raise ShapeError(
                         f"index {index} has extent {extents[index]} in "
                         f"{self._holder(factors, index)} but {size} in "
                         f"{self._holder(factors[-1:], index)}, in the term '{shortened(term.text)}'"
                     )
-        return Term(term.coefficient.rounded(), tuple(factors), extents, term.text)
+        try:
+            coefficient = term.coefficient.rounded()
+        except OverflowError:
+            raise ExpressionError(
+                f"the coefficient of the term '{shortened(term.text)}' is too large for "
+                "floating point"
+            ) from None
+        return Term(coefficient, tuple(factors), extents, term.text)
 
     def _source(self, flat_source: int) -> int:
         if flat_source < 0:
@@ -123,6 +132,6 @@ class _Sizing:
         while self._is_anonymous(source):
             flat = self._flat[source - self._operand_count]
             index = flat.indices[indices.index(index)]
-            use = next(use for use in flat.terms[0].factors if index in use.indices)
-            source, name, indices = self._source(use.source), use.name, use.indices
+            written = next(written for written in flat.terms[0].factors if index in written.indices)
+            source, name, indices = self._source(written.source), written.name, written.indices
         return name

@@ -19,6 +19,8 @@ class _Space:
         self.slice = _as_slice(value, self.label)
         self.kept = _closed_range(self.slice)  # None until the full size gives it a meaning
         self.least_full_size = max(self.kept[0], self.kept[-1]) + 1 if self.kept else 0
+        if self.least_full_size >= 1 << 63:
+            raise OptionError(f"{self.label} needs a mode whose extent does not fit in 64 bits")
         self.full_size: int | None = None
         self.sizes: dict[int, str] = {}  # of the modes that it applies to, each with a tensor
 
@@ -41,10 +43,6 @@ class Spaces:
     """The spaces of one expression. `observe` the tensors first, then `cut` them."""
 
     def __init__(self, option: Mapping[Any, Any], indices: Set[str]) -> None:
-        if not isinstance(option, Mapping):
-            raise OperandTypeError(
-                f"spaces must map indices to slices, not be a {type(option).__name__}"
-            )
         self._spaces = [_Space(key, value) for key, value in option.items()]
         self._of: dict[str, _Space] = {}
         for key, space in zip(option, self._spaces, strict=True):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 from fiberfuse.errors import ExpressionError, OperandTypeError, ShapeError
+from fiberfuse.expression.limits import MAX_ORDER
 from fiberfuse.expression.messages import counted
 
 # NumPy's letters for the labels 0 to 51. They ascend, so implicit outputs follow the integers.
@@ -50,7 +52,7 @@ def from_sublists(args: Sequence[object]) -> tuple[str, tuple[object, ...]]:
 def tensordot_subscripts(a_ndim: int, b_ndim: int, axes: Any) -> str:
     """Subscripts for `numpy.tensordot(a, b, axes)`."""
     if _is_list(axes):
-        pair = list(axes)
+        pair = list(islice(axes, 3))
         if len(pair) != 2:
             raise ShapeError(f"axes must be an integer or a pair of axis lists, not {axes!r}")
         a_axes, b_axes = _axes(pair[0], a_ndim, "a"), _axes(pair[1], b_ndim, "b")
@@ -98,11 +100,14 @@ def _labels(sublist: Any, role: str) -> list[int | None]:
     """The integers of a sublist, with None for an ellipsis."""
     if not _is_list(sublist):
         raise OperandTypeError(f"{role} must be a list of integers, not {type(sublist).__name__}")
-    labels = [None if item is ... else _integer(item, f"a label in {role}") for item in sublist]
+    items = islice(sublist, MAX_ORDER + 2)  # one too many, even beside an ellipsis
+    labels = [None if item is ... else _integer(item, f"a label in {role}") for item in items]
     if any(label is not None and label < 0 for label in labels):
         raise ExpressionError(f"{role} has a negative label")
     if labels.count(None) > 1:
         raise ExpressionError(f"{role} has more than one Ellipsis")
+    if len(labels) - labels.count(None) > MAX_ORDER:
+        raise ExpressionError(f"{role} has more than the limit of {MAX_ORDER} labels")
     return labels
 
 

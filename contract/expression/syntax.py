@@ -8,8 +8,7 @@ from math import comb
 from typing import NamedTuple
 
 from fiberfuse.expression.coefficients import Number
-
-Indices = tuple[str, ...]
+from fiberfuse.expression.program import Indices
 
 
 class WrittenFactor(NamedTuple):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from fiberfuse.errors import ExpressionError
-from fiberfuse.expression.limits import MAX_ORDER
-from fiberfuse.expression.messages import shortened, syntax_error
+from fiberfuse.expression.limits import MAX_NAME_LENGTH, MAX_ORDER
+from fiberfuse.expression.messages import syntax_error, with_newlines
 
 
 class Token(NamedTuple):
@@ -40,42 +41,54 @@ _TOKEN = re.compile(
 _IGNORED = re.compile(r"#[^\r\n]*|\\(?=\r?\n)|\A\ufeff")
 _BRACKET = re.compile(r"([ \t]*+)\(([^()]*+)(.?)")
 _INDEX = re.compile(rf"\s*+({_NAME})?\s*+")
+_LONG_NAME = re.compile(rf"(?<![^{_NOT_IN_NAME}])[^{_NOT_IN_NAME}]{{{MAX_NAME_LENGTH + 1}}}")
 _OPERATORS = {"−": "-", "−=": "-=", "×": "*", "·": "*", "⋅": "*"}
 
 
-def without_comments(text: str) -> str:
-    """Blanks take the place of comments, so that offsets stay those of the text."""
-    return _IGNORED.sub(lambda match: " " * len(match[0]), text)
+class Tokens(dict[int, Token]):
+    """Tokens by number, up to one of the kind "end".
+
+    Each is cut when it is first asked for, so what follows a fault costs nothing. `code` is the
+    text with blanks in place of comments, which keeps the offsets.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.code = _IGNORED.sub(lambda match: " " * len(match[0]), with_newlines(text))
+        self._rest = _scan(text, self.code)
+
+    def __missing__(self, number: int) -> Token:
+        while len(self) <= number:
+            self[len(self)] = next(self._rest)
+        return self[number]
 
 
-def scan(text: str, code: str) -> list[Token]:
-    """The tokens of `code`, which is `text` without comments. The last has the kind "end"."""
-    tokens: list[Token] = []
+def _scan(text: str, code: str) -> Iterator[Token]:
     for match in _TOKEN.finditer(code):
         kind = match.lastgroup or ""
         start, end = match.span(kind)
         word = match[kind]
-        starts_line = "\n" in match["blank"] or "\r" in match["blank"]
+        starts_line = "\n" in match["blank"]
         if kind == "tensor":
-            tokens.append(_tensor(text, code, match, starts_line))
+            yield _tensor(text, code, match, starts_line)
         elif kind == "operator":
-            tokens.append(Token(_OPERATORS.get(word, word), start, end, starts_line, word))
+            yield Token(_OPERATORS.get(word, word), start, end, starts_line, word)
         elif kind == "stray":
-            raise syntax_error(f"unexpected {word!r}", text, start)
+            hint = "; indices stand in parentheses, as in A(i,j)" * (word == "[")
+            raise syntax_error(f"unexpected {word!r}{hint}", text, start)
         elif kind == "end":
-            last = tokens[-1].end if tokens else 0
-            tokens.append(Token(kind, last, last, starts_line))
-            break
+            yield Token(kind, match.start(), match.start(), starts_line)
         elif kind == "number" and code.startswith(".", end):
             raise syntax_error("unexpected '.' after a number", text, end)
         else:
-            tokens.append(Token(kind, start, end, starts_line, word.replace("−", "-")))
-    return tokens
+            yield Token(kind, start, end, starts_line, word.replace("−", "-"))
 
 
 def _tensor(text: str, code: str, match: re.Match[str], starts_line: bool) -> Token:
     start, end = match.span("tensor")
     name, bracket = match.group("name", "indices")
+    if end - start > MAX_NAME_LENGTH and (long := _LONG_NAME.search(match["tensor"])):
+        problem = f"this name is longer than the limit of {MAX_NAME_LENGTH} characters"
+        raise syntax_error(problem, text, start + long.start())
     if not match["tensor"].isascii():
         _check_names(text, code, start, end)
     if bracket is None:
@@ -86,7 +99,7 @@ def _tensor(text: str, code: str, match: re.Match[str], starts_line: bool) -> To
         return Token("tensor", start, end, starts_line, name, ((),))
     inside = "".join(bracket.split())[1:-1]
     if inside.count(",") + inside.count("/") >= MAX_ORDER:
-        problem = f"{shortened(name)} has more than the limit of {MAX_ORDER} indices"
+        problem = f"{name} has more than the limit of {MAX_ORDER} indices"
         raise syntax_error(problem, text, start)
     if "/" not in inside:
         indices = tuple(inside.split(",")) if inside else ()
@@ -110,7 +123,7 @@ def _check_names(text: str, code: str, start: int, end: int) -> None:
 def _index_list_error(text: str, code: str, name: str, position: int) -> ExpressionError:
     while (found := _INDEX.match(code, position)) and found[1]:
         if not code.startswith((",", "/"), found.end()):
-            problem = f"expected ',' or ')' in the indices of {shortened(name)}"
+            problem = f"expected ',' or ')' in the indices of {name}"
             return syntax_error(problem, text, found.end(1))
         position = found.end() + 1
-    return syntax_error(f"expected the name of an index of {shortened(name)}", text, position)
+    return syntax_error(f"expected the name of an index of {name}", text, position)

@@ -16,7 +16,7 @@ from fiberfuse.planning.regions import region_network
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.strategy import refined
 from fiberfuse.planning.selection import Selection, selected_statistics
-from fiberfuse.planning.stages import Assignment, Schedule, Stage
+from fiberfuse.planning.stages import Assignment, Schedule, Stage, Target
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.planning.trees import Network, Samples, Tree, TreeLeaf
 from fiberfuse.reporting import tracing
@@ -87,6 +87,12 @@ class Forecast(NamedTuple):
 
     stored: dict[int, Statistics]
     regions: dict[int, RegionForecast]
+
+
+def target_of(stage: Stage, tree: Tree) -> Target | None:
+    """Where a nest puts one of its steps. A joined step, and any outside a nest, has no place."""
+    assignments = stage.assignment.statements() if stage.assignment else ()
+    return next((assignment.target for assignment in assignments if assignment.tree is tree), None)
 
 
 def forecast(planned: Planned, policy: Policy) -> Forecast:

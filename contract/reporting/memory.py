@@ -8,7 +8,7 @@ from fiberfuse.planning.ledger import KEY, tensor_bytes
 from fiberfuse.planning.stages import Stage
 from fiberfuse.planning.statistics import volume
 from fiberfuse.planning.trees import Tree
-from fiberfuse.reporting.forecast import RegionForecast
+from fiberfuse.reporting.forecast import RegionForecast, target_of
 
 
 def stored_bytes(nnz: float, shape: Sequence[int], dense: bool, itemsize: int) -> float:
@@ -20,10 +20,7 @@ def step_bytes(region: RegionForecast, stage: Stage, tree: Tree, itemsize: int) 
     extents, nnz = region.network.extents, region.counts[tree].nnz
     if tree is stage.tree:
         return stored_bytes(nnz, [extents[i] for i in tree.indices], tree.size.dense, itemsize)
-    assignments = stage.assignment.statements() if stage.assignment else ()
-    target = next(
-        (assignment.target for assignment in assignments if assignment.tree is tree), None
-    )
+    target = target_of(stage, tree)
     if target is None:
         return 0.0
     cells = volume(extents[index] for index in target.indices[target.depth :])

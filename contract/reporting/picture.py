@@ -105,7 +105,7 @@ def _draw_network(axes: Any, nodes: list[_Node], inputs: int) -> None:
         places = networkx.spring_layout(graph, seed=0)
     _draw_lines(axes, [(places[one], places[other]) for one, other in graph.edges], 1.0)
     for n, tensor in enumerate(tensors):
-        _draw_node(axes, places[n], tensor["name"], _INPUT, inputs)
+        _draw_node(axes, places[n], one_line(tensor["name"], 24), _INPUT, inputs)
     free = nodes[0].tensor["indices"]
     for index in (node for node in graph if isinstance(node, str)):
         color = _FREE if index in free else "#333333"
@@ -133,7 +133,7 @@ def _draw_tree(axes: Any, nodes: list[_Node], inputs: int) -> None:
     _draw_lines(axes, [(places[n], places[child]) for n, child in edges], widths)
     for n in order:
         tensor, children, color = nodes[n]
-        label = number(tensor["nnz"]) if children else tensor["name"]
+        label = number(tensor["nnz"]) if children else one_line(tensor["name"], 24)
         if inputs <= _MOST_DETAILED:
             name = one_line(written(tensor["name"], tensor["indices"]), 24)
             label = f"{name}\n{number(tensor['nnz'])}"

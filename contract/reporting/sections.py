@@ -5,10 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from fiberfuse.expression.messages import counted, listed
+from fiberfuse.expression.messages import counted, listed, printable
 from fiberfuse.reporting.figures import Figures, Reordering, StepFigures
 from fiberfuse.reporting.labels import written
-from fiberfuse.reporting.wording import duration, formula, number, one_line, shape, size, times
+from fiberfuse.reporting.wording import (
+    duration,
+    formula,
+    number,
+    one_line,
+    shape,
+    size,
+    times,
+)
 
 T = TypeVar("T")
 Row = Sequence[str]
@@ -211,8 +219,9 @@ def _nests(figures: Figures) -> Iterator[Section]:
     nests = [step for step in figures["steps"] if "loops" in step]
     shown = _largest(nests, _MOST_NESTS, lambda step: work[step["number"]])
     for step in shown:
+        loops = [printable(line) for line in step["loops"]]
         notes = _omitted(shown, nests, "cheaper nest") if step is shown[-1] else []
-        yield Section(f"Loops of step {step['number']}", code=step["loops"], notes=notes)
+        yield Section(f"Loops of step {step['number']}", code=loops, notes=notes)
 
 
 def _reorderings(figures: Figures) -> Iterator[Section]:
@@ -225,7 +234,7 @@ def _reorderings(figures: Figures) -> Iterator[Section]:
 
 def _advice(reordering: Reordering) -> str:
     name, order = reordering["name"], reordering["mode_order"]
-    stored, needed = (written("", reordering[side]) for side in ("stored", "needed"))
+    stored, needed = (printable(written("", reordering[side])) for side in ("stored", "needed"))
     text = f"step {reordering['step']} sorts {number(reordering['nnz'])} entries of {name} "
     text += f"from {stored} to {needed}"
     return text if order is None else f"{text}; mode_order={tuple(order)} would avoid it"

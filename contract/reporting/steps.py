@@ -12,7 +12,7 @@ from fiberfuse.planning.selection import Selection
 from fiberfuse.planning.stages import Stage
 from fiberfuse.planning.trees import Tree
 from fiberfuse.reporting.figures import FactorFigures, Reordering, StepFigures, count
-from fiberfuse.reporting.forecast import Forecast, RegionForecast
+from fiberfuse.reporting.forecast import Forecast, RegionForecast, target_of
 from fiberfuse.reporting.labels import Label, short_name, temporary_prefix
 from fiberfuse.reporting.memory import step_bytes, stored_bytes
 from fiberfuse.reporting.nests import loop_lines
@@ -108,7 +108,7 @@ class StepList:
                     indices = label.indices(node.indices)
                 else:
                     label = self.label_of_next(None, tree.indices)
-                    indices = list(_order_made(stage, tree))
+                    indices = list((target_of(stage, tree) or tree).indices)
                 nnz = count(counts.nnz)
                 tensors[tree] = FactorFigures(
                     name=label.name, indices=indices, nnz=nnz, step=label.step
@@ -162,12 +162,6 @@ class StepList:
         made = stage.assignment.target.indices
         if stage.order is not None and stage.order != made:
             add(stage.tree, made, stage.order)
-
-
-def _order_made(stage: Stage, tree: Tree) -> tuple[str, ...]:
-    assignments = stage.assignment.statements() if stage.assignment else ()
-    orders = {assignment.tree: assignment.target.indices for assignment in assignments}
-    return orders.get(tree, tree.indices)
 
 
 def _coefficient(number: complex) -> str:

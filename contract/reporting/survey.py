@@ -1,4 +1,4 @@
-"""Gathering all the figures of a report. Nothing is contracted, and no value is read."""
+"""Gathering all the figures of a report. They come from patterns alone: no value is read."""
 
 from __future__ import annotations
 

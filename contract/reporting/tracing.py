@@ -23,7 +23,7 @@ _ENTRY_BYTES = 64
 
 
 def most_entries(policy: Policy) -> float:
-    """That any tensor on the way may have, by its upper bound."""
+    """The largest upper bound on entries that a tensor on the way may have."""
     return min(_MOST_ENTRIES, policy.memory_limit / _ENTRY_BYTES)
 
 

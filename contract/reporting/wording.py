@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
-from fiberfuse.expression.messages import shortened
+from fiberfuse.expression.messages import printable, shortened
 from fiberfuse.reporting.figures import StepFigures
 from fiberfuse.reporting.labels import written
 
@@ -36,9 +37,7 @@ def shape(extents: Sequence[int]) -> str:
 
 
 def one_line(text: str, length: int) -> str:
-    """A user's text without line breaks or control characters."""
-    visible = "".join(letter if letter.isprintable() else " " for letter in text)
-    return shortened(" ".join(visible.split()), length)
+    return shortened(printable(re.sub(r"[ \t\r\n]+", " ", text).strip(" ")), length)
 
 
 def formula(step: StepFigures) -> str:

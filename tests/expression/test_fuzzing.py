@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -11,8 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fiberfuse.errors import ExpressionError, FiberfuseError
+from fiberfuse.errors import ExpressionError, FiberfuseError, OptionError
 from fiberfuse.expression import parse
+from fiberfuse.expression.sublists import from_sublists
 
 rng = np.random.default_rng(3)
 TENSORS = {f"T{n}": rng.standard_normal((2,) * n) * (1 + 0.5j) + 1 for n in range(4)}
@@ -96,6 +98,7 @@ def test_any_text_gives_a_program_or_one_of_our_errors(text):
         program = resolved(text, *shapes or [(3,)], spaces={"ij": slice(0, 2)})
     except FiberfuseError as error:
         assert 0 < len(str(error)) < 1000
+        assert str(error).replace("\n", "").isprintable()
     else:
         assert all(term.factors for statement in program.statements for term in statement.terms)
 
@@ -108,6 +111,8 @@ PAST_A_LIMIT = {
     "length": "A(i) " * 1_000_000,
     "parentheses": "(" * 10_000 + "A(i)" + ")" * 10_000,
     "operators": "P(i/j) s " * 10_000 + "A(i,j)",
+    "tensor name": "A" * 201 + "(i)",
+    "index name": f"A(i, {'μ' * 201})",
     "order": f"A({words('i', 65)})",
     "result order": f"A({words('i', 40)}) B({words('j', 40)})",
     "permutations": f"P({words('i', 30)}/{words('j', 30)}) A({words('i', 30)}) B({words('j', 30)})",
@@ -117,21 +122,50 @@ PAST_A_LIMIT = {
     "exponent": "1e999999999 A(i)",
     "digits": "9" * 10_000 + " A(i)",
     "product of numbers": "1e300 " * 1000 + "A(i)",
+    "sum of numbers": f"({'+'.join(f'1/{10**300 + n}' for n in range(10))}) A(i)",
+    "distributed numbers": "E = " + "(1e-300 A(i) + B(j)) " * 9,
+    "bracketed indices": "(" * 99
+    + " + ".join(f"A({words(f'i{n}_', 60)})" for n in range(200))
+    + ")" * 99,
 }
 
 
 @pytest.mark.parametrize("kind", PAST_A_LIMIT)
 def test_limits(kind):
-    with pytest.raises(ExpressionError, match="limit"):
+    with pytest.raises(ExpressionError, match="limit") as caught:
         parse(PAST_A_LIMIT[kind])
+    assert "column" in str(caught.value) or kind == "length"
+
+
+def test_what_follows_a_fault_is_not_read():
+    text = "(" * 3_000_000
+    tracemalloc.start()
+    try:
+        with pytest.raises(ExpressionError, match="nesting"):
+            parse(text)
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(text)
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_endless_sublist_is_refused():
+    with pytest.raises(ExpressionError, match="limit of 64"):
+        from_sublists([0, itertools.count()])
+    assert len(from_sublists([0, [..., *range(64)]])[0]) == 67
+
+
+def test_a_space_beyond_any_extent_is_refused():
+    with pytest.raises(OptionError, match="64 bits"):
+        resolved("A(i)", (2,), spaces={"i": slice(2**63 - 1, None, -1)})
 
 
 def test_a_coefficient_beyond_floating_point_is_refused():
-    with pytest.raises(ExpressionError, match="too large"):
+    with pytest.raises(ExpressionError, match=r"1e350 A.* too large"):
         resolved("1e350 A(i)", (2,))
 
 
 def test_large_real_expressions_are_within_the_limits():
+    assert parse(f"{'A' * 200}({'i' * 200},{'j' * 200})").names == ("A" * 200,)
     nested = "A(i) * (A(i) + " * 99 + "A(i)" + ")" * 99
     assert_allclose(evaluate(f"X(i) = {nested}", np.ones(2)), [100, 100])
     text = "R(i,j,a,b) = " + "\n".join(["- 1/2 P(i/j) g(k,l,c,d) t(i,k,d,c) t(l,j,a,b)"] * 3000)

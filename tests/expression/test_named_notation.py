@@ -187,6 +187,7 @@ def test_mismatches(text, shapes, message):
         ("T(a,@)", "name of an index"),
         ("T(@0,a)", "name of an index"),
         ("T(a@", "expected ',' or '\\)'"),
+        ("X@[a] = T[a]", "indices stand in parentheses"),
         ("T(a) @$ H(a)", "unexpected '\\$'"),
         ("T(a) @– H(a)", "unexpected '–'"),
         ("T(a)@, H(a)", "unexpected ','"),
@@ -218,6 +219,14 @@ def test_syntax_errors_point_at_the_fault(marked, message):
     shown, caret = str(caught.value).split("\n")[-2:]
     assert shown[4:] == line.replace("@", "")
     assert caret[4:] == " " * line.index("@") + "^"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_every_kind_of_line_break_means_the_same(newline):
+    text = "W(i,j) = A(i,k) \\\n B(k,j)  # first\nu(j) W(j,i)".replace("\n", newline)
+    assert_allclose(evaluate(text, TENSORS), u @ A @ B)
+    with pytest.raises(ExpressionError, match="line 3, column 12"):
+        parse(text + "?")
 
 
 def test_a_huge_line_is_shortened():

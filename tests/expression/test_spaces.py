@@ -89,7 +89,6 @@ def test_a_mode_of_any_other_size_is_refused(shapes, message):
 @pytest.mark.parametrize(
     ("spaces", "message"),
     [
-        ([o], "must map"),
         ({1: o}, "key"),
         ({"i": [0, 1]}, "slice or a range"),
         ({"i": slice(0.5)}, "integer"),

@@ -288,3 +288,8 @@ def test_a_spec_is_a_value():
 def test_bad_specs_are_refused(arguments, cause):
     with pytest.raises(ff.FiberfuseError, match=cause):
         ff.TensorSpec(*arguments)
+
+
+def test_a_wrong_executor_is_refused_before_any_call():
+    with pytest.raises(ValueError, match="executor must be"):
+        ff.plan("ij", ff.TensorSpec((2, 2)), executor="dask")

@@ -280,6 +280,15 @@ def test_user_text_stays_text_in_the_notebook_and_the_terminal():
     assert "\x1b" not in str(report)
 
 
+def test_invisible_labels_are_shown_as_escapes():
+    big = Spec((10**4, 10**4), 10**6, mode_order=(1, 0))
+    report = ff.plan("\u202e\u2028,\u2028\ud800,\ud800k", big, big, Spec((10**4, 32))).report
+    for shown in (str(report), report._repr_html_()):
+        assert shown.replace("\n", "").isprintable()
+        assert r"op0(\u202e,\u2028)" in shown
+        assert r"for \u2028 in " in shown
+
+
 def test_user_text_stays_text_in_the_picture(tmp_path):
     pytest.importorskip("matplotlib")
     figure = ff.plan(MARKUP, Spec((4, 4), 3), Spec((4, 4), 3)).report.plot(tmp_path / "plan.png")
