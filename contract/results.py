@@ -9,7 +9,7 @@ import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
 from fiberfuse.formats.tensor import SparseTensor, overwrite
-from fiberfuse.slicing.parts import entries_inside
+from fiberfuse.planning.entries import columns_at
 
 _VALUES_AT_ONCE = 2**14
 
@@ -61,5 +61,5 @@ def _fill(target: Any, result: Any) -> None:
     target[...] = 0
     for start in range(0, result.nnz, _VALUES_AT_ONCE):
         places = np.arange(start, min(start + _VALUES_AT_ONCE, result.nnz))
-        columns = entries_inside(result.pattern, places, {})[1]
+        columns = columns_at(result.pattern, places, range(result.ndim))
         target[tuple(columns[mode] for mode in range(result.ndim))] = result.data[places]

@@ -20,8 +20,9 @@ from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.planning.trees import Pairs
 from fiberfuse.scanning import sparsified, worth_scanning
+from fiberfuse.slicing.budgets import affordable, planned_within
+from fiberfuse.slicing.cuts import Wishes
 from fiberfuse.slicing.decision import Slicing, converted_positions, plan_slices, sliced
-from fiberfuse.slicing.statements import Wishes, affordable, planned_within
 from fiberfuse.thinning import without_small_entries
 
 _SCAN_BYTES = 10  # of the limit, for each value of an array that may become a sparse tensor

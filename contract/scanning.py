@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.planning.entries import GOLDEN_RATIO
 
 _SMALLEST_ARRAY = 4096
 _WORK_PER_VALUE = 8.0  # nanoseconds of planned work for each value that a conversion would read
 _LEAST_WORK = 1e6
 _SPARSE_SHARE = 0.05
-# Steps of the golden ratio cover an array evenly, and fall in with no period of its pattern.
-_PROBES = np.arange(1, 513) * 0.6180339887498949 % 1
+_PROBES = np.arange(1, 513) * GOLDEN_RATIO % 1
 
 
 def worth_scanning(operands: Sequence[Any], cost: float) -> tuple[int, ...]:

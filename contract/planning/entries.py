@@ -6,11 +6,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fiberfuse.formats.keys import Array
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.keys import Array, index_dtype
+from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 
 FEWEST_GROUPS = 24  # that a sample must hold
-_GOLDEN_RATIO = 0.6180339887498949
+# Its multiples cover a range evenly, and fall in with no period of a pattern.
+GOLDEN_RATIO = 0.6180339887498949
 _SEARCH_COST = 16  # entries that could be written in the time of one binary search
 
 
@@ -21,15 +22,25 @@ def spans(starts: Array, counts: Array) -> Array:
     return joined
 
 
-def _parents(pos: Array, positions: Array) -> Array:
-    if _SEARCH_COST * len(positions) < pos[-1]:
-        return np.searchsorted(pos, positions.astype(pos.dtype), "right") - 1
-    return np.repeat(np.arange(len(pos) - 1, dtype=pos.dtype), np.diff(pos)).take(positions)
+def _parents(pos: Array, children: Array) -> Array:
+    """Only the stretch of the level that the children span is read."""
+    if not len(children):
+        return children
+    low, high = int(children.min()), int(children.max())
+    if _SEARCH_COST * len(children) < high - low:
+        return np.searchsorted(pos, children.astype(pos.dtype), "right") - 1
+    first, last = np.searchsorted(pos, np.array([low, high], pos.dtype), "right") - 1
+    sizes = np.diff(pos[first : last + 2].clip(low, high + 1))
+    parents = np.arange(first, last + 1, dtype=index_dtype(len(pos)))
+    return np.repeat(parents, sizes).take(children - low)
 
 
 def columns_at(pattern: Pattern, positions: Array, modes: Collection[int]) -> dict[int, Array]:
-    """The coordinates of some entries, by mode."""
-    stored, columns = pattern.mode_order, {}
+    """The coordinates of some entries on some modes, by mode, as 32-bit or 64-bit integers."""
+    stored = pattern.mode_order
+    if isinstance(pattern, CoordinatePattern):
+        return {m: pattern.coords[m].take(positions) for m in reversed(stored) if m in modes}
+    columns = {}
     top = min((depth for depth, mode in enumerate(stored) if mode in modes), default=len(stored))
     for depth in range(len(stored) - 1, top - 1, -1):
         pos, crd = pattern.levels[depth]
@@ -44,6 +55,22 @@ def columns_at(pattern: Pattern, positions: Array, modes: Collection[int]) -> di
     return columns
 
 
+def places_in(cut: range, column: Array) -> tuple[Array, Array]:
+    """Each coordinate's place in the range, and whether it has one."""
+    places = np.subtract(column, cut.start, dtype=np.int64)
+    if cut.step != 1:
+        places, remainder = np.divmod(places, cut.step)
+        places[remainder != 0] = -1
+    return places, places.view(np.uint64) < len(cut)
+
+
+def sampled_column(pattern: Pattern, mode: int, count: int) -> Array:
+    """The coordinates on one mode of at least `count` evenly spaced entries, or else of all."""
+    # An odd step falls in with few periods of a regular pattern.
+    positions = np.arange(0, pattern.nnz, max(pattern.nnz // count - 1, 0) | 1)
+    return columns_at(pattern, positions, [mode])[mode]
+
+
 def node_count(pattern: Pattern, depth: int) -> int:
     """In the last of the first `depth` levels."""
     count = 1
@@ -55,13 +82,13 @@ def node_count(pattern: Pattern, depth: int) -> int:
 def under_some_nodes(pattern: Pattern, depth: int, share: float) -> Array:
     """The entries below a share of the nodes that `node_count` counts; none if those are too few.
 
-    There is one node from each of some equal stretches, at places that fall in with no period.
+    There is one node from each of some equal stretches.
     """
     count, share = node_count(pattern, depth), min(share, 1.0)
     if count * share < FEWEST_GROUPS:
         return np.arange(0)
     stretches = np.arange(int(count * share))
-    chosen = np.unique(((stretches + stretches * _GOLDEN_RATIO % 1) / share).astype(np.int64))
+    chosen = np.unique(((stretches + stretches * GOLDEN_RATIO % 1) / share).astype(np.int64))
     bounds = np.array([chosen, chosen + 1])
     for level, mode in zip(pattern.levels[depth:], pattern.mode_order[depth:], strict=True):
         bounds = (

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.slicing import refusals
+from fiberfuse.slicing.budgets import LEAST_SHARE
+from fiberfuse.slicing.cuts import boxes
 from fiberfuse.slicing.joining import GrowingTensor, interleaved
 from fiberfuse.slicing.parts import as_slice
-from fiberfuse.slicing.statements import boxes
 from fiberfuse.slicing.tasks import Block, Box, Work, Workers, detached
 
 # Told of tasks that are done, and of tasks that were not foreseen.
 Progress = Callable[[int, int], object]
+# Each block with its values, after the planned box that it lies in.
+Finished = Generator[tuple[Box, Block, Any], None, None]
 
 
-def blocks_of(
-    work: Work, workers: Workers, progress: Progress, halving: bool = True
-) -> Iterator[tuple[Box, Block, Any]]:
-    """Each block with its values, after the planned box that it lies in.
+def blocks_of(work: Work, workers: Workers, progress: Progress, halving: bool = True) -> Finished:
+    """With `halving`, a block that proves too large is done again in halves.
 
-    With `halving`, a block that proves too large is done again in halves.
+    Whoever stops early closes the generator, which cancels its tasks. A traceback may hold it long.
     """
     if work.slices.refusal:
         raise MemoryLimitError(work.slices.refusal)
@@ -37,23 +40,25 @@ def _results(
     progress: Progress,
     halving: bool,
     within: tuple[Box, list[Box]] | None,
-) -> Iterator[tuple[Box, Block, Any]]:
+) -> Finished:
     """`within` has a planned box, and some halves inside it.
 
     As a closure this would refer to itself, and keep the operands' parts until the next collection.
     """
     wanted = boxes(work.slices.cuts) if within is None else within[1]
-    for block, values in workers.results(work, map(work.block, wanted), lambda: progress(1, 0)):
-        planned = block.box if within is None else within[0]
-        if not isinstance(values, MemoryError):
-            yield planned, block, values
-            del values
-            continue
-        halves = _halves(work, block.box) if halving else []
-        if not halves:
-            raise detached(values)
-        progress(0, 2 * work.tasks_per_block)
-        yield from _results(work, workers, progress, halving, (planned, halves))
+    results = workers.results(work, map(work.block, wanted), lambda: progress(1, 0))
+    with closing(results):
+        for block, values in results:
+            planned = block.box if within is None else within[0]
+            if not isinstance(values, MemoryError):
+                yield planned, block, values
+                del values
+                continue
+            halves = _halves(work, block.box) if halving else []
+            if not halves:
+                raise detached(values)
+            progress(0, 2 * work.tasks_per_block)
+            yield from _results(work, workers, progress, halving, (planned, halves))
 
 
 def _halves(work: Work, box: Box) -> list[Box]:
@@ -63,10 +68,13 @@ def _halves(work: Work, box: Box) -> list[Box]:
     return []
 
 
-def whole_result(work: Work, blocks: Iterator[tuple[Box, Block, Any]], room: float) -> Any:
-    """A tensor, or an array for every result whose pattern is not in question."""
+def whole_result(work: Work, blocks: Finished, room: float, streamable: bool) -> Any:
+    """A tensor, or an array for every result whose pattern is not in question.
+
+    `streamable` says that the caller could have taken it through `contract_slices`.
+    """
     if work.slices.keyed:
-        return _concatenated(work, blocks, room)
+        return _concatenated(work, blocks, room, streamable)
     listed = work.onto is not None and work.job.form == "values"
     total = None
     for _, block, values in blocks:
@@ -80,21 +88,16 @@ def whole_result(work: Work, blocks: Iterator[tuple[Box, Block, Any]], room: flo
     return total
 
 
-def _concatenated(
-    work: Work, blocks: Iterator[tuple[Box, Block, Any]], room: float
-) -> SparseTensor:
+def _concatenated(work: Work, blocks: Finished, room: float, streamable: bool) -> SparseTensor:
     statement = work.statement
     total = GrowingTensor(statement.shape, work.finish.dtype)
 
     def check(nbytes: float, box: Box) -> None:
-        work.budget = min(work.budget, max(room - nbytes, room / 20))
+        work.budget = min(work.budget, max(room - nbytes, LEAST_SHARE * room))
         if nbytes > room:
-            reached = work.ranges(box)[0].stop
-            raise MemoryLimitError(
-                f"the tensor {statement.name!r} has grown to {nbytes:,.0f} bytes at coordinate "
-                f"{reached:,} of {statement.shape[0]:,}, and the memory limit leaves {room:,.0f}; "
-                f"before any drop_tol, its estimate was {work.slices.result_bytes:,.0f} bytes"
-            )
+            reached, estimate = work.ranges(box)[0].stop, work.slices.result_bytes
+            cause = refusals.outgrown(statement, nbytes, reached, room, estimate)
+            raise MemoryLimitError(cause + refusals.ADVICE * streamable)
 
     # Planned blocks come in the result's order unless a later index is cut inside a longer range.
     depth = max((statement.indices.index(cut.index) for cut in work.slices.cuts), default=0)

@@ -6,20 +6,19 @@ Most of Ray's functions start a cluster if there is none, so none is called befo
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from fiberfuse.errors import OptionError
 from fiberfuse.execution.jobs import Operand
 from fiberfuse.slicing.joining import added
-from fiberfuse.slicing.tasks import Block, Finish, Part, Slice, Work
-from fiberfuse.slicing.workers import Run
+from fiberfuse.slicing.tasks import Block, Finish, Part, Results, RunSlice, Slice, Work
 
 _FAN_IN = 8  # partial results that one task adds up
 _MOST_SUBMITTED = 8192  # slices
 
 
-def run_on_worker(run: Run, piece: Slice, *operands: Operand) -> Any:
+def run_on_worker(run: RunSlice, piece: Slice, *operands: Operand) -> Any:
     import ray
 
     cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
@@ -37,13 +36,13 @@ def finish_on_worker(finish: Finish, *partials: Any) -> Any:
 class _Submitted(NamedTuple):
     block: Block
     slices: deque[Any]
-    result: Any
+    result: list[Any]  # one reference, once all slices are submitted
 
 
 class Cluster:
     """Tasks are pure, so one that Ray runs again after losing its worker still counts once."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunSlice) -> None:
         try:
             import ray
         except ImportError:
@@ -57,20 +56,21 @@ class Cluster:
         self.remote = {f: ray.remote(f) for f in (run_on_worker, add_on_worker, finish_on_worker)}
         # A task that asks for more than any node has would wait for ever.
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        self.largest = max((node.get("CPU", 0), node.get("memory", 0)) for node in nodes)
+        self.most_cpus, self.most_bytes = max((n.get("CPU", 0), n.get("memory", 0)) for n in nodes)
 
-    def submit(self, work: Work, block: Block, stored: dict[Part, Any]) -> _Submitted:
-        slices = []
+    def submit(self, work: Work, submitted: _Submitted, stored: dict[Part, Any]) -> None:
+        """Slices are entered as they are submitted, so that Ctrl-C can cancel those so far."""
+        block, slices, result = submitted
         for task in work.tasks(block):
             for part in task.parts:
                 if part not in stored:
                     stored[part] = self.ray.put(work.operand(part))
             remote = self.remote[run_on_worker].options(
-                num_cpus=max(min(work.job.threads, self.largest[0]), 1),
-                memory=int(min(task.peak_bytes, self.largest[1])),
+                num_cpus=max(min(work.job.threads, self.most_cpus), 1),
+                memory=int(min(task.peak_bytes, self.most_bytes)),
             )
             slices.append(remote.remote(self.run, task.slice, *map(stored.get, task.parts)))
-        partials, finish = slices, work.finish
+        partials, finish = list(slices), work.finish
         while len(partials) > _FAN_IN:
             partials = [
                 self.remote[add_on_worker].remote(finish.limit, *partials[first : first + _FAN_IN])
@@ -78,16 +78,15 @@ class Cluster:
             ]
         if len(partials) > 1 or finish.drop_tol is not None or finish.dtype != task.slice.job.dtype:
             partials = [self.remote[finish_on_worker].remote(finish, *partials)]
-        return _Submitted(block, deque(slices), partials[0])
+        result.extend(partials)
 
-    def results(
-        self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]
-    ) -> Iterator[tuple[Block, Any]]:
+    def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
         stored: dict[Part, Any] = {}
         pending: deque[_Submitted] = deque()
         try:
             for block in blocks:
-                pending.append(self.submit(work, block, stored))
+                pending.append(_Submitted(block, deque(), []))
+                self.submit(work, pending[-1], stored)
                 if len(pending) * work.tasks_per_block > _MOST_SUBMITTED:
                     yield self.collect(pending, tick)
             while pending:
@@ -95,11 +94,11 @@ class Cluster:
         finally:
             if self.ray.is_initialized():
                 for submitted in pending:
-                    for reference in (*submitted.slices, submitted.result):
+                    for reference in (*submitted.slices, *submitted.result):
                         self.ray.cancel(reference)
 
     def collect(self, pending: deque[_Submitted], tick: Callable[[], object]) -> tuple[Block, Any]:
-        block, slices, reference = pending[0]
+        block, slices, (reference,) = pending[0]
         while slices:
             self.ray.wait([slices[0]], fetch_local=False)
             slices.popleft()

@@ -1,310 +1,134 @@
-"""Into how many parts each index of a statement is cut: a greedy search over doublings."""
+"""Into how many parts each index of a statement is cut: greedy searches over doublings."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from fiberfuse.formats.keys import Array
-from fiberfuse.planning import costs
-from fiberfuse.planning.footprint import Footprint
-from fiberfuse.planning.ledger import POSITION, Indices, level_bytes, tensor_bytes
-from fiberfuse.planning.statistics import Statistics
-from fiberfuse.slicing.loads import Load
-
-Counts = Mapping[str, int]
+from fiberfuse.slicing.cuts import Wishes
+from fiberfuse.slicing.models import Counts, StatementModel, TermModel
 
 MOST_SLICES = 2**20
-_CANDIDATES = 16
 _WORTH_A_DOUBLING = 0.02  # of the bytes that are too many
-# Nanoseconds, read off profiles of `benchmarks/scale.py`.
-_PLANNING_PER_FACTOR = 1e6
-_PREPARING_ENTRY = 12.0  # counting, and often reordering, a sparse factor's entry for one slice
-_SCANNING_ENTRY = 6.0  # passing over an entry for a cut below the first level
-_MERGING_ENTRY = 60.0
-# Bytes for each entry of a sparse block, while partial sums are added or blocks interleaved.
-_ADDING_BYTES = 112
-_MERGING_BYTES = 64
+_SMALL_BLOCK = 2**20  # entries, of a result that is thinned or handed out as it is built
+_SHORTEST_TASK, _LONGEST_TASK = 1e7, 5e8  # nanoseconds, on an executor
+_FEWEST_TASKS, _MOST_TASKS = 16, 4096
+_LONGEST_TICK = 2e8  # nanoseconds, of a progress bar
+_MOST_TICKS = 64
 
 
-class Goal(NamedTuple):
-    """What becomes of a statement's blocks. Without `keyed`, their values lie at known places."""
+class Doubling(NamedTuple):
+    """A finer cut of one index. `counts` are all of the term's, afterwards."""
 
-    keyed: bool
-    thinned: bool
-    kept: bool
-
-
-def _top(known: Statistics, indices: Indices) -> str:
-    return indices[(known.mode_order or (0,))[0]]
+    cut_index: str
+    counts: Counts
+    added_cost: float
 
 
-def _cuts_below_top(known: Statistics, indices: Indices, cut: Container[str]) -> bool:
-    return any(index in cut and index != _top(known, indices) for index in indices)
+def doublings(model: StatementModel, term: TermModel, indices: Iterable[str]) -> list[Doubling]:
+    """One for each of the indices that can be cut further."""
+    now, found = model.all_counts(term), []
+    for index in dict.fromkeys(indices):
+        parts = min(2 * now.get(index, 1), model.load(term, index).most_parts)
+        if parts > now.get(index, 1):
+            added_cost = sum(
+                model.cost(other, model.all_counts(other) | {index: parts})
+                - model.cost(other, model.all_counts(other))
+                for other in (model.terms if index in model.indices else [term])
+            )
+            found.append(Doubling(index, now | {index: parts}, added_cost))
+    return found
 
 
-def _share_of(indices: Indices, shares: Mapping[str, float]) -> float:
-    return math.prod(shares.get(index, 1.0) for index in indices)
+def adopt(model: StatementModel, term: TermModel, doubling: Doubling) -> None:
+    index = doubling.cut_index
+    (model.counts if index in model.indices else term.counts)[index] = doubling.counts[index]
 
 
-class TermModel:
-    """The memory and time of one term's slices, scaled from those of the whole term."""
+def cut_to_fit(model: StatementModel, budget: float) -> None:
+    """Cut until every slice fits, or no cut helps: the most bytes saved for the least time."""
 
-    def __init__(
-        self, footprint: Footprint, load: Callable[[str], Load], itemsize: int, spaced: bool
-    ) -> None:
-        """`spaced` says that the factors are cut to their spaces, whatever the slices."""
-        self.footprint, self.load, self.itemsize, self.spaced = footprint, load, itemsize, spaced
-        self.allocations = footprint.allocations
-        self.nbytes = np.array([a.nbytes for a in self.allocations], np.float64)
-        self.starts = np.array([a.start for a in self.allocations], np.intp)
-        self.stops = np.array([a.stop + 1 for a in self.allocations], np.intp)
-        self.holders: dict[str, list[int]] = {}
-        for number, allocation in enumerate(self.allocations):
-            for index in dict.fromkeys(allocation.indices):
-                self.holders.setdefault(index, []).append(number)
-        nodes = [node for tree in footprint.trees for node in tree.walk()]
-        scale = footprint.cost / max(sum(tree.cost for tree in footprint.trees), 1.0)
-        self.work = [(n.own_cost * scale, n.step_indices) for n in nodes if n.children]
-        self.work = self.work or [(footprint.cost, footprint.results[0].indices)]
-        self.leaves = [node.leaf for node in nodes if node.leaf is not None]
-        self.multiplied = [c.leaf for n in nodes if n.size.dense for c in n.children if c.leaf]
-        self.counts: dict[str, int] = {}  # of its summed indices
+    def without_copies(term: TermModel, counts: Counts) -> Array:
+        return term.moments(model.shares(term, counts))
 
-    def shrink_result(self, share: float) -> None:
-        free = set(self.footprint.results[0].indices)
-        self.nbytes[[set(a.indices) == free for a in self.allocations]] *= share
-
-    def scaled(self, shares: Mapping[str, float]) -> Array:
-        nbytes = self.nbytes.copy()
-        for index, share in shares.items():
-            nbytes[self.holders.get(index, [])] *= share
-        return nbytes
-
-    def moments(self, shares: Mapping[str, float]) -> Array:
-        """The bytes in use at each moment."""
-        nbytes, length = self.scaled(shares), int(self.stops.max(initial=0)) + 1
-        changes = np.bincount(self.starts, nbytes, length) - np.bincount(self.stops, nbytes, length)
-        alive: Array = changes.cumsum()
-        return alive
-
-    def copied_bytes(self, shares: Mapping[str, float]) -> float:
-        """Of the parts of sparse factors. A cut of the first level copies only positions."""
-        total = 0.0
-        for _, known, indices in self.leaves:
-            if known.dense or not (self.spaced or any(index in shares for index in indices)):
-                continue
-            nnz = known.nnz * _share_of(indices, shares)
-            order = known.mode_order or range(len(indices))
-            shape = [math.ceil(known.shape[m] * shares.get(indices[m], 1.0)) for m in order]
-            if self.spaced or _cuts_below_top(known, indices, shares):
-                total += tensor_bytes(nnz, shape, self.itemsize + POSITION)
-            else:
-                total += (level_bytes(nnz, shape) - nnz * POSITION) / 2
-        return total
-
-    def packed_bytes(self, shares: Mapping[str, float]) -> float:
-        """A dense array's part is a view, but one with gaps in several modes is copied for BLAS."""
-        return self.itemsize * sum(
-            known.nnz * _share_of(indices, shares)
-            for _, known, indices in self.multiplied
-            if len(indices) > 2 and _cuts_below_top(known, indices, shares)
-        )
-
-    def heaviest_indices(self, shares: Mapping[str, float]) -> list[str]:
-        moment = self.moments(shares).argmax()
-        held: Counter[str] = Counter()
-        for allocation, nbytes in zip(self.allocations, self.scaled(shares), strict=True):
-            if allocation.start <= moment <= allocation.stop:
-                held.update(dict.fromkeys(allocation.indices, nbytes))
-        return [index for index, _ in held.most_common(_CANDIDATES)]
-
-    def busiest_indices(self) -> list[str]:
-        held: Counter[str] = Counter()
-        for cost, indices in self.work:
-            held.update(dict.fromkeys(indices, cost))
-        return [index for index, _ in held.most_common(_CANDIDATES)]
-
-    def cost(self, counts: Counts) -> float:
-        """Of all slices together: work that lacks a cut index is repeated for each of its parts."""
-        slices = math.prod(counts.values())
-
-        def repeats(indices: Iterable[str]) -> float:
-            return slices / math.prod(counts.get(index, 1) for index in indices)
-
-        total = slices * _PLANNING_PER_FACTOR * max(len(self.leaves), 1)
-        total += sum(cost * repeats(indices) for cost, indices in self.work)
-        for _, known, indices in self.leaves:
-            if known.dense:
-                total += known.nnz * costs.MOVE * (repeats(indices) - 1)
-                continue
-            total += known.nnz * _PREPARING_ENTRY * repeats(indices)
-            if _cuts_below_top(known, indices, counts):
-                total += known.nnz * _SCANNING_ENTRY * repeats([_top(known, indices)])
-        return total
-
-
-class StatementModel:
-    """`counts` has the parts of the free indices, which all terms share."""
-
-    def __init__(
-        self, indices: Indices, terms: Sequence[TermModel], nnz: float, itemsize: int, goal: Goal
-    ) -> None:
-        self.indices, self.terms, self.goal = indices, terms, goal
-        self.nnz, self.itemsize = nnz, itemsize
-        self.counts: dict[str, int] = {}
-        self.leader = max(terms, key=lambda term: term.footprint.cost)
-
-    def load(self, term: TermModel, index: str) -> Load:
-        return (self.leader if index in self.indices else term).load(index)
-
-    def shares(self, term: TermModel, counts: Counts) -> dict[str, float]:
-        return {i: self.load(term, i).largest_share(parts) for i, parts in counts.items()}
-
-    def all_counts(self, term: TermModel) -> dict[str, int]:
-        return self.counts | term.counts
-
-    def interleaved_share(self, counts: Counts) -> float:
-        """The share of the result that must be sorted at once, because its blocks interleave."""
-        share = 1.0
-        for position, index in enumerate(self.indices):
-            if not any(later in counts for later in self.indices[position + 1 :]):
+    # A first cut can copy more than it saves, and pay only once further ones follow.
+    measures = model.moments, without_copies
+    for term in sorted(model.terms, key=model.peak_bytes, reverse=True):
+        while model.peak_bytes(term) > budget and model.slice_count(term) <= MOST_SLICES:
+            if not any(_cut_once(model, term, budget, moments) for moments in measures):
                 break
-            load, parts = self.leader.load(index), counts.get(index, 1)
-            share *= load.largest_share(parts)
-            if parts < load.most_parts:
-                return share
-        return 0.0
 
-    def block(self, term: TermModel, counts: Counts) -> tuple[float, bool]:
-        """The entries of one block, and whether it is a sum of several slices."""
-        shares = self.shares(term, {i: n for i, n in counts.items() if i in self.indices})
-        adds = len(self.terms) > 1 or len(counts) > len(shares)
-        return self.nnz * math.prod(shares.values()), adds
 
-    def outside(self, term: TermModel, counts: Counts | None = None) -> float:
-        counts = self.all_counts(term) if counts is None else counts
-        block, adds = self.block(term, counts)
-        waiting = block * adds * (2 * (self.itemsize + 8) if self.goal.keyed else self.itemsize)
-        return waiting + term.copied_bytes(self.shares(term, counts))
+def _cut_once(
+    model: StatementModel,
+    term: TermModel,
+    budget: float,
+    moments: Callable[[TermModel, Counts], Array],
+) -> bool:
+    def excess(counts: Counts) -> float:
+        # Measured from below the budget, so that a cut which only just fits is not the best.
+        return float((moments(term, counts) - budget / 2).clip(min=0).sum())
 
-    def moments(self, term: TermModel, counts: Counts) -> Array:
-        block, adds = self.block(term, counts)
-        closing = block * (_ADDING_BYTES if adds else _MERGING_BYTES * self.goal.thinned)
-        if self.goal.kept and not self.goal.thinned:
-            closing = max(closing, self.nnz * self.interleaved_share(counts) * _MERGING_BYTES)
-        shares = self.shares(term, counts)
-        running = term.moments(shares) + term.packed_bytes(shares) + self.outside(term, counts)
-        return np.append(running, closing * self.goal.keyed)
+    now = model.all_counts(term)
+    indices = [*model.indices, *term.heaviest_indices(model.shares(term, now))]
+    before, least_cost, best, chosen = excess(now), model.cost(term, now) / 50, 0.0, None
+    for doubling in doublings(model, term, indices):
+        saved = before - excess(doubling.counts)
+        worth = saved / (doubling.added_cost + least_cost)
+        if saved > _WORTH_A_DOUBLING * before and worth > best:
+            best, chosen = worth, doubling
+    if chosen is not None:
+        adopt(model, term, chosen)
+    return chosen is not None
 
-    def peak(self, term: TermModel) -> float:
-        return float(self.moments(term, self.all_counts(term)).max())
 
-    def cost(self, term: TermModel, counts: Counts) -> float:
-        summed = math.prod(parts for index, parts in counts.items() if index not in self.indices)
-        merges = summed * (summed > 1) + any(index in counts for index in self.indices[1:])
-        each = _MERGING_ENTRY if self.goal.keyed else costs.MOVE
-        return term.cost(counts) + merges * term.footprint.results[0].nnz * each
+def cut_once_more(model: StatementModel) -> None:
+    """Where memory is fullest, after an estimate has proved too low."""
+    term = max(model.terms, key=model.peak_bytes)
+    heaviest = term.heaviest_indices(model.shares(term, model.all_counts(term)))
 
-    def total_cost(self) -> float:
-        return sum(self.cost(term, self.all_counts(term)) for term in self.terms)
+    def bytes_left(doubling: Doubling) -> float:
+        # What was not foreseen is most often a copy of a factor.
+        copies = term.factor_bytes(model.shares(term, doubling.counts))
+        return float(model.moments(term, doubling.counts).mean()) + copies
 
-    def doubled(self, term: TermModel, index: str) -> dict[str, int] | None:
-        counts = self.all_counts(term)
-        parts = min(2 * counts.get(index, 1), self.load(term, index).most_parts)
-        return counts | {index: parts} if parts > counts.get(index, 1) else None
+    if found := doublings(model, term, [*heaviest, *term.busiest_indices(), *model.indices]):
+        adopt(model, term, min(found, key=bytes_left))
 
-    def added_cost(self, term: TermModel, index: str, counts: Counts) -> float:
-        return sum(
-            self.cost(other, self.all_counts(other) | {index: counts[index]})
-            - self.cost(other, self.all_counts(other))
-            for other in (self.terms if index in self.indices else [term])
-        )
 
-    def options(
-        self, term: TermModel, indices: Iterable[str]
-    ) -> list[tuple[float, str, dict[str, int]]]:
-        """For each index that can be cut further: the added cost, and the counts afterwards."""
-        doubled = {index: self.doubled(term, index) for index in indices}
-        return [(self.added_cost(term, i, c), i, c) for i, c in doubled.items() if c is not None]
+def cut_as_wished(model: StatementModel, wishes: Wishes) -> None:
+    """The number of workers plays no part, so any number of them gives the same bits."""
+    work = sum(term.footprint.cost for term in model.terms)
+    if not model.goal.must_fit:
+        _divide_result(model, _SMALL_BLOCK, overhead=0.5)
+    if wishes.spread:
+        longest = min(max(work / _FEWEST_TASKS, _SHORTEST_TASK), _LONGEST_TASK)
+        _divide_work(model, max(longest, work / _MOST_TASKS), overhead=1.0)
+    elif wishes.watched:
+        _divide_work(model, max(_LONGEST_TICK, work / _MOST_TICKS), overhead=0.2)
 
-    def adopt(self, term: TermModel, index: str, counts: Counts) -> None:
-        (self.counts if index in self.indices else term.counts)[index] = counts[index]
 
-    def slices(self, term: TermModel) -> int:
-        return math.prod(self.all_counts(term).values())
+def _divide_result(model: StatementModel, most_entries: float, overhead: float) -> None:
+    """Cut the first free indices until a block is small, or the time grows too much."""
+    allowed = overhead * model.total_cost()
+    while model.nnz > most_entries * math.prod(model.counts.values()):
+        found = doublings(model, model.leader, model.indices)
+        if not found or found[0].added_cost > allowed:
+            break
+        allowed -= found[0].added_cost
+        adopt(model, model.leader, found[0])
 
-    def fit(self, budget: float) -> None:
-        """Cut until every slice fits, or no cut helps: the most bytes saved for the least time."""
 
-        def without_copies(term: TermModel, counts: Counts) -> Array:
-            return term.moments(self.shares(term, counts))
-
-        # A first cut can copy more than it saves, and pay only once further ones follow.
-        views = self.moments, without_copies
-        for term in sorted(self.terms, key=self.peak, reverse=True):
-            while self.peak(term) > budget and self.slices(term) <= MOST_SLICES:
-                if not any(self.cut_once(term, budget, moments) for moments in views):
-                    break
-
-    def cut_once(
-        self, term: TermModel, budget: float, moments: Callable[[TermModel, Counts], Array]
-    ) -> bool:
-        def excess(counts: Counts) -> float:
-            # Measured from below the budget, so that a cut which only just fits is not the best.
-            return float((moments(term, counts) - budget / 2).clip(min=0).sum())
-
-        now = self.all_counts(term)
-        indices = [*self.indices, *term.heaviest_indices(self.shares(term, now))]
-        before, floor, best, chosen = excess(now), self.cost(term, now) / 50, 0.0, None
-        for cost, index, counts in self.options(term, indices):
-            saved = before - excess(counts)
-            if saved > _WORTH_A_DOUBLING * before and saved / (cost + floor) > best:
-                best, chosen = saved / (cost + floor), (index, counts)
-        if chosen is not None:
-            self.adopt(term, *chosen)
-        return chosen is not None
-
-    def divide_work(self, longest: float, overhead: float) -> None:
-        """Cut until no slice has more than `longest` of the work, or the time grows too much."""
-        for term in sorted(self.terms, key=lambda term: -term.footprint.cost):
-            allowed = overhead * term.footprint.cost
-            while term.footprint.cost > longest * self.slices(term):
-                options = self.options(term, [*self.indices[:1], *term.busiest_indices()])
-                cost, index, counts = min(options, key=lambda o: o[0], default=(math.inf, "", {}))
-                allowed -= cost
-                if allowed < 0:
-                    break
-                self.adopt(term, index, counts)
-
-    def divide_result(self, most_entries: float, overhead: float) -> None:
-        """Cut the first free indices until a block is small, or the time grows too much."""
-        term, allowed = self.leader, overhead * self.total_cost()
-        while self.nnz > most_entries * math.prod(self.counts.values()):
-            options = self.options(term, self.indices)
-            if not options or options[0][0] > allowed:
+def _divide_work(model: StatementModel, longest: float, overhead: float) -> None:
+    """Cut until no slice has more than `longest` of the work, or the time grows too much."""
+    for term in sorted(model.terms, key=lambda term: -term.footprint.cost):
+        allowed = overhead * term.footprint.cost
+        while term.footprint.cost > longest * model.slice_count(term):
+            found = doublings(model, term, [*model.indices[:1], *term.busiest_indices()])
+            cheapest = min(found, key=lambda doubling: doubling.added_cost, default=None)
+            if cheapest is None or cheapest.added_cost > allowed:
                 break
-            allowed -= options[0][0]
-            self.adopt(term, *options[0][1:])
-
-    def halve(self) -> None:
-        """One more cut where memory is fullest, after an estimate has proved too low."""
-        term = max(self.terms, key=self.peak)
-        shares = self.shares(term, self.all_counts(term))
-        options = self.options(
-            term, [*term.heaviest_indices(shares), *term.busiest_indices(), *self.indices]
-        )
-
-        def left(counts: Counts) -> float:
-            # What was not foreseen is most often a copy of a factor.
-            shares = self.shares(term, counts)
-            entries = sum(x.statistics.nnz * _share_of(x.indices, shares) for x in term.leaves)
-            return float(self.moments(term, counts).mean()) + entries * self.itemsize
-
-        if options:
-            _, index, counts = min(options, key=lambda option: left(option[2]))
-            self.adopt(term, index, counts)
+            allowed -= cheapest.added_cost
+            adopt(model, term, cheapest)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +10,15 @@ import numpy as np
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.execution.jobs import Job
 from fiberfuse.execution.native import working_dtype
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.planning.footprint import footprint, generous_bytes
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.strategy import is_automatic
-from fiberfuse.planning.statistics import Statistics
+from fiberfuse.planning.statistics import Statistics, volume
 from fiberfuse.slicing import programs
-from fiberfuse.slicing.statements import (
-    StatementSlicer,
-    StatementSlices,
-    Wishes,
-    affordable,
-    planned_within,
-)
+from fiberfuse.slicing.budgets import affordable, planned_within
+from fiberfuse.slicing.cuts import StatementSlices, Wishes
+from fiberfuse.slicing.hubs import hub_entries
+from fiberfuse.slicing.statements import StatementSlicer
 
 _LONG_WORK = 2e8  # nanoseconds; anything shorter shows no progress bar
 _LARGE_RESULT = 2**22  # entries; with drop_tol, anything larger is thinned as it is built
@@ -95,9 +91,34 @@ def plan_slices(
     if planned is None:
         planned = planned_within(job, [affordable(x, job.policy.memory_limit) for x in operands])
     wishes = wishes._replace(watched=wishes.watched and planned.cost > _LONG_WORK)
-    if runs_whole(job, planned, wishes, converted):
+    if runs_whole(job, planned, wishes, converted) and not _has_a_large_hub(job, operands):
         return None
     return sliced(job._replace(trees=planned.trees), operands, wishes, converted)
+
+
+def _has_a_large_hub(job: Job, operands: Sequence[Statistics]) -> bool:
+    """Whether a product of plain operands gives an output more values than the limit holds.
+
+    Estimates miss that where hubs meet only through other factors.
+    """
+    limit, itemsize = job.policy.memory_limit, job.dtype.itemsize
+    for source, onto in zip(job.program.outputs, job.onto, strict=True):
+        statement = job.program.statements[source - len(operands)]
+        if job.form == "array" or onto is not None or volume(statement.shape) * itemsize <= limit:
+            continue
+        for term in statement.terms:
+            factors = [
+                (operands[f.source], f.indices)
+                for f in term.factors
+                if f.source < len(operands) and not f.cuts and len({*f.indices}) == len(f.indices)
+            ]
+            plain = len(factors) == len(term.factors)
+            if (
+                plain
+                and hub_entries(factors, statement.indices, limit, itemsize) * itemsize > limit
+            ):
+                return True
+    return False
 
 
 def runs_whole(
@@ -141,9 +162,8 @@ def sliced(
     peak = 0.0
     for number in programs.needed_statements(program):
         source, before = first + number, sum(held.values())
-        slices = slice_statement(
-            rewritten, number, sources, converted, limit - before, wishes, failed
-        )
+        slicer = StatementSlicer(rewritten, number, sources, converted, limit - before, wishes)
+        slices = slicer.slices(failed)
         crowds = slices.refusal or slices.result_bytes > (limit - before) / 2
         if crowds and source not in program.outputs and (other := _inlined(job, source, operands)):
             return sliced(other, operands, wishes, converted, failed)
@@ -171,31 +191,3 @@ def _inlined(job: Job, source: int, operands: Sequence[Statistics]) -> Job | Non
     policy = job.policy._replace(optimize=optimize)
     job = job._replace(program=programs.inlined(program, source), policy=policy, trees=None)
     return job._replace(trees=planned_within(job, operands).trees)
-
-
-def statement_job(job: Job, number: int) -> tuple[Job, Pattern | None]:
-    """The job with the form of one statement's result, and the pattern that it goes onto."""
-    source = len(job.program.operand_names) + number
-    if source not in job.program.outputs:
-        return job._replace(form="values"), None
-    return job, job.onto[job.program.outputs.index(source)]
-
-
-def slice_statement(
-    job: Job,
-    number: int,
-    sources: Mapping[int, Statistics],
-    converted: Collection[int],
-    room: float,
-    wishes: Wishes,
-    failed: bool = False,
-) -> StatementSlices:
-    statements = job.program.statements
-    assert job.trees is not None
-    start = sum(len(statement.terms) for statement in statements[:number])
-    trees = job.trees[start : start + len(statements[number].terms)]
-    if len(job.program.operand_names) + number not in job.program.outputs:
-        wishes = wishes._replace(thinned=False, streamed=False)
-    job, onto = statement_job(job, number)
-    slicer = StatementSlicer(job, statements[number], sources, converted, onto, room)
-    return slicer.slices(trees, wishes, failed)

@@ -9,8 +9,9 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.planning.entries import columns_at, sampled_column
 from fiberfuse.planning.trees import Tree
-from fiberfuse.slicing.parts import ENTRIES_AT_ONCE, entries_inside
+from fiberfuse.slicing.parts import ENTRIES_AT_ONCE
 
 _SAMPLED_ENTRIES = 2**13
 _WEIGHED_COORDINATES = 2**22  # for all of a pattern's modes together
@@ -78,11 +79,9 @@ def load_along(
     pattern, mode = max(patterns, key=lambda held: held[0].nnz, default=(None, 0))
     if pattern is None or not pattern.nnz:
         return Load(extent)
-    # An odd step falls in with few periods of a regular pattern.
-    places = np.arange(0, pattern.nnz, pattern.nnz // _SAMPLED_ENTRIES | 1)
-    column = entries_inside(pattern, places, {})[1][mode]
+    column = sampled_column(pattern, mode, _SAMPLED_ENTRIES)
     coordinates, counts = np.unique(column, return_counts=True)
-    return Load(extent, counts / len(places), coordinates)
+    return Load(extent, counts / len(column), coordinates)
 
 
 def _coarse(extent: int, weights: Array) -> Load:
@@ -117,8 +116,8 @@ def _through_partner(step: Tree, index: str) -> Array | None:
     skip = pattern.nnz * pattern.ndim**2 // _WEIGHED_COORDINATES | 1
     pairs = np.zeros(pattern.shape[mode])
     for start in range(0, pattern.nnz, skip * ENTRIES_AT_ONCE):
-        places = np.arange(start, min(start + skip * ENTRIES_AT_ONCE, pattern.nnz), skip)
-        columns = entries_inside(pattern, places, {})[1]
+        positions = np.arange(start, min(start + skip * ENTRIES_AT_ONCE, pattern.nnz), skip)
+        columns = columns_at(pattern, positions, [mode, *(m for m, _ in shared)])
         met = np.prod([shares.take(columns[m]) for m, shares in shared], 0, np.float64)
         pairs += np.bincount(columns[mode], met, len(pairs))
     return pairs

@@ -11,6 +11,7 @@ from fiberfuse.execution.jobs import Operand
 from fiberfuse.formats.keys import Array, pack, sort_words
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.planning.entries import columns_at, places_in
 
 Ranges = Sequence[range | None]
 
@@ -24,10 +25,10 @@ def part_of(operand: Operand, ranges: Ranges) -> Operand:
         cuts = [slice(None) if cut is None else as_slice(cut) for cut in ranges[: operand.ndim]]
         view: Array = operand[(*cuts, ..., *[None] * added)]
         return view
-    pattern, places = pattern_part(operand.pattern, ranges[: operand.ndim])
+    pattern, positions = pattern_part(operand.pattern, ranges[: operand.ndim])
     if added:
         pattern = with_unit_modes(pattern, added)
-    return operand if pattern is operand.pattern else wrap(pattern, operand.data[places])
+    return operand if pattern is operand.pattern else wrap(pattern, operand.data[positions])
 
 
 def as_slice(cut: range) -> slice:
@@ -58,8 +59,8 @@ def pattern_part(pattern: Pattern, ranges: Ranges) -> tuple[Pattern, slice | Arr
         pattern, start = _subtrees(pattern, top)
     if not cuts:
         return pattern, slice(start, start + pattern.nnz)
-    pattern, places = _filtered(pattern, cuts)
-    return pattern, places + start
+    pattern, positions = _filtered(pattern, cuts)
+    return pattern, positions + start
 
 
 def _subtrees(pattern: Pattern, cut: range) -> tuple[Pattern, int]:
@@ -101,55 +102,23 @@ def _filtered(pattern: Pattern, cuts: dict[int, range]) -> tuple[Pattern, Array]
     found = [(nothing, *pack([nothing] * len(order), extents, 0))]
     for start in range(0, pattern.nnz if all(shape) else 0, ENTRIES_AT_ONCE):
         stretch = np.arange(start, min(start + ENTRIES_AT_ONCE, pattern.nnz))
-        places, columns = entries_inside(pattern, stretch, cuts)
-        if len(places):
-            found.append((places, *pack([columns[mode] for mode in order], extents, len(places))))
-    places, *words = map(np.concatenate, zip(*found, strict=True))
+        positions = _inside(pattern, stretch, cuts)
+        if len(positions):
+            columns = columns_at(pattern, positions, order)
+            columns |= {mode: places_in(cut, columns[mode])[0] for mode, cut in cuts.items()}
+            words = pack([columns[mode] for mode in order], extents, len(positions))
+            found.append((positions, *words))
+    positions, *words = map(np.concatenate, zip(*found, strict=True))
     del found
     words, moves = sort_words(words)  # only a negative step upsets the order
     part = Pattern.from_sorted_words(shape, order, words, [False] * len(order))
-    return part, places if moves is None else places.take(moves)
+    return part, positions if moves is None else positions.take(moves)
 
 
-def entries_inside(
-    pattern: Pattern, places: Array, cuts: dict[int, range]
-) -> tuple[Array, dict[int, Array]]:
-    """Those of some rising positions that lie inside the cuts, and their coordinates there."""
-    nodes = places
-    columns: dict[int, Array] = {}
-    for depth, mode in reversed(list(enumerate(pattern.mode_order))):
-        pos = None
-        if isinstance(pattern, CoordinatePattern):
-            column = pattern.coords[mode].take(nodes)
-        else:
-            pos, crd = pattern.levels[depth]
-            if crd is None:
-                nodes, column = np.divmod(nodes, pattern.shape[mode])
-            else:
-                column = crd.take(nodes).astype(np.int64)
-        columns[mode] = column
+def _inside(pattern: Pattern, positions: Array, cuts: dict[int, range]) -> Array:
+    """Those of the positions whose entries lie inside the cuts. Deep levels are the cheapest."""
+    for mode in reversed(pattern.mode_order):
         if mode in cuts:
-            columns[mode], inside = _within(column, cuts[mode])
-            places, nodes = places.take(inside), nodes.take(inside)
-            columns = {other: column.take(inside) for other, column in columns.items()}
-        if pos is not None and depth and len(nodes):
-            nodes = _parents(pos, nodes)
-    return places, columns
-
-
-def _within(column: Array, cut: range) -> tuple[Array, Array]:
-    """Each coordinate's place in the range, and which of them have one."""
-    column = column - cut.start
-    if cut.step != 1:
-        column, remainder = np.divmod(column, cut.step)
-        column[remainder != 0] = -1
-    return column, np.flatnonzero(column.view(np.uint64) < len(cut))
-
-
-def _parents(pos: Array, nodes: Array) -> Array:
-    low, high = int(nodes[0]), int(nodes[-1])
-    if high - low > 4 * len(nodes):
-        return np.searchsorted(pos, nodes.astype(pos.dtype), "right") - 1
-    first, last = np.searchsorted(pos, np.array([low, high], pos.dtype), "right") - 1
-    sizes = np.diff(pos[first : last + 2].clip(low, high + 1))
-    return np.repeat(np.arange(first, last + 1), sizes).take(nodes - low)
+            column = columns_at(pattern, positions, [mode])[mode]
+            positions = positions[places_in(cuts[mode], column)[1]]
+    return positions

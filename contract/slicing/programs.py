@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from fiberfuse.formats.pattern import Pattern
 from fiberfuse.planning.trees import Pairs
 
 # An index of extent 1. It gives a scalar intermediate a pattern, so that it can be absent.
-UNIT = "·"
+_UNIT = "·"
 
 
 def _factors(statements: Sequence[Statement]) -> Iterator[Factor]:
@@ -63,8 +64,8 @@ def _with_unit_indices(program: Program) -> Program:
     def rewritten(term: Term, gains: bool) -> Term:
         factors, extents = [], dict(term.extents)
         for position, factor in enumerate(term.factors):
-            added = [f"{UNIT}{position}"] * (factor.source in scalars)
-            added += [UNIT] * (gains and not position)
+            added = [f"{_UNIT}{position}"] * (factor.source in scalars)
+            added += [_UNIT] * (gains and not position)
             extents.update(dict.fromkeys(added, 1))
             cuts = factor.cuts and (*factor.cuts, *[None] * len(added))
             factors.append(factor._replace(indices=(*factor.indices, *added), cuts=cuts or None))
@@ -73,7 +74,7 @@ def _with_unit_indices(program: Program) -> Program:
     statements = []
     for source, statement in numbered:
         if source in scalars:
-            statement = statement._replace(indices=(UNIT,), shape=(1,))
+            statement = statement._replace(indices=(_UNIT,), shape=(1,))
         terms = tuple(rewritten(term, source in scalars) for term in statement.terms)
         statements.append(statement._replace(terms=terms))
     return program._replace(statements=tuple(statements))
@@ -134,9 +135,23 @@ def composed(first: range | None, then: range | None) -> range | None:
     return range(start, start + step * len(then), step)
 
 
-def term_job(
-    job: Job, statement: Statement, term: Term, tree: Pairs | None, onto: Pattern | None
-) -> Job:
+def is_output(program: Program, number: int) -> bool:
+    return len(program.operand_names) + number in program.outputs
+
+
+def statement_job(job: Job, number: int) -> tuple[Job, Pattern | None]:
+    """The job with the form of one statement's result, and the pattern that it goes onto."""
+    if not is_output(job.program, number):
+        return job._replace(form="values"), None
+    return job, job.onto[job.program.outputs.index(len(job.program.operand_names) + number)]
+
+
+def partial_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Of partial sums and intermediates, so that a result is rounded to half precision once."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def term_job(job: Job, statement: Statement, term: Term, tree: Pairs, onto: Pattern | None) -> Job:
     """One term as a job whose operands are its factors, already cut to the term's extents.
 
     No two factors share an operand, so no product is stored only because two others read it.
@@ -145,7 +160,6 @@ def term_job(
     shape = tuple(term.extents[index] for index in statement.indices)
     alone = statement._replace(shape=shape, terms=(term._replace(factors=factors),))
     program = Program(tuple(factor.name for factor in factors), (alone,), (len(factors),))
-    # Partial sums are rounded to half precision only once.
-    dtype = np.dtype(np.float32) if job.dtype == np.float16 else job.dtype
-    trees = None if tree is None else (tree,)
-    return job._replace(program=program, dtype=dtype, onto=(onto,), trees=trees)
+    return job._replace(
+        program=program, dtype=partial_dtype(job.dtype), onto=(onto,), trees=(tree,)
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,16 +17,12 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.planning.planner import Planned
 from fiberfuse.slicing.allocator import return_freed_pages
 from fiberfuse.slicing.blocks import Progress, blocks_of, whole_result
+from fiberfuse.slicing.budgets import affordable, planned_within
 from fiberfuse.slicing.cluster import Cluster
-from fiberfuse.slicing.decision import (
-    Slicing,
-    converted_positions,
-    runs_whole,
-    slice_statement,
-    statement_job,
-)
-from fiberfuse.slicing.programs import last_readers
-from fiberfuse.slicing.statements import StatementSlices, Wishes, affordable, planned_within
+from fiberfuse.slicing.cuts import StatementSlices, Wishes
+from fiberfuse.slicing.decision import Slicing, converted_positions, runs_whole
+from fiberfuse.slicing.programs import is_output, last_readers, partial_dtype, statement_job
+from fiberfuse.slicing.statements import StatementSlicer
 from fiberfuse.slicing.tasks import Finish, Slice, Work, Workers, detached
 from fiberfuse.slicing.workers import Futures, ThisThread
 
@@ -51,8 +47,9 @@ def run_slice(piece: Slice, *operands: Operand) -> Any:
             failure = detached(error)
     del planned
     known = dict(enumerate(statistics))
-    wishes = Wishes(nested=True)
-    slices = slice_statement(job, 0, known, converted, limit, wishes, failure is not None)
+    slicer = StatementSlicer(job, 0, known, converted, limit, Wishes(nested=True))
+    slices = slicer.slices(failed=failure is not None)
+    del slicer
     if slices.count == 1 and not slices.refusal:
         if failure is not None:
             raise failure
@@ -60,7 +57,7 @@ def run_slice(piece: Slice, *operands: Operand) -> Any:
         return _in_one_piece(job, operands, planned_within(job, statistics))
     work = _work(job, 0, slices, dict(enumerate(operands)), None)
     blocks = blocks_of(work, ThisThread(run_slice), _unwatched, halving=False)
-    result = whole_result(work, blocks, limit)
+    result = whole_result(work, blocks, limit, streamable=False)
     return result if job.onto[0] is not None else _typed(result, job, None)
 
 
@@ -85,15 +82,15 @@ def _work(
     sources: Mapping[int, Operand],
     drop_tol: float | None,
 ) -> Work:
-    is_output = len(job.program.operand_names) + number in job.program.outputs
-    dtype = job.dtype if is_output or job.dtype != np.float16 else np.dtype(np.float32)
+    finish = Finish(job.dtype, drop_tol, 2 * slices.shared_budget)
+    if not is_output(job.program, number):
+        finish = finish._replace(dtype=partial_dtype(job.dtype), drop_tol=None)
     job, onto = statement_job(job, number)
     if not slices.keyed and onto is None:
         job = job._replace(form="array")
     if callable(job.policy.optimize):
         # The trees are fixed, and an optimizer might not pickle. Any name keeps them as they are.
         job = job._replace(policy=job.policy._replace(optimize="greedy"))
-    finish = Finish(dtype, drop_tol if is_output else None, 2 * slices.shared_budget)
     return Work(job, job.program.statements[number], slices, sources, onto, finish)
 
 
@@ -134,7 +131,7 @@ def _watching(slicing: Slicing) -> Iterator[Progress]:
         yield progress
 
 
-class _Run:
+class _ProgramRun:
     """`sources` has the operands, and the statements' results for as long as they are needed."""
 
     def __init__(
@@ -165,15 +162,17 @@ class _Run:
             limit, sources = job.policy.memory_limit, list(operands)
             known = {source: affordable(statistics_of(x), limit) for source, x in operands.items()}
             converted = [sources[n] for n in converted_positions(job, list(operands.values()))]
-            foreseen = slices.count
-            slices = slice_statement(job, number, known, converted, self.room, self.slicing.wishes)
+            foreseen, wishes = slices.count, self.slicing.wishes
+            slices = StatementSlicer(job, number, known, converted, self.room, wishes).slices()
             self.progress(0, slices.count - foreseen)
         return _work(job, number, slices, self.sources, self.drop_tol)
 
     def store(self, number: int) -> None:
         work, source = self.work(number), self.first + number
-        result = whole_result(work, blocks_of(work, self.workers, self.progress), self.room)
-        if source in self.job.program.outputs:
+        output = is_output(self.job.program, number)
+        with closing(blocks_of(work, self.workers, self.progress)) as blocks:
+            result = whole_result(work, blocks, self.room, streamable=output)
+        if output:
             result = _typed(result, self.job, work.onto and work.onto.owned())
         self.sources[source] = result
         for spent in [s for s in self.sources if self.last_readers.get(s) == number]:
@@ -186,7 +185,7 @@ def run_sliced(
     """One result for each output, already thinned."""
     slicing.require()
     with _watching(slicing) as progress:
-        run = _Run(slicing, operands, drop_tol, workers, progress)
+        run = _ProgramRun(slicing, operands, drop_tol, workers, progress)
         for number in slicing.statements:
             run.store(number)
     return [run.sources[source] for source in slicing.job.program.outputs]
@@ -198,14 +197,15 @@ def stream_sliced(
     """The blocks of the only output, each after its place in the whole."""
     *earlier, last = slicing.statements
     with _watching(slicing) as progress:
-        run = _Run(slicing, operands, drop_tol, workers, progress)
+        run = _ProgramRun(slicing, operands, drop_tol, workers, progress)
         for number in earlier:
             run.store(number)
         work = run.work(last)
-        for _, block, values in blocks_of(work, workers, progress):
-            place = tuple(slice(cut.start, cut.stop) for cut in work.ranges(block.box))
-            yield place, _typed(_writable(values), slicing.job, block.onto)
-            del values
+        with closing(blocks_of(work, workers, progress)) as blocks:
+            for _, block, values in blocks:
+                place = tuple(slice(cut.start, cut.stop) for cut in work.ranges(block.box))
+                yield place, _typed(_writable(values), slicing.job, block.onto)
+                del values
 
 
 def _writable(values: Any) -> Any:

@@ -3,170 +3,172 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fiberfuse.execution.jobs import Job
-from fiberfuse.expression import Factor, Statement, Term
-from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.footprint import COUNTING, footprint
-from fiberfuse.planning.ledger import POSITION, StoredStep, tensor_bytes
-from fiberfuse.planning.planner import Planned
-from fiberfuse.planning.policy import LONE_LIST_LIMIT, Policy
+from fiberfuse.expression import Factor, Term
+from fiberfuse.planning.footprint import footprint
+from fiberfuse.planning.ledger import POSITION, tensor_bytes
 from fiberfuse.planning.search.greedy import greedy_tree
 from fiberfuse.planning.search.strategy import find_trees, is_automatic
 from fiberfuse.planning.selection import Selection, selected_statistics
-from fiberfuse.planning.statistics import LONGEST_PROFILE, PatternStatistics, Statistics, volume
+from fiberfuse.planning.statistics import PatternStatistics, Statistics, volume
 from fiberfuse.planning.trees import Network, Pairs, Samples, TreeLeaf
-from fiberfuse.slicing.counts import MOST_SLICES, Goal, StatementModel, TermModel
-from fiberfuse.slicing.floors import least_entries
+from fiberfuse.slicing import refusals
+from fiberfuse.slicing.budgets import (
+    LEAST_SHARE,
+    SMALLEST_BUDGET,
+    Outline,
+    pattern_of,
+    planned_within,
+    slice_policy,
+)
+from fiberfuse.slicing.counts import MOST_SLICES, cut_as_wished, cut_once_more, cut_to_fit
+from fiberfuse.slicing.cuts import Cut, StatementSlices, TermSlices, Wishes
+from fiberfuse.slicing.hubs import KnownFactor, hub_entries
 from fiberfuse.slicing.loads import Load, load_along
+from fiberfuse.slicing.models import Goal, StatementModel, TermModel
 from fiberfuse.slicing.parts import with_unit_modes
-from fiberfuse.slicing.programs import term_job
+from fiberfuse.slicing.programs import is_output, statement_job, term_job
 
-# Below this, the interpreter's own objects outweigh a slice's arrays.
-SMALLEST_BUDGET = 2**17
 _MARGIN = 0.8  # of a slice's budget, so that few slices need a second cut when they are run
-_PROFILING = 96  # bytes for each coordinate of an operand: degrees, their products, and loads
-_BYTES_PER_LISTED_MULTIPLY = 1024  # of a slice's budget, as a list may overrun its estimate
-_SMALL_BLOCK = 2**20  # entries, of a result that is thinned or handed out as it is built
 _SLICES_AT_ONCE = 4  # that an executor can run within the limit
-_LONGEST_TASK = 5e8  # nanoseconds
-_SHORTEST_TASK = 1e7
-_FEWEST_TASKS, _MOST_TASKS = 16, 4096
-_LONGEST_TICK = 2e8
-_MOST_TICKS = 64
+_SELECTING = 16  # bytes for each coordinate of a factor that is cut to its spaces or diagonals
+_ALWAYS_SELECTED = 2**22  # bytes
+_UNSURE_SHARE = 0.75  # of the room: the most that is set aside for entries that may never come
+# How many times too high an estimate of entries may be.
+_SAMPLE_ERROR, _GUESS_ERROR = 1.5, 256
+# A result with more than this share of the room is refused if the slices that fit beside it take
+# so many times as long as roomy ones, and so many nanoseconds more.
+_CROWDING_SHARE, _CRAWL_RATIO, _CRAWL_TIME = 7 / 8, 2.0, 5e8
 
 
-class Wishes(NamedTuple):
-    """What bears on the slices, besides the memory limit."""
+class _ResultSize(NamedTuple):
+    """Estimates. `nbytes` takes the terms to have no entry in common, and `likely_bytes` counts
+    only the largest term that was measured."""
 
-    thinned: bool = False  # drop_tol
-    streamed: bool = False  # the caller takes the result block by block
-    spread: bool = False  # an executor
-    watched: bool = False  # a progress bar
-    nested: bool = False  # the statement is itself a slice, which has proved too large
-
-
-class Cut(NamedTuple):
-    """Part n of the index is range(bounds[n], bounds[n + 1])."""
-
-    index: str  # type: ignore[assignment]
-    bounds: tuple[int, ...]
-
-    @property
-    def parts(self) -> int:
-        return len(self.bounds) - 1
-
-
-def boxes(cuts: Sequence[Cut]) -> Iterator[dict[str, range]]:
-    """Every combination of parts, the last cut's fastest."""
-    ranges = [[range(*pair) for pair in itertools.pairwise(cut.bounds)] for cut in cuts]
-    indices = [cut.index for cut in cuts]
-    return (dict(zip(indices, chosen, strict=True)) for chosen in itertools.product(*ranges))
-
-
-class TermSlices(NamedTuple):
-    """`cuts` are those of summed indices. `peak_bytes` is the estimate for one slice, of which
-    `outside_bytes` are its parts of the operands and the sum that waits for it.
-    `trusted` says that the estimate beats a slice's own, unless that rests on a sample."""
-
-    tree: Pairs
-    cuts: tuple[Cut, ...]
-    peak_bytes: float
-    outside_bytes: float
-    trusted: bool
-
-    @property
-    def parts(self) -> int:
-        return math.prod(cut.parts for cut in self.cuts)
-
-
-class StatementSlices(NamedTuple):
-    """`cuts` of free indices divide the result into blocks. A slice is one part of one term of
-    one block, and may take `budget` bytes; all that run at once may take `shared_budget`.
-    `refusal` says why the statement cannot run."""
-
-    name: str
-    cuts: tuple[Cut, ...]
-    terms: tuple[TermSlices, ...]
-    dense: bool  # every cell of the result is reached
-    keyed: bool  # the result's pattern comes from its blocks
-    result_nnz: float
-    result_bytes: float
-    budget: float
-    shared_budget: float
-    cost: float
-    refusal: str | None
-
-    @property
-    def blocks(self) -> int:
-        return math.prod(cut.parts for cut in self.cuts)
-
-    @property
-    def count(self) -> int:  # type: ignore[override]
-        return self.blocks * sum(term.parts for term in self.terms)
-
-
-class Outline(Statistics):
-    """Stands for a pattern that is too large to be counted within the memory limit."""
-
-    def __init__(self, pattern: Pattern) -> None:
-        super().__init__(pattern.shape, float(pattern.nnz), pattern.mode_order)
-        self.outlined = pattern
-
-
-def _profiled_coordinates(known: Statistics) -> int:
-    """Planning keeps vectors along all but the longest modes of a sparse tensor."""
-    longest = min(LONGEST_PROFILE, 8 * known.nnz + 2**16)
-    return sum([extent for extent in known.shape if extent <= longest])
-
-
-def affordable(known: Statistics, limit: float) -> Statistics:
-    """The statistics themselves if counting their pattern fits in the limit."""
-    if known.pattern is None or known.dense:
-        return known
-    needed = max(known.nnz * COUNTING, _profiled_coordinates(known) * _PROFILING)
-    return known if needed <= max(limit, 2**20) else Outline(known.pattern)
-
-
-def slice_policy(policy: Policy, budget: float) -> Policy:
-    """A list takes many times the memory of a nest, and a slice never runs it twice."""
-    lists = min(policy.list_limit, LONE_LIST_LIMIT, budget / _BYTES_PER_LISTED_MULTIPLY)
-    return policy._replace(memory_limit=budget, list_limit=lists, replayed=False)
-
-
-def planned_within(job: Job, operands: Sequence[Statistics]) -> Planned:
-    """As `Job.planned`, but a pattern of `onto` that is too large is not counted either."""
-    limit = job.policy.memory_limit
-    return job.planned(operands, lambda pattern: affordable(PatternStatistics(pattern), limit))
-
-
-def too_large(what: str, nbytes: float, limit: float, largest: StoredStep, terms: str) -> str:
-    return (
-        f"{what} would take about {nbytes:,.0f} bytes, and the memory limit leaves {limit:,.0f}; "
-        f"the largest step, in {terms}, stores about {largest.nnz:,.0f} entries "
-        f"over ({', '.join(largest.indices)})"
-    )
+    nnz: float
+    nbytes: float
+    likely_bytes: float
+    keyed: bool  # the pattern is still to be found
+    guessed: bool  # a term was not measured
 
 
 class StatementSlicer:
-    """`room` is what the limit leaves for the statement's result and for its slices."""
+    """`room` is what the limit leaves for the statement's result and for its slices.
+
+    `sources` has the statistics of what it reads, and `converted` those that need another dtype.
+    """
 
     def __init__(
         self,
         job: Job,
-        statement: Statement,
+        number: int,
         sources: Mapping[int, Statistics],
         converted: Collection[int],
-        onto: Pattern | None,
         room: float,
+        wishes: Wishes,
     ) -> None:
-        self.job, self.statement, self.onto, self.room = job, statement, onto, room
-        self.sources, self.converted = sources, converted
+        assert job.trees is not None
+        self.statement = statement = job.program.statements[number]
+        start = sum(len(earlier.terms) for earlier in job.program.statements[:number])
+        self.trees = list(job.trees[start : start + len(statement.terms)])
+        self.is_output = is_output(job.program, number)
+        self.wishes = wishes if self.is_output else wishes._replace(thinned=False, streamed=False)
+        self.sources, self.converted, self.room = sources, converted, room
+        self.dense = any(
+            all(sources[f.source].dense for f in term.factors) and all(term.extents.values())
+            for term in statement.terms
+        )
+        self.job, self.onto = statement_job(job, number)
+        if self.dense and self.onto is None and not self.wishes.thinned:
+            self.job = self.job._replace(form="array")
         self._selected: dict[Selection, Statistics] = {}
+
+    def slices(self, failed: bool = False) -> StatementSlices:
+        """`failed` says that the statement has already run out of memory in one piece."""
+        wishes, room = self.wishes, max(self.room, SMALLEST_BUDGET)
+        terms, size = self.estimates(room)
+        goal = Goal(size.keyed, wishes.thinned and size.keyed, not wishes.streamed)
+        reserved = min(size.nbytes, max(size.likely_bytes * goal.must_fit, _UNSURE_SHARE * room))
+        # A guess can be far too high, and a result that is kept whole must fit in any case. So the
+        # slices are made for one that does, and a slice that proves larger is cut again.
+        hoped = reserved / size.nbytes if size.guessed and size.nbytes and goal.must_fit else 1.0
+        for each in terms:
+            each.shrink_result(hoped)
+        shared = room / 2 if wishes.streamed else room - reserved
+        # A slice's result was already counted in the room for its block.
+        shared = max(shared, room * (0.5 if wishes.nested else LEAST_SHARE), SMALLEST_BUDGET)
+
+        def budget_of(shared: float) -> float:
+            return max(shared / (_SLICES_AT_ONCE if wishes.spread else 1), SMALLEST_BUDGET)
+
+        def fitted(terms: Sequence[TermModel], budget: float) -> StatementModel:
+            indices, itemsize = self.statement.indices, self.job.policy.itemsize
+            model = StatementModel(indices, terms, size.nnz * hoped, itemsize, goal)
+            cut_to_fit(model, _MARGIN * budget)
+            return model
+
+        budget = budget_of(shared)
+        for number, term in enumerate(self.statement.terms):
+            if wishes.nested or terms[number].footprint.first_run_bytes <= budget:
+                continue
+            least = fitted([terms[number]], budget).total_cost()
+            for tree in self.other_trees(term, self.trees[number]):
+                rival = self.term_model(term, tree, budget, False)
+                rival.shrink_result(hoped)
+                if rival.footprint.cost < least:
+                    cost = fitted([rival], budget).total_cost()
+                    if cost < least:
+                        least, terms[number], self.trees[number] = cost, rival, tree
+        bearable = math.inf
+        if goal.must_fit and not wishes.nested and reserved > _CROWDING_SHARE * room:
+            bearable = _CRAWL_RATIO * fitted(terms, budget_of(room)).total_cost() + _CRAWL_TIME
+        model = fitted(terms, budget)
+        crawls = model.total_cost() > bearable
+        cut_as_wished(model, wishes)
+        if failed and all(model.slice_count(term) == 1 for term in terms):
+            cut_once_more(model)
+        return self.described(model, size, budget, shared, hoped < 1, crawls)
+
+    def described(
+        self,
+        model: StatementModel,
+        size: _ResultSize,
+        budget: float,
+        shared: float,
+        shrunk: bool,
+        crawls: bool,
+    ) -> StatementSlices:
+        refusal = self.refusal(model, size, budget, crawls)
+
+        def cuts(term: TermModel, indices: Sequence[str]) -> tuple[Cut, ...]:
+            counts = {} if refusal else model.all_counts(term)
+            return tuple(Cut(i, term.load(i).bounds(counts[i])) for i in indices if i in counts)
+
+        terms = tuple(
+            TermSlices(
+                tree,
+                cuts(term, list(term.counts)),
+                model.peak_bytes(term),
+                model.outside_bytes(term, model.all_counts(term)),
+                trusted=term.footprint.measured or shrunk,
+            )
+            for tree, term in zip(self.trees, model.terms, strict=True)
+        )
+        return StatementSlices(
+            cuts=cuts(model.leader, self.statement.indices),
+            terms=terms,
+            dense=self.dense,
+            keyed=size.keyed,
+            result_nnz=size.nnz,
+            result_bytes=size.nbytes,
+            budget=budget,
+            shared_budget=shared,
+            refusal=refusal,
+        )
 
     def factor_statistics(self, factor: Factor) -> Statistics:
         known, indices = self.sources[factor.source], factor.indices
@@ -181,12 +183,16 @@ class StatementSlicer:
         cuts = factor.cuts or (None,) * len(indices)
         selection = Selection(factor.source, cuts, tuple(map(distinct.index, indices)))
         if selection not in self._selected:
-            if known.pattern is not None and known.nnz * 16 * len(indices) > max(self.room, 2**22):
+            selecting = known.nnz * _SELECTING * len(indices)
+            if known.pattern is not None and selecting > max(self.room, _ALWAYS_SELECTED):
                 known = Outline(known.pattern)
             self._selected[selection] = selected_statistics(selection, known)
         return self._selected[selection]
 
-    def model(self, term: Term, tree: Pairs, budget: float, thorough: bool) -> TermModel:
+    def known_factors(self, term: Term) -> list[KnownFactor]:
+        return [(self.factor_statistics(f), tuple(dict.fromkeys(f.indices))) for f in term.factors]
+
+    def term_model(self, term: Term, tree: Pairs, budget: float, thorough: bool) -> TermModel:
         operands = [self.factor_statistics(factor) for factor in term.factors]
         factors = tuple(f._replace(indices=tuple(dict.fromkeys(f.indices))) for f in term.factors)
         job = term_job(self.job, self.statement, term._replace(factors=factors), tree, self.onto)
@@ -201,7 +207,7 @@ class StatementSlicer:
                 (pattern, factor.indices.index(index))
                 for factor, known in zip(factors, operands, strict=True)
                 if index in factor.indices and not known.dense
-                if (pattern := known.outlined if isinstance(known, Outline) else known.pattern)
+                if (pattern := pattern_of(known))
             ]
             return load_along(index, term.extents[index], found.trees, patterns)
 
@@ -212,146 +218,68 @@ class StatementSlicer:
         """Rivals of the planned tree, which may store less."""
         if not is_automatic(self.job.policy.optimize) or not 2 <= len(tree) < len(term.factors):
             return []
-        leaves = [
-            TreeLeaf(n, self.factor_statistics(factor), tuple(dict.fromkeys(factor.indices)))
-            for n, factor in enumerate(term.factors)
-        ]
+        leaves = [TreeLeaf(n, *factor) for n, factor in enumerate(self.known_factors(term))]
         network = Network(leaves, self.statement.indices, Samples(self.room))
         rivals = find_trees(network, None, rivals=True)
         rivals.append(greedy_tree(network, network.factors, smallest_first=True))
         return [pairs for pairs in dict.fromkeys(r.pairs() for r in rivals) if pairs != tree]
 
-    def slices(self, trees: Sequence[Pairs], wishes: Wishes, failed: bool) -> StatementSlices:
-        """`failed` says that the statement has already run out of memory in one piece."""
-        statement, trees = self.statement, list(trees)
-        room = max(self.room, SMALLEST_BUDGET)
+    def estimates(self, room: float) -> tuple[list[TermModel], _ResultSize]:
+        """Terms are sampled at any cost only if the result is a large part of the room."""
+        for thorough in (False, True):
+            pairs = zip(self.statement.terms, self.trees, strict=True)
+            terms = [self.term_model(term, tree, room, thorough) for term, tree in pairs]
+            size = self.result_size(terms)
+            if not size.guessed or size.nbytes <= room / 2:
+                break
+        return terms, size
 
-        dense = any(
-            all(self.sources[f.source].dense for f in term.factors) and all(term.extents.values())
-            for term in statement.terms
-        )
-        if dense and self.onto is None and not wishes.thinned:
-            self.job = self.job._replace(form="array")
-
-        def models(thorough: bool) -> list[TermModel]:
-            pairs = zip(statement.terms, trees, strict=True)
-            return [self.model(term, tree, room, thorough) for term, tree in pairs]
-
-        terms = models(False)
-        nnz, nbytes, keyed = self.result_size(terms)
-        if keyed and nbytes > room / 2 and not all(term.footprint.measured for term in terms):
-            terms = models(True)
-            nnz, nbytes, keyed = self.result_size(terms)
-        goal = Goal(keyed, wishes.thinned and keyed, not wishes.streamed)
-        guessed = keyed and not all(term.footprint.measured for term in terms)
-        reserved = min(nbytes, room * (0.75 if goal.thinned or guessed else 1))
-        # A guess can be far too high, and a result that is kept whole must fit in any case. So the
-        # slices are made for one that does, and a slice that proves larger is cut again.
-        hoped = reserved / nbytes if guessed and nbytes and goal.kept and not goal.thinned else 1.0
-        for each in terms:
-            each.shrink_result(hoped)
-        if wishes.streamed:
-            reserved = room / 2
-        # A slice's result was already counted in the room for its block.
-        shared = max(room - reserved, room / (2 if wishes.nested else 16), SMALLEST_BUDGET)
-        budget = max(shared / (_SLICES_AT_ONCE if wishes.spread else 1), SMALLEST_BUDGET)
-
-        def fitted(terms: Sequence[TermModel]) -> StatementModel:
-            for term in terms:
-                term.counts = {}
-            model = StatementModel(
-                statement.indices, terms, nnz * hoped, self.job.policy.itemsize, goal
-            )
-            model.fit(_MARGIN * budget)
-            return model
-
-        for number, term in enumerate(statement.terms):
-            if wishes.nested or terms[number].footprint.first_run_bytes <= budget:
-                continue
-            least = fitted([terms[number]]).total_cost()
-            for tree in self.other_trees(term, trees[number]):
-                rival = self.model(term, tree, budget, False)
-                rival.shrink_result(hoped)
-                if rival.footprint.cost < least and (cost := fitted([rival]).total_cost()) < least:
-                    least, terms[number], trees[number] = cost, rival, tree
-        model = fitted(terms)
-        _divide(model, wishes)
-        refusal = self.refusal(model, nbytes, budget, failed)
-        if failed and all(model.slices(term) == 1 for term in terms):
-            model.halve()
-
-        def cuts(term: TermModel, indices: Sequence[str]) -> tuple[Cut, ...]:
-            counts = {} if refusal else model.all_counts(term)
-            return tuple(Cut(i, term.load(i).bounds(counts[i])) for i in indices if i in counts)
-
-        sliced = tuple(
-            TermSlices(
-                tree,
-                cuts(term, list(term.counts)),
-                model.peak(term),
-                model.outside(term),
-                term.footprint.measured or hoped < 1,
-            )
-            for tree, term in zip(trees, terms, strict=True)
-        )
-        free, cost = cuts(model.leader, statement.indices), model.total_cost()
-        return StatementSlices(
-            statement.name, free, sliced, dense, keyed, nnz, nbytes, budget, shared, cost, refusal
-        )
-
-    def result_size(self, terms: Sequence[TermModel]) -> tuple[float, float, bool]:
-        """Its entries and bytes, and whether its pattern is still to be found."""
+    def result_size(self, terms: Sequence[TermModel]) -> _ResultSize:
         shape, itemsize = self.statement.shape, self.job.dtype.itemsize
-        if self.job.form == "array" or not shape:
-            return volume(shape), volume(shape) * itemsize, False
-        if self.onto is not None:
-            return self.onto.nnz, self.onto.nnz * itemsize, False
-        nnz = min(sum(term.footprint.results[0].nnz for term in terms), volume(shape))
-        return nnz, tensor_bytes(nnz, shape, itemsize), True
+        is_array = self.job.form == "array" or not shape
+        if is_array or self.onto is not None:
+            nnz = volume(shape) if is_array or self.onto is None else self.onto.nnz
+            return _ResultSize(nnz, nnz * itemsize, nnz * itemsize, keyed=False, guessed=False)
+        footprints = [term.footprint for term in terms]
+        nnz = min(sum(found.results[0].nnz for found in footprints), volume(shape))
+        likely = max(found.results[0].nnz * found.measured for found in footprints)
+        nbytes, likely_bytes = (tensor_bytes(n, shape, itemsize) for n in (nnz, min(likely, nnz)))
+        guessed = not all(found.measured for found in footprints)
+        return _ResultSize(nnz, nbytes, likely_bytes, True, guessed)
 
-    def least_entries(self, term: Term) -> float:
-        """Of the term's result, whatever the estimates say."""
-        factors = [
-            (self.factor_statistics(factor), tuple(dict.fromkeys(factor.indices)))
-            for factor in term.factors
-        ]
-        return least_entries(factors, self.statement.indices, self.room)
+    def least_bytes(self, model: StatementModel, size: _ResultSize) -> float:
+        """Of the result, however wrong the estimates are."""
+        if not size.keyed:
+            return size.nbytes
+        # The upper levels may take next to nothing.
+        each = self.job.dtype.itemsize + POSITION
+        least = each * max(
+            found.results[0].nnz / (_SAMPLE_ERROR if found.measured else _GUESS_ERROR)
+            for found in (term.footprint for term in model.terms)
+        )
+        for term in self.statement.terms:
+            if least <= self.room:
+                factors = self.known_factors(term)
+                least = each * hub_entries(factors, self.statement.indices, self.room, each)
+        return least
 
     def refusal(
-        self, model: StatementModel, nbytes: float, budget: float, failed: bool
+        self, model: StatementModel, size: _ResultSize, budget: float, crawls: bool
     ) -> str | None:
-        """Only what is sure is refused. Anything else runs until it really passes the limit."""
-        footprints = [term.footprint for term in model.terms]
-        number = max(range(len(footprints)), key=lambda n: footprints[n].largest)
-        step = footprints[number].largest, repr(self.statement.terms[number].text)
-        if model.goal.kept and not model.goal.thinned:
-            least = nbytes
-            if model.goal.keyed:
-                each = (
-                    self.job.dtype.itemsize + POSITION
-                )  # the upper levels may take next to nothing
-                least = each * max(
-                    f.results[0].nnz / (1.5 if f.measured else 256) for f in footprints
-                )
-                if least <= self.room and (failed or nbytes > self.room):
-                    least = each * max(map(self.least_entries, self.statement.terms))
-            if least > self.room:
-                what = f"the tensor {self.statement.name!r}"
-                return too_large(what, max(nbytes, least), self.room, *step)
-        if any(model.slices(term) > MOST_SLICES for term in model.terms):
-            peak = max(map(model.peak, model.terms))
-            return too_large(f"each of {MOST_SLICES:,} slices", peak, budget, *step)
-        return None
+        """What is not refused here runs until it really passes the limit."""
+        statement, room = self.statement, self.room
+        if model.goal.must_fit and (least := self.least_bytes(model, size)) > room:
+            cause = refusals.too_large(statement, max(size.nbytes, least), room)
+        elif crawls:
+            cause = refusals.crowding(statement, size.nbytes, room)
+        elif any(model.slice_count(term) > MOST_SLICES for term in model.terms):
+            peak = max(map(model.peak_bytes, model.terms))
+            return refusals.too_many_slices(MOST_SLICES, peak, budget) + self.largest_step(model)
+        else:
+            return None
+        streamable = self.is_output and not self.wishes.nested and bool(statement.shape)
+        return cause + self.largest_step(model) + refusals.ADVICE * streamable
 
-
-def _divide(model: StatementModel, wishes: Wishes) -> None:
-    """The number of slices follows from the work alone, so any number of workers gives the same
-    bits."""
-    work = sum(term.footprint.cost for term in model.terms)
-    if model.goal.thinned or wishes.streamed:
-        model.divide_result(_SMALL_BLOCK, overhead=0.5)
-    if wishes.spread:
-        longest = min(max(work / _FEWEST_TASKS, _SHORTEST_TASK), _LONGEST_TASK)
-        model.divide_work(max(longest, work / _MOST_TASKS), overhead=1.0)
-    elif wishes.watched:
-        model.divide_work(max(_LONGEST_TICK, work / _MOST_TICKS), overhead=0.2)
+    def largest_step(self, model: StatementModel) -> str:
+        steps = [term.footprint.largest for term in model.terms]
+        return refusals.largest_step(max(steps), self.statement.terms[steps.index(max(steps))])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,10 +12,11 @@ from fiberfuse.execution.jobs import Job, Operand
 from fiberfuse.expression import Statement
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.slicing.budgets import SMALLEST_BUDGET, slice_policy
+from fiberfuse.slicing.cuts import StatementSlices, boxes
 from fiberfuse.slicing.joining import added
 from fiberfuse.slicing.parts import part_of, pattern_part
 from fiberfuse.slicing.programs import composed, term_job
-from fiberfuse.slicing.statements import SMALLEST_BUDGET, StatementSlices, boxes, slice_policy
 from fiberfuse.thinning import without_small_entries
 
 Box = Mapping[str, range]
@@ -35,7 +36,9 @@ class Slice(NamedTuple):
     vouched: bool
 
 
-class Task(NamedTuple):
+class SliceTask(NamedTuple):
+    """`parts` are the slice's operands."""
+
     slice: Slice
     parts: tuple[Part, ...]
     peak_bytes: float
@@ -94,7 +97,7 @@ class Work:
         pairs = zip(self.statement.indices, self.statement.shape, strict=True)
         return [box.get(index, range(extent)) for index, extent in pairs]
 
-    def tasks(self, block: Block) -> Iterator[Task]:
+    def tasks(self, block: Block) -> Iterator[SliceTask]:
         for term, slices in zip(self.statement.terms, self.slices.terms, strict=True):
             budget = max(self.budget - slices.outside_bytes, self.budget / 4)
             policy = slice_policy(self.job.policy, max(budget, SMALLEST_BUDGET))
@@ -108,9 +111,8 @@ class Work:
                     parts.append(Part(factor.source, ranges))
                 cut = term._replace(extents={**term.extents, **{i: len(r) for i, r in box.items()}})
                 job = term_job(self.job, self.statement, cut, slices.tree, block.onto)
-                yield Task(
-                    Slice(job._replace(policy=policy), vouched), tuple(parts), slices.peak_bytes
-                )
+                piece = Slice(job._replace(policy=policy), vouched)
+                yield SliceTask(piece, tuple(parts), slices.peak_bytes)
 
     def operand(self, part: Part) -> Operand:
         return part_of(self.sources[part.source], part.ranges)
@@ -121,8 +123,12 @@ def detached(error: MemoryError) -> MemoryLimitError:
     return MemoryLimitError(str(error) or "the system has no more memory to give")
 
 
+# Given a task's slice and then its operands, gives its result.
+RunSlice = Callable[..., Any]
+# Each block in order, with its values or else its MemoryError.
+Results = Generator[tuple[Block, Any], None, None]
+
+
 class Workers(Protocol):
-    def results(
-        self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]
-    ) -> Iterator[tuple[Block, Any]]:
-        """Each block in order, with its values or else its MemoryError. Every task ticks once."""
+    def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
+        """Every task ticks once. Closing the results cancels the tasks that have not started."""

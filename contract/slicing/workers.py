@@ -6,26 +6,22 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from functools import partial
 from typing import Any
 
 from fiberfuse.execution.jobs import Operand
-from fiberfuse.slicing.tasks import Block, Part, Task, Work, detached
-
-# Given a task's slice and then its operands, gives its result.
-Run = Callable[..., Any]
+from fiberfuse.slicing.tasks import Block, Part, Results, RunSlice, SliceTask, Work, detached
 
 _MOST_SUBMITTED = 4096
 
 
-class _Parts:
+class _LastParts:
     """Keeps the parts of the last task, which the next one often reads too."""
 
     def __init__(self, work: Work) -> None:
         self.work = work
         self.kept: dict[Part, Operand] = {}
 
-    def of(self, task: Task) -> list[Operand]:
+    def of(self, task: SliceTask) -> list[Operand]:
         self.kept = {part: self.kept[part] for part in task.parts if part in self.kept}
         for part in task.parts:
             if part not in self.kept:
@@ -33,68 +29,75 @@ class _Parts:
         return [self.kept[part] for part in task.parts]
 
 
-def _finished(work: Work, outcomes: Iterator[Callable[[], Any]], tick: Callable[[], object]) -> Any:
-    def partials() -> Iterator[Any]:
-        for outcome in outcomes:
-            try:
-                yield outcome()
-            finally:
-                del outcome
-                tick()
+def _finished(work: Work, partials: Iterator[Any], tick: Callable[[], object]) -> Any:
+    """A block's values, or its MemoryError. The tasks that are left out then tick all the same."""
+    left = work.tasks_per_block
+
+    def ticking() -> Iterator[Any]:
+        nonlocal left
+        for partial in partials:
+            left -= 1
+            tick()
+            yield partial
+            del partial
 
     try:
-        return work.finish(partials())
+        return work.finish(ticking())
     except MemoryError as error:
         failure = detached(error)
-    for _ in outcomes:
+    for _ in range(left):
         tick()
     return failure
 
 
 class ThisThread:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunSlice) -> None:
         self.run = run
 
-    def results(
-        self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]
-    ) -> Iterator[tuple[Block, Any]]:
-        parts = _Parts(work)
-
-        def run(task: Task) -> Any:
-            return self.run(task.slice, *parts.of(task))
-
+    def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
+        parts = _LastParts(work)
         for block in blocks:
-            yield block, _finished(work, (partial(run, task) for task in work.tasks(block)), tick)
+            partials = (self.run(task.slice, *parts.of(task)) for task in work.tasks(block))
+            yield block, _finished(work, partials, tick)
 
 
 class Futures:
     """Submits as many tasks at a time as fit in the memory limit together."""
 
-    def __init__(self, run: Run, executor: Executor) -> None:
+    def __init__(self, run: RunSlice, executor: Executor) -> None:
         self.run, self.executor = run, executor
 
-    def results(
-        self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]
-    ) -> Iterator[tuple[Block, Any]]:
-        parts = _Parts(work)
-        tasks = ((block, task) for block in blocks for task in work.tasks(block))
+    def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
+        parts, failed = _LastParts(work), None
+        tasks = (
+            (block, task) for block in blocks for task in work.tasks(block) if block is not failed
+        )
         largest = max(term.peak_bytes for term in work.slices.terms)
         window = min(max(int(work.slices.shared_budget / max(largest, 1)), 1), _MOST_SUBMITTED)
+        # A task stays here until its result is in, so that it is cancelled if the wait is broken.
         pending: deque[tuple[Block, Future[Any]]] = deque()
 
-        def submit() -> bool:
+        def refilled() -> bool:
             for block, task in itertools.islice(tasks, window - len(pending)):
                 pending.append((block, self.executor.submit(self.run, task.slice, *parts.of(task))))
             return bool(pending)
 
-        def outcomes() -> Iterator[Callable[[], Any]]:
+        def partials() -> Iterator[Any]:
             for _ in range(work.tasks_per_block):
-                submit()
-                yield pending.popleft()[1].result
+                refilled()
+                pending[0][1].exception()  # waits
+                yield pending.popleft()[1].result()
 
         try:
-            while submit():
-                yield pending[0][0], _finished(work, outcomes(), tick)
+            while refilled():
+                block = pending[0][0]
+                values = _finished(work, partials(), tick)
+                if isinstance(values, MemoryError):
+                    failed = block
+                    while pending and pending[0][0] is failed:
+                        pending.popleft()[1].cancel()
+                yield block, values
+                del values
         finally:
             for _, future in pending:
                 future.cancel()

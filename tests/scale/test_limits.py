@@ -22,7 +22,7 @@ from fiberfuse.expression import parse
 from fiberfuse.planning.footprint import footprint
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.slicing.decision import converted_positions, plan_slices
-from fiberfuse.slicing.floors import least_entries
+from fiberfuse.slicing.hubs import hub_entries
 from fiberfuse.slicing.joining import GrowingTensor
 from fiberfuse.slicing.running import run_slice
 from fiberfuse.slicing.tasks import Slice
@@ -238,14 +238,14 @@ def test_the_least_entries_are_never_too_many(expression):
     inputs, kept = expression.split("->")
     for density in (0.02, 0.1, 0.2, 0.5, 0.9, 1.0):
         arrays = [1.0 * (rng.random((5,) * len(x)) < density) for x in inputs.split(",")]
-        least = least_entries(factors_of(expression, arrays), kept, 1e9)
+        least = hub_entries(factors_of(expression, arrays), kept, 0, 12)
         assert least <= np.count_nonzero(np.einsum(expression, *arrays))
 
 
 def test_the_least_entries_of_a_chain_are_those_of_its_best_path():
     a, b, c = arrays = 1.0 * (np.random.default_rng(4).random((3, 30, 30)) < 0.1)
     best = (a.sum(axis=0)[:, None] * b * c.sum(axis=1)).max()
-    assert least_entries(factors_of("ij,jk,kl->il", arrays), "il", 1e9) == best
+    assert hub_entries(factors_of("ij,jk,kl->il", arrays), "il", 0, 12) == best
 
 
 def scattered(shape, count, seed=0):

@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 import fiberfuse as ff
 from fiberfuse import routes
 from fiberfuse.errors import MemoryLimitError, OptionError
-from fiberfuse.slicing import counts, decision, running
+from fiberfuse.slicing import counts, decision, running, statements
 
 
 @pytest.fixture
@@ -28,12 +28,12 @@ def cut_at_random(monkeypatch):
     """Every call is sliced, along a random choice of its free and summed indices."""
     chance = random.Random(0)
 
-    def fit(model, budget):
+    def cut(model, budget):
         for _ in range(chance.randint(0, 3)):
             term = chance.choice(model.terms)
-            options = model.options(term, [*model.indices, *term.busiest_indices()])
-            if options:
-                model.adopt(term, *chance.choice(options)[1:])
+            found = counts.doublings(model, term, [*model.indices, *term.busiest_indices()])
+            if found:
+                counts.adopt(model, term, chance.choice(found))
 
     def plan_slices(job, operands, planned, wishes, converted):
         job = job._replace(trees=(planned or job.planned(operands)).trees)
@@ -41,7 +41,7 @@ def cut_at_random(monkeypatch):
 
     def start():
         ff.clear_cache()
-        monkeypatch.setattr(counts.StatementModel, "fit", fit)
+        monkeypatch.setattr(statements, "cut_to_fit", cut)
         monkeypatch.setattr(routes, "plan_slices", plan_slices)
 
     yield start
@@ -193,7 +193,7 @@ class Reversing(ThreadPoolExecutor):
         future = Future()
         self.waiting.append((future, function, arguments))
         self.count += 1
-        future.result = lambda: self.drain() or Future.result(future)
+        future.exception = lambda: self.drain() or Future.exception(future)
         return future
 
     def drain(self):

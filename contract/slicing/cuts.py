@@ -1,0 +1,78 @@
+"""How a statement is sliced: what was wished for, and the cuts that were chosen."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from fiberfuse.planning.trees import Pairs
+
+
+class Wishes(NamedTuple):
+    """What bears on the slices, besides the memory limit."""
+
+    thinned: bool = False  # drop_tol
+    streamed: bool = False  # the caller takes the result block by block
+    spread: bool = False  # an executor
+    watched: bool = False  # a progress bar
+    nested: bool = False  # the statement is itself a slice, which has proved too large
+
+
+class Cut(NamedTuple):
+    """Part n of the index is range(bounds[n], bounds[n + 1])."""
+
+    index: str  # type: ignore[assignment]
+    bounds: tuple[int, ...]
+
+    @property
+    def parts(self) -> int:
+        return len(self.bounds) - 1
+
+
+def boxes(cuts: Sequence[Cut]) -> Iterator[dict[str, range]]:
+    """Every combination of parts, the last cut's fastest."""
+    ranges = [[range(*pair) for pair in itertools.pairwise(cut.bounds)] for cut in cuts]
+    indices = [cut.index for cut in cuts]
+    return (dict(zip(indices, chosen, strict=True)) for chosen in itertools.product(*ranges))
+
+
+class TermSlices(NamedTuple):
+    """`cuts` are those of summed indices. `peak_bytes` is the estimate for one slice, of which
+    `outside_bytes` are its parts of the operands and the sum that waits for it.
+    `trusted` says that this estimate beats any that a slice makes without a sample."""
+
+    tree: Pairs
+    cuts: tuple[Cut, ...]
+    peak_bytes: float
+    outside_bytes: float
+    trusted: bool
+
+    @property
+    def parts(self) -> int:
+        return math.prod(cut.parts for cut in self.cuts)
+
+
+class StatementSlices(NamedTuple):
+    """`cuts` of free indices divide the result into blocks. A slice is one part of one term of
+    one block, and may take `budget` bytes; all that run at once may take `shared_budget`.
+    `refusal` says why the statement cannot run."""
+
+    cuts: tuple[Cut, ...]
+    terms: tuple[TermSlices, ...]
+    dense: bool  # every cell of the result is reached
+    keyed: bool  # the result's pattern comes from its blocks
+    result_nnz: float
+    result_bytes: float
+    budget: float
+    shared_budget: float
+    refusal: str | None
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(cut.parts for cut in self.cuts)
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return self.blocks * sum(term.parts for term in self.terms)
