@@ -293,3 +293,17 @@ def test_bad_specs_are_refused(arguments, cause):
 def test_a_wrong_executor_is_refused_before_any_call():
     with pytest.raises(ValueError, match="executor must be"):
         ff.plan("ij", ff.TensorSpec((2, 2)), executor="dask")
+
+
+def test_spaces_must_be_a_mapping():
+    with pytest.raises(TypeError, match="must map"):
+        ff.plan("ij", ff.TensorSpec((2, 2)), spaces=[slice(0, 1)])
+
+
+@pytest.mark.parametrize(("number", "one"), [("1", 1), ("1.0", 1.0), ("2/2", 1.0), ("-1j*1j", 1j)])
+def test_a_coefficient_of_one_promotes_as_it_is_written(number, one):
+    array = np.arange(3)
+    expected, text = array.astype(type(one)), f"X(i) = {number} A(i)"
+    tensor = ff.SparseTensor.from_dense(array)
+    np.testing.assert_array_equal(ff.plan(text, array)(array), expected, strict=True)
+    np.testing.assert_array_equal(ff.contract(text, tensor).todense(), expected, strict=True)
