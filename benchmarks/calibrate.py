@@ -94,6 +94,10 @@ def measure() -> dict[str, float]:
         found[f"{workspace.upper()}_ENTRY"] = each - update - costs.STORE
     each = nest("ij,jk->ik", left, right, workspace="listed", replayed=True) / pairs(left, right)
     found["NOTED_ENTRY"] = each - found["SCATTER_MULTIPLY"] - costs.STORE
+    # The rows share no column, so one table takes all the entries.
+    apart = matrix(1000, 2**30, 2000)
+    each = nest("ij,i->j", apart, vector[:1000], workspace="hashed") / apart.nnz
+    found["FAR_HASHED_ENTRY"] = each - found["HASHED_ENTRY"] - found["GENERAL_MULTIPLY"]
     return found
 
 

@@ -80,6 +80,7 @@ class Options(NamedTuple):
             optimize=self.optimize,
             itemsize=8 if dtype.kind in "iu" else 4 if dtype == np.float16 else dtype.itemsize,
             blas=dtype.kind in "fc",
+            real=dtype.kind != "c",
             memory_limit=available_bytes() if self.memory_limit is None else self.memory_limit,
             list_limit=REPEATED_LIST_LIMIT if repeated else LONE_LIST_LIMIT,
             setup_share=costs.SETUP_SHARE / (10 if repeated else 1),

@@ -3,6 +3,7 @@
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
 
+from interrupts cimport overwrite, stops_at
 from memory cimport resize
 from scalars cimport ensure, i64
 from structs cimport BLOCK, FLAGGED, HASHED, LISTED, ORDERED, OVERFULL, State, Workspace
@@ -49,11 +50,14 @@ cdef inline int grow_entries(State* state, Workspace* workspace) noexcept nogil:
         return -1
     workspace.capacity = new
     workspace.bucket_shift = 59 if old == 0 else workspace.bucket_shift - 1
-    memset(workspace.buckets, 0, new * 16)
+    if overwrite(state, workspace.buckets, NULL, new * 16):
+        return -1
     for entry in range(workspace.count):
         workspace.buckets[find_bucket(workspace, workspace.keys + entry * workspace.words)] = (
             entry + 1
         )
+        if stops_at(state, entry):
+            return -1
     return 0
 
 
@@ -98,7 +102,7 @@ cdef inline i64 hashed_cell(State* state, Workspace* workspace, const i64* key) 
 
 
 cdef inline i64 cell_number(State* state, Workspace* workspace, i64 key) noexcept nogil:
-    """Mark a one-word key as present and give its cell, or -1 when memory has run out.
+    """Mark a one-word key as present and give its cell, or -1 when the nest must stop.
 
     The cells may have moved afterwards.
     """

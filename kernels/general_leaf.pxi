@@ -58,7 +58,7 @@ cdef int general_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
                 return -1
             if worked(state, 4):
                 return -1
-    return -worked(state, outer.stop - outer.start)
+    return 0
 
 
 cdef int point_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:

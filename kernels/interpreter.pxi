@@ -91,6 +91,8 @@ cdef int run_loop(State* state, Node* node) noexcept nogil:
         driver.end = seek(driver.crd, driver.cursor, driver.end, stop)
     state.work += least
     for position in range(driver.cursor, driver.end):
+        if stops_at(state, position):
+            return STOPPED
         coordinate = index_at(driver.crd, position)
         for number in range(node.number_count):
             level = state.levels + node.numbers[number]
@@ -122,6 +124,7 @@ cdef int run_workspace(State* state, Node* node) noexcept nogil:
     if workspace.kind == BLOCK and workspace.stale:
         memset(workspace.cells, 0, workspace.cell_bytes)
         workspace.stale = False
+        state.work += workspace.width
     if run_body(state, node.body):
         return STOPPED
     if workspace.tile.count and workspace.tile.flush(state, workspace, NULL):
@@ -136,7 +139,7 @@ cdef int run_workspace(State* state, Node* node) noexcept nogil:
             for word in range(node.number_count):
                 prefix[word] = state.slots[node.numbers[word]]
             count = drain(state, workspace, &state.result, prefix, node.number_count)
-        return STOPPED if count < 0 or worked(state, count) else 0
+        return STOPPED if count < 0 or worked(state, count * workspace.width) else 0
     if workspace.kind == BLOCK:
         workspace.count = 0
         return 0

@@ -8,11 +8,12 @@ from libc.string cimport memcpy, memset
 
 from cells cimport append_key, cell_number, grow_entries, hashed_cell, is_new_key
 from fibers cimport seek, table_ready
-from interrupts cimport worked
+from interrupts cimport should_stop, worked
 from scalars cimport (
     Indices, complex64, complex128, conjugated, ensure, i64, index_at, lowest_bit, plus, times,
     value_t,
 )
+from signals cimport STRETCH
 from structs cimport (
     BATCH_LANES, FLAGGED, LARGEST_TILE, MAX_WORDS, NOTES, ORDERED, Axis, BatchLoop, FlushTile, Gemm,
     Hits, Lanes, Leaf, LeafLoop, Level, Loops, Operation, State, Stream, TapeLoop, Tile, Workspace,

@@ -9,21 +9,24 @@ from libc.string cimport memcpy, memset
 from arrays cimport indices_of, new_array
 from cells cimport find_bucket
 from fibers cimport clear_table, seek, table_ready
-from interrupts cimport worked
+from interrupts cimport overwrite, stops_at, worked
 from memory cimport APART, allocate_zeros, resize
 from scalars cimport i64, index_at, lowest_bit, set_index
-from signals cimport pending_exception
+from signals cimport STRETCH, copy_bytes, pending_exception
 from structs cimport (
     BLOCK, CANCELLED, FLAGGED, GO_ON, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED,
     MAX_WORDS, NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RAISED, RUNNING, STOP, Gemm, Hits, Leaf,
-    LeafLoop, Level, Loops, Outcome, Run, State, Stream, Task, Tile, Workspace, WorkspaceKind,
+    LeafLoop, Level, Loops, Outcome, Ranked, Run, State, Stream, Task, Tile, Workspace,
+    WorkspaceKind,
 )
 
 from fiberfuse.kernels import nest_spec
 
 cnp.import_array()
 
+include "key_order.pxi"
 include "draining.pxi"
+include "sealing.pxi"
 include "interpreter.pxi"
 include "loading.pxi"
 include "strands.pxi"

@@ -60,6 +60,7 @@ cdef inline void open_stack(State* state, Leaf* leaf, Stack* stack, void* one) n
     if leaf.outermost and leaf.top_extent:
         stack.turn = first_of_part(stack.top_crd, stack.turn, stack.stop, state.start)
         stack.stop = first_of_part(stack.top_crd, stack.turn, stack.stop, state.stop)
+    state.work += stack.stop - stack.turn
     stack.crd = NULL
     if leaf.outer_level >= 0:
         level = state.levels + leaf.outer_level

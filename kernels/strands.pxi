@@ -189,5 +189,5 @@ cdef class Strand:
 cdef cnp.ndarray copied(const void* items, i64 count, int type_number):
     array = new_array(count, type_number)
     if count:
-        memcpy(cnp.PyArray_DATA(array), items, cnp.PyArray_NBYTES(array))
+        copy_bytes(cnp.PyArray_DATA(array), items, cnp.PyArray_NBYTES(array))
     return array

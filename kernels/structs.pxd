@@ -72,6 +72,9 @@ cdef struct Tile:  # see tiles.pxi
     void* matrices
     uint64_t* bits
 
+cdef struct Ranked:  # an entry of a HASHED workspace; as large as two buckets
+    i64 word, entry
+
 cdef struct Workspace:
     WorkspaceKind kind
     i64 key_count, width, cell_bytes
@@ -87,7 +90,7 @@ cdef struct Workspace:
     uint64_t* bitmap
     i64* keys
     i64* buckets
-    i64* order
+    Ranked* order
     int bucket_shift
     Run sealed
     i64 level_capacity

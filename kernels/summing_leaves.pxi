@@ -35,20 +35,23 @@ cdef inline value_t sum_short_fiber(
 
 
 cdef value_t sum_long_fiber(
-    int32_t* crd, value_t* values, i64 start, i64 stop, value_t* dense, i64 stride
+    State* state, int32_t* crd, value_t* values, i64 start, i64 stop, value_t* dense, i64 stride
 ) noexcept nogil:
+    """If the nest must stop, the sum is cut short, and the caller's `worked` then says so."""
     cdef i64 middle = start + (stop - start) // 2
     if stop - start <= SUM_BLOCK:
         return sum_short_fiber(crd, values, start, stop, dense, stride)
+    if stop - start > 16 * STRETCH and should_stop(state):
+        return 0
     return plus(
-        sum_long_fiber(crd, values, start, middle, dense, stride),
-        sum_long_fiber(crd, values, middle, stop, dense, stride),
+        sum_long_fiber(state, crd, values, start, middle, dense, stride),
+        sum_long_fiber(state, crd, values, middle, stop, dense, stride),
     )
 
 
 cdef i64 sum_fibers(
-    int32_t* pos, i64 fibers, int32_t* crd, value_t* values, value_t* dense, value_t scale,
-    value_t* out, i64 room,
+    State* state, int32_t* pos, i64 fibers, int32_t* crd, value_t* values, value_t* dense,
+    value_t scale, value_t* out, i64 room,
 ) noexcept nogil:
     """The sums of adjacent fibers, but for the empty ones. Gives their number."""
     cdef i64 fiber, stop, q = pos[0], count = 0
@@ -59,7 +62,7 @@ cdef i64 sum_fibers(
             continue
         total = 0
         if stop - q > SHORT_FIBER:
-            total, q = sum_long_fiber(crd, values, q, stop, dense, 1), stop
+            total, q = sum_long_fiber(state, crd, values, q, stop, dense, 1), stop
         while q < stop:
             total = plus(total, times(values[q], dense[crd[q]]))
             q += 1
@@ -83,7 +86,7 @@ cdef int append_sums(
             return -1
         entry = workspace.count
         count = sum_fibers(
-            pos + start, stop - start, crd, values, dense, scale,
+            state, pos + start, stop - start, crd, values, dense, scale,
             <value_t*>workspace.cells + entry, workspace.capacity - entry,
         )
         workspace.count += count
@@ -133,7 +136,7 @@ cdef int gather_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         if stop - start <= SUM_BLOCK:
             total = sum_short_fiber(crd, values, start, stop, weights, stride)
         else:
-            total = sum_long_fiber(crd, values, start, stop, weights, stride)
+            total = sum_long_fiber(state, crd, values, start, stop, weights, stride)
         total = times(outer_product(state, &outer, fixed, c, p), total)
         if add_to_target(state, &target, c, p, total) or worked(state, stop - start):
             return -1
@@ -155,28 +158,29 @@ cdef int scale_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef Walk key = walk_of(state, leaf.streams + KEY)
     cdef value_t* weights
     cdef value_t* out
-    cdef i64 p, c, q, fiber, start, stop, stride = last.inner_coordinate
+    cdef i64 p, c, q, fiber, start, stop, end, stride = last.inner_coordinate
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
         fiber = at(parent, c, p)
-        start, stop = index_at(pos, fiber), index_at(pos, fiber + 1)
-        if start == stop:
-            continue
-        scale = outer_product(state, &outer, fixed, c, p)
-        out = room_for(state, workspace, stop - start, scale)
-        if out == NULL:
-            return -1
-        if last == factors:
-            for q in range(start, stop):
-                out[q - start] = times(scale, values[q])
-        else:
-            weights = dense + at(row, c, p)
-            for q in range(start, stop):
-                out[q - start] = times(times(scale, values[q]), weights[crd[q] * stride])
-        if workspace.keys != NULL:
-            for q in range(start, stop):
-                workspace.keys[workspace.count + q - start] = at(key, c, p) + crd[q]
-        workspace.count += stop - start
-        if worked(state, stop - start):
-            return -1
+        start, end = index_at(pos, fiber), index_at(pos, fiber + 1)
+        while start < end:
+            stop = min(start + STRETCH, end)
+            scale = outer_product(state, &outer, fixed, c, p)
+            out = room_for(state, workspace, stop - start, scale)
+            if out == NULL:
+                return -1
+            if last == factors:
+                for q in range(start, stop):
+                    out[q - start] = times(scale, values[q])
+            else:
+                weights = dense + at(row, c, p)
+                for q in range(start, stop):
+                    out[q - start] = times(times(scale, values[q]), weights[crd[q] * stride])
+            if workspace.keys != NULL:
+                for q in range(start, stop):
+                    workspace.keys[workspace.count + q - start] = at(key, c, p) + crd[q]
+            workspace.count += stop - start
+            if worked(state, stop - start):
+                return -1
+            start = stop
     return 0

@@ -82,6 +82,7 @@ cdef inline void open_outer(State* state, Leaf* leaf, Outer* outer, value_t* fix
     if leaf.outermost:
         outer.start = first_of_part(outer.crd, outer.start, outer.stop, state.start)
         outer.stop = first_of_part(outer.crd, outer.start, outer.stop, state.stop)
+    state.work += outer.stop - outer.start
 
 
 cdef i64 first_of_part(Indices crd, i64 start, i64 stop, i64 coordinate) noexcept nogil:

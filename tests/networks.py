@@ -6,7 +6,7 @@ import numpy as np
 
 import fiberfuse as ff
 from fiberfuse.execution.jobs import Runner
-from fiberfuse.execution.nests import NestStep
+from fiberfuse.execution.nest_steps import NestStep
 from fiberfuse.expression import parse
 from fiberfuse.kernels import nest_spec
 from fiberfuse.options import checked_options

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from contextlib import suppress
 from typing import Protocol
 
 from fiberfuse.kernels.crew import Crew
@@ -39,9 +40,11 @@ class _Pool:
         self.helpers = 0
 
     def grow(self, helpers: int) -> None:
-        while self.helpers < helpers:
-            self.helpers += 1
-            threading.Thread(target=self.crew.serve, name="fiberfuse", daemon=True).start()
+        """Where no thread can start, as at exit, the threads that there are take all parts."""
+        with suppress(RuntimeError):
+            while self.helpers < helpers:
+                threading.Thread(target=self.crew.serve, name="fiberfuse", daemon=True).start()
+                self.helpers += 1
 
 
 _pool = _Pool()

@@ -22,6 +22,7 @@ TOP_TURN = 14.0
 FLAGGED_ENTRY = 2.5  # draining one key of a workspace
 LISTED_ENTRY = 7.0
 HASHED_ENTRY = 30.0
+FAR_HASHED_ENTRY = 250.0  # extra, in a table that has outgrown the caches
 NOTED_ENTRY = 3.0  # draining a key that the first run has noted
 NOTED_HIT = 1.4  # a multiply of two fibers whose meeting it has noted
 
@@ -64,6 +65,14 @@ LOOP_ORDER = 60_000.0
 
 def reordering(nnz: float) -> float:
     return nnz * (2 * MOVE + STORE + SETUP_SHARE * SORT_SETUP)
+
+
+def hashing(entries: float, updates: float, flushes: float, cell_bytes: float) -> float:
+    """Filling and draining a hash table `flushes` times."""
+    table_bytes = entries / max(flushes, 1.0) * (cell_bytes + 40)
+    far = table_bytes / (table_bytes + 4 * CACHE_BYTES)
+    each = HASHED_UPDATE + far * 4 * CACHE_MISS
+    return entries * (HASHED_ENTRY + far * FAR_HASHED_ENTRY) + updates * each
 
 
 def octets(multiplies: float, nnz: float, fill: float) -> float:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from fiberfuse.planning import costs
 from fiberfuse.planning.multiway import MultiwayProduct, Order
-from fiberfuse.planning.policy import KEPT_HIT_BYTES
 from fiberfuse.planning.stages import Target
 from fiberfuse.planning.trees import Tree
 
@@ -125,7 +124,7 @@ def _inner_cost(
         if movers > 2 or not summed or len(moving) > 1 or not fits_table(extent, probes):
             return None
         probing, policy = probes * costs.PROBE + multiplies * costs.TABLE_PROBE, product.policy
-        if 4 * (multiplies + loop.calls) < policy.may_keep(KEPT_HIT_BYTES):
+        if multiplies + loop.calls < policy.most_noted_hits:
             return multiplies * costs.NOTED_HIT + probing * policy.setup_share
         return probing
     if loop.compressed:

@@ -19,7 +19,7 @@ from fiberfuse.planning.ledger import (
     sorting_bytes,
 )
 from fiberfuse.planning.multiway import restricted
-from fiberfuse.planning.policy import KEPT_HIT_BYTES, KEPT_KEY_BYTES, Policy
+from fiberfuse.planning.policy import NOTE_BYTES, Policy
 from fiberfuse.planning.stages import Assignment, Schedule, Stage
 from fiberfuse.planning.statistics import volume
 from fiberfuse.planning.trees import Network, Tree
@@ -131,17 +131,17 @@ class StageBytes:
 
     def notes(self, root: Assignment) -> None:
         """What a first run keeps so that later ones need not search."""
-        keys = POSITION * self.nnz[root.tree]
+        keys = self.nnz[root.tree]
         dense = root.target.workspace in ("flagged", "listed")
-        if dense and keys < self.policy.may_keep(KEPT_KEY_BYTES):
-            self.ledger.recorded(keys, root.target.indices)
+        if dense and keys < self.policy.most_noted_keys:
+            self.ledger.recorded(keys * NOTE_BYTES, root.target.indices)
         hits = 0.0
         for statement in root.statements():
             for index in set(statement.loops[-1:]).difference(statement.target.indices):
                 spreads = [read.tree.size.spreads.get(index) for read in statement.reads]
                 fibers = sum(spread is not None and not spread.full for spread in spreads)
-                hits += POSITION * statement.multiplies * (fibers == 2)
-        self.ledger.recorded(min(hits, self.policy.may_keep(KEPT_HIT_BYTES)), root.loops)
+                hits += statement.multiplies * (fibers == 2)
+        self.ledger.recorded(min(hits, self.policy.most_noted_hits) * NOTE_BYTES, root.loops)
 
     def reorder(self, factor: Held, order: Indices) -> bool:
         """Whether a nest needs a copy of the factor's values."""

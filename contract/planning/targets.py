@@ -11,7 +11,7 @@ from fiberfuse.planning.stages import Target
 from fiberfuse.planning.statistics import volume
 
 # A larger result gets no credit for its notes, or it would be stored where it could be fused.
-_MOST_FAVOURED_KEY_BYTES = 2**25
+_MOST_CREDITED_KEYS = 2**23
 _WIDEST_CELL = 2**14  # values
 _LARGEST_DENSE_WORKSPACE = 2**25  # bytes
 
@@ -47,7 +47,7 @@ def _choose_workspace(
         return "block", 0.0
     keys = volume(key_extents)
     options: dict[WorkspaceName, float] = {
-        "hashed": entries * costs.HASHED_ENTRY + updates * costs.HASHED_UPDATE
+        "hashed": costs.hashing(entries, updates, flushes, cell_bytes)
     }
     if in_order and keys < 2**62:
         options["ordered"] = entries * costs.ORDERED_ENTRY
@@ -97,7 +97,7 @@ def choose_target(
         product.policy,
         not fused
         and product.scatters(order, indices)
-        and 4 * nnz < product.policy.may_keep(_MOST_FAVOURED_KEY_BYTES),
+        and nnz < min(product.policy.most_noted_keys, _MOST_CREDITED_KEYS),
     )
     cost += flushes * costs.WORKSPACE_CALL + nnz * (costs.STREAM if fused else costs.STORE)
     if fused:

@@ -14,7 +14,6 @@ from networks import (
 )
 
 import fiberfuse as ff
-from fiberfuse.execution import nests
 from fiberfuse.kernels.nest_spec import LeafKind, WorkspaceKind
 from fiberfuse.kernels.tape_spec import Kind
 
@@ -234,7 +233,7 @@ def test_later_runs_round_as_the_first_and_see_new_values(name, dtype, eager_thr
 @pytest.mark.parametrize("kept", [0, 3000, 2**25])
 def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_threads, monkeypatch):
     """Rows differ in length, so that each way of meeting is taken, and one is too long to note."""
-    monkeypatch.setattr(nests, "KEPT_HIT_BYTES", kept)
+    monkeypatch.setattr("fiberfuse.planning.policy._KEPT_HIT_BYTES", kept)
     rng, extent = np.random.default_rng(7), 70_000
     lengths = [*rng.choice([1, 3, 40, 2000], 39), 66_000]
     marks = np.zeros((2, 40, extent))
@@ -337,3 +336,21 @@ def test_tiles_larger_than_their_buffers(extents):
     operands = operands_for(np.random.default_rng(4), expression, extents, (0.6, 0.6, 0.6))
     result = forced_runner(expression, operands, **ROUTES["tiles"])[1]
     assert_right(result, expression, operands)
+
+
+@pytest.mark.parametrize("extent", [2**20, 2**31, 2**40])
+@pytest.mark.parametrize("lengths", [(150_000,), (70_000, 3, 60, 2000, 40, 900)])
+def test_hash_tables_that_are_drained_full_and_nearly_empty(lengths, extent):
+    """Each `b` fills the one table anew. The widest extent takes keys of two words."""
+    rng = np.random.default_rng(9)
+    batch = np.repeat(np.arange(len(lengths)), lengths)
+    columns = rng.integers(0, extent, (2, 100_000))[:, rng.integers(0, 100_000, len(batch))]
+    coords = [batch, rng.integers(0, 5, len(batch)), *columns]
+    x = ff.SparseTensor.from_coo(coords, rng.integers(1, 9, len(batch)), (6, 5, extent, extent))
+    runner, result = forced_runner("bijk,i->bjk", [x, np.arange(1, 6)], **ROUTES["hashed"])
+    assert "HASHED workspace" in features(runner)
+    points, places = np.unique(x.coords[[0, 2, 3]], axis=1, return_inverse=True)
+    np.testing.assert_array_equal(result.coords, points)
+    sums = np.bincount(places.ravel(), x.data * (x.coords[1] + 1))
+    np.testing.assert_array_equal(result.data, sums)
+    assert_identical(runner([x, np.arange(1, 6)])[0], result)

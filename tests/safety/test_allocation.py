@@ -39,7 +39,7 @@ def starved_runs(route, threads):
         limit, failures = 8.0, 0
         while True:
             for step in nest_steps(runner):
-                step.memory_limit = limit
+                step.policy = step.policy._replace(memory_limit=limit)
                 step.spare.clear()
             try:
                 result = runner(operands)[0]

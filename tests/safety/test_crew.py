@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fiberfuse.execution import threads as threads_module
 from fiberfuse.execution.threads import share
 from fiberfuse.kernels.crew import Calls
 
@@ -65,3 +66,12 @@ def test_tasks_within_tasks_and_beside_each_other():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(nested, range(40))) == [[7] * 9] * 40
+
+
+def test_the_parts_run_where_no_thread_can_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threads_module, "_pool", threads_module._Pool())
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert sorted(parts_run(9, 4)) == [(0, part) for part in range(9)]
