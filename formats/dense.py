@@ -6,28 +6,29 @@ import numpy as np
 
 from fiberfuse.errors import ShapeError
 from fiberfuse.formats.assembly import assemble_words
-from fiberfuse.formats.keys import Array
+from fiberfuse.formats.keys import Array, Word
 from fiberfuse.formats.layouts import Layout
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.magnitudes import significant
 from fiberfuse.formats.pattern import Content, Pattern
 from fiberfuse.formats.stretches import concatenate, put, runs_of_cells
-from fiberfuse.formats.values import checked_dtype
+from fiberfuse.formats.values import as_values
 
 
 def from_dense(array: Array, layout: Layout, tol: float) -> Content:
-    dtype = checked_dtype(array.dtype)
+    positions, values = _significant_cells(array.transpose(layout.mode_order), tol)
+    return assemble_words(array.shape, layout, [positions], as_values(values, len(values)))
+
+
+def _significant_cells(array: Array, tol: float) -> tuple[Word, Array]:
+    """Their row-major positions and their values."""
     positions, values, start = [], [], 0
-    for run in runs_of_cells(array.transpose(layout.mode_order)):
+    for run in runs_of_cells(array):
         kept = significant(run, tol).nonzero()[0]
-        values.append(run[kept].astype(dtype, copy=False))
-        kept += start
-        positions.append(kept)
+        positions.append(kept + start)
+        values.append(run[kept])
         start += len(run)
-    # Rebinding frees the pieces before the next copy is made.
-    positions = [concatenate(positions)]
-    values = [concatenate(values)]
-    return assemble_words(array.shape, layout, positions, values[0])
+    return concatenate(positions), concatenate(values)
 
 
 def to_dense(pattern: Pattern, data: Array) -> Array:

@@ -63,4 +63,7 @@ def as_values(given: ArrayLike, count: int) -> Array:
     if array.shape != (count,):
         raise ShapeError(f"data must have shape ({count},), one value an entry, not {array.shape}")
     values = np.ascontiguousarray(array, checked_dtype(array.dtype))
+    if values.dtype.kind == "b" and values.view(np.uint8).max(initial=0) > 1:
+        # NumPy takes any other byte for True, as in Pillow's masks. Our kernels and bytes do not.
+        return values.view(np.uint8).astype(np.bool_)
     return values if values.flags.aligned else values.copy()

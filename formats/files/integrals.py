@@ -9,6 +9,7 @@ from fiberfuse.formats.assembly import assemble_words
 from fiberfuse.formats.files.table import Line
 from fiberfuse.formats.keys import Array, pack, run_starts, sort_words
 from fiberfuse.formats.layouts import natural_layout
+from fiberfuse.formats.stretches import concatenate
 from fiberfuse.formats.tensor import SparseTensor, wrap
 
 # Repeats differ by rounding, also in files with six decimals. More means another symmetry.
@@ -39,21 +40,21 @@ def expanded(
     `extent ** len(coords)` must fit in 63 bits, so that a position is one word.
     """
     shape = (extent,) * len(coords)
-    positions = np.concatenate(
-        [pack([coords[mode] for mode in image.modes], shape, len(values)) for image in symmetry]
-    )
+    positions = concatenate(
+        [pack([coords[mode] for mode in image.modes], shape, len(values))[0] for image in symmetry]
+    ).reshape(len(symmetry), -1)
     conjugate = np.array([image.conjugate for image in symmetry])
     kept = _last_of_each_class(positions, values, conjugate, line_of)
     kept = kept[values[kept] != 0]
     positions, values = positions[:, kept], values[kept]
     # With equal indices, as in (ii|kl), several images are one position.
     is_new = [(positions[n] != positions[:n]).all(axis=0) for n in range(len(symmetry))]
-    words = np.concatenate([row[new] for row, new in zip(positions, is_new, strict=True)])
+    words = concatenate([row[new] for row, new in zip(positions, is_new, strict=True)])
     images = [
         values[new].conj() if image.conjugate else values[new]
         for image, new in zip(symmetry, is_new, strict=True)
     ]
-    return wrap(*assemble_words(shape, natural_layout(len(shape)), [words], np.concatenate(images)))
+    return wrap(*assemble_words(shape, natural_layout(len(shape)), [words], concatenate(images)))
 
 
 def _last_of_each_class(

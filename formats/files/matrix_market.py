@@ -11,6 +11,7 @@ from fiberfuse.formats.files import entries
 from fiberfuse.formats.files.table import Line, Table, read_head
 from fiberfuse.formats.keys import Array, pack, ranks
 from fiberfuse.formats.limits import MAX_ORDER
+from fiberfuse.formats.stretches import concatenate, select
 from fiberfuse.formats.tensor import SparseTensor
 
 _DTYPES: dict[str, np.dtype[Any]] = {
@@ -144,10 +145,13 @@ def _mirrored(
             "meant once or twice; list one triangle, or call the matrix general",
         )
     off = above | below
-    images = values[off]
+    images = select(values, off)
     if symmetry == "skew-symmetric":
         images = -images
     elif symmetry == "hermitian":
         images = images.conj()
-    mirrored = [np.concatenate([rows, columns[off]]), np.concatenate([columns, rows[off]])]
-    return mirrored, np.concatenate([values, images])
+    mirrored = [
+        concatenate([rows, select(columns, off)]),
+        concatenate([columns, select(rows, off)]),
+    ]
+    return mirrored, concatenate([values, images])

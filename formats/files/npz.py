@@ -55,11 +55,12 @@ class _Archive:
 
     def integers(self, name: str, ndim: int = 1) -> Array:
         array = self.array(name)
-        if array.ndim != ndim or (array.size and array.dtype.kind not in "iu"):
+        if array.ndim != ndim or array.dtype.kind not in ("iu" if array.size else "iuf"):
             raise FormatError(
                 f"'{name}' must be {ndim}-D integers, not {array.dtype} of shape {array.shape}"
             )
-        return array.astype(np.int64, copy=False)
+        # A table may be empty and yet too large for NumPy to widen.
+        return array.astype(np.int64, copy=False) if ndim == 1 else array
 
     def values(self, ndim: int = 1) -> Array:
         data = numeric_array(self.array("data"), "'data'")

@@ -12,6 +12,7 @@ import numpy as np
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.files.paths import open_text
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.stretches import concatenate
 
 # Characters parsed at a time. It bounds the memory for text, and the wait for Ctrl-C.
 _CHUNK = 1 << 18
@@ -92,7 +93,7 @@ class Table:
                 after += len(lines) - 1
                 self._starts.append((self.rows, after))
         self.columns: list[Array] = [
-            np.concatenate([chunk[name] for chunk in chunks]) for name in record.names or ()
+            concatenate([chunk[name] for chunk in chunks]) for name in record.names or ()
         ]
 
     def line_of(self, row: int) -> Line:

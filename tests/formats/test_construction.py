@@ -191,3 +191,10 @@ def test_a_strided_array_of_the_highest_order():
 
 def test_no_coordinates_with_one_value_for_all():
     assert_holds(SparseTensor.from_coo([], 1.0, (2, 3)), np.zeros((2, 3)))
+
+
+def test_booleans_that_are_neither_0_nor_1():
+    mask = np.array([255, 0, 2], np.uint8).view(bool)
+    listed = SparseTensor.from_coo([[0, 1, 2]], mask, (3,))
+    for tensor in (SparseTensor.from_dense(mask), listed, listed.with_data(mask)):
+        assert_holds(SparseTensor.from_bytes(tensor.to_bytes()), np.array([True, False, True]))

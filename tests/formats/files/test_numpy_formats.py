@@ -54,6 +54,7 @@ def test_archives_of_other_orders_and_releases(tmp_path, arrays, expected):
         ({"data": ["a", "b"]}, "not supported"),
         ({"fill_value": np.nan}, "fill value nan"),
         ({"format": "lil"}, "format 'lil'"),
+        ({"coords": np.empty((2**62, 0), "i1")}, "coords"),
         ({"indptr": [0, 2, 1]}, "indptr"),
         ({"indptr": [0, 1, 10**15]}, "indptr"),
         ({"shape": [10**15, 3]}, "indptr"),
