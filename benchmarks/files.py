@@ -1,30 +1,21 @@
-"""Reading and writing files, beside a peer in the same run. Usage: files.py [entries]"""
+"""Reading and writing files, each beside a peer in the same run."""
 
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import scipy.io
+from timing import command_line, print_header, print_row, timed
 
-from fiberfuse.formats.files import load, read_fcidump, save
-from fiberfuse.formats.files.table import Table
-from fiberfuse.formats.tensor import SparseTensor
-
-REPEATS = 3
+from fiberfuse import SparseTensor, load, read_fcidump, save
 
 
 def compare(task: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object]) -> None:
-    seconds = [np.inf, np.inf]
-    for _ in range(REPEATS):
-        for side, call in enumerate((ours, theirs)):
-            start = time.perf_counter()
-            call()
-            seconds[side] = min(seconds[side], time.perf_counter() - start)
-    print(f"{task:34} {seconds[0] * 1e3:8.1f} ms {seconds[0] / seconds[1]:6.2f} x {peer}")
+    turns = [(timed(ours)[0], timed(theirs)[0]) for _ in range(3)]
+    our_time, their_time = map(min, zip(*turns, strict=True))
+    print_row(task, peer, our_time * 1e3, their_time * 1e3, our_time / their_time)
 
 
 def random_tensor(shape: tuple[int, ...], nnz: int) -> SparseTensor:
@@ -81,8 +72,6 @@ def fcidump(folder: Path, nnz: int) -> None:
     eri = read_fcidump(path).eri.todense()
     np.testing.assert_array_equal(eri[*(pairs[right] - 1).T, *(pairs[left] - 1).T[::-1]], values)
     loadtxt = partial(np.loadtxt, path, skiprows=1)
-    table = partial(Table, str(path), 1, [np.dtype(np.float64)] + [np.dtype(np.int64)] * 4)
-    compare("FCIDUMP, the table alone", table, "numpy.loadtxt", loadtxt)
     compare("FCIDUMP, expanded eightfold", partial(read_fcidump, path), "numpy.loadtxt", loadtxt)
 
 
@@ -97,8 +86,10 @@ def binary(folder: Path, nnz: int) -> None:
 
 
 def main() -> None:
-    nnz = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
-    print(f"{nnz:,} entries; best of {REPEATS}; our time, and its ratio to the peer's")
+    parser = command_line(__doc__)
+    parser.add_argument("entries", nargs="?", type=int, default=1_000_000)
+    nnz = parser.parse_args().entries
+    print_header("Task", "Peer", "fiberfuse, ms", "Peer, ms", "Time ratio", labels=2)
     with tempfile.TemporaryDirectory() as folder:
         for benchmark in (frostt, matrix_market, fcidump, binary):
             benchmark(Path(folder), nnz)

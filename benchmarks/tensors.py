@@ -1,19 +1,15 @@
-"""Time building, copying, editing and serialising a tensor, each against a peer in the same run.
-
-Usage: python benchmarks/tensors.py [ENTRIES]. Needs pydata/sparse.
-"""
+"""Building, copying, editing and serialising a tensor, each beside a peer. Needs pydata/sparse."""
 
 import pickle
-import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 import sparse
+from timing import command_line, print_header, print_row, timed
 
-from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse import SparseTensor
 
 SHAPE = (5000, 4000, 3000)
 INSERTS = 100_000
@@ -23,19 +19,15 @@ def best_of_three(call: Callable[[], Any]) -> tuple[float, Any]:
     times = []
     for _ in range(3):
         result = None
-        start = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - start)
+        seconds, result = timed(call)
+        times.append(seconds)
     return min(times), result
 
 
 def compare(task: str, ours: Callable[[], Any], peer: str, theirs: Callable[[], Any]) -> Any:
     """Print one row of the table, and return both results."""
     (our_time, our_result), (their_time, their_result) = best_of_three(ours), best_of_three(theirs)
-    print(
-        f"| {task} | {our_time * 1e3:.1f} | {peer} | {their_time * 1e3:.1f} "
-        f"| {our_time / their_time:.2f} |"
-    )
+    print_row(task, peer, our_time * 1e3, their_time * 1e3, our_time / their_time)
     return our_result, their_result
 
 
@@ -98,10 +90,12 @@ def inserting(rng: np.random.Generator, count: int) -> None:
 
 
 def main() -> None:
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000
+    parser = command_line(__doc__)
+    parser.add_argument("entries", nargs="?", type=int, default=10_000_000)
+    count = parser.parse_args().entries
     rng = np.random.default_rng(0)
     coords = np.array([rng.integers(0, extent, count) for extent in SHAPE])
-    print("| Task | fiberfuse, ms | Peer | Peer, ms | Time ratio |\n|---|--:|---|--:|--:|")
+    print_header("Task", "Peer", "fiberfuse, ms", "Peer, ms", "Time ratio", labels=2)
     copying(building(coords, rng.random(count)))
     for inserts in (INSERTS // 10, INSERTS):
         inserting(rng, inserts)
