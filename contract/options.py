@@ -198,7 +198,7 @@ def _result_dtype(
 ) -> np.dtype[Any]:
     """Numbers in the expression promote as Python's own numbers do in NumPy."""
     terms = (term for statement in program.statements for term in statement.terms)
-    kinds = {type(term.coefficient) for term in terms if term.coefficient != 1}
+    kinds = {type(term.coefficient) for term in terms if term.has_number}
     dtype = checked_dtype(np.result_type(*dict.fromkeys(dtypes), *(kind() for kind in kinds)))
     if wanted is not None and not np.can_cast(dtype, wanted, "same_kind"):
         raise OperandTypeError(f"the operands give {dtype}, which cannot be computed as {wanted}")

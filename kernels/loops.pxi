@@ -21,6 +21,7 @@ from structs cimport (
 
 include "packs.pxi"
 include "vectors.pxi"
+include "totals.pxi"
 include "walks.pxi"
 include "general_leaf.pxi"
 include "dense_leaves.pxi"

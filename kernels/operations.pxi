@@ -32,6 +32,29 @@ cdef int zero(
     return 0
 
 
+cdef inline void add_runs(
+    Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, bint scaled
+) noexcept nogil:
+    """A sum in memory would wait for its own last store."""
+    cdef int32_t* o = <int32_t*>op.out_inner.table.data
+    cdef int32_t* a = <int32_t*>op.left_inner.table.data
+    cdef int32_t* b = <int32_t*>op.right_inner.table.data
+    cdef value_t scale = coefficient_of(op, out), first
+    cdef Total total
+    cdef i64 place, last_ahead = stop - LIST_LOOK_AHEAD if op.fetches_ahead else 0
+    while start < stop:
+        place = o[start]
+        total = add_term(Total(0, 0, 0), out[place])
+        while start < stop and o[start] == place:
+            if start < last_ahead:
+                prefetch(left + a[start + LIST_LOOK_AHEAD])
+            first = times(scale, left[a[start]]) if scaled else left[a[start]]
+            total = add_term(total, times(first, right[b[start]]))
+            start += 1
+            keep_scalar()
+        store_total(out + place, total)
+
+
 cdef int multiply_listed(
     Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm _
 ) noexcept nogil:
@@ -39,18 +62,13 @@ cdef int multiply_listed(
     cdef int32_t* a = <int32_t*>op.left_inner.table.data
     cdef int32_t* b = <int32_t*>op.right_inner.table.data
     cdef value_t scale = coefficient_of(op, out)
-    cdef value_t total
-    cdef i64 i, place, ahead = LIST_LOOK_AHEAD if op.fetches_ahead else 0
-    while op.in_runs and not op.scaled and start < stop - ahead:
-        # A sum in memory would wait for its own last store.
-        place = o[start]
-        total = out[place]
-        while start < stop - ahead and o[start] == place:
-            prefetch(left + a[start + ahead])
-            total = plus(total, times(left[a[start]], right[b[start]]))
-            start += 1
-            keep_scalar()
-        out[place] = total
+    cdef i64 i
+    if op.in_runs:
+        if op.scaled:
+            add_runs(op, out, left, right, start, stop, True)
+        else:
+            add_runs(op, out, left, right, start, stop, False)
+        return 0
     if op.fetches_ahead and not op.scaled:
         for i in range(start, stop - LIST_LOOK_AHEAD):
             prefetch(left + a[i + LIST_LOOK_AHEAD])

@@ -25,7 +25,7 @@ cdef inline i64 sum_by_probing(
     cdef uint8_t* present = probed.present
     cdef uint64_t hits
     cdef i64 length, q, first = start, found = 0
-    cdef value_t result = 0
+    cdef Total result = Total(0, 0, 0)
     others += probed.table_start
     while start < stop:
         crd = <int32_t*>level.crd.data + start
@@ -43,12 +43,12 @@ cdef inline i64 sum_by_probing(
         while hits:
             q = lowest_bit(hits)
             hits &= hits - 1
-            result = plus(result, times(values[start + q], others[table[crd[q]]]))
+            result = add_term(result, times(values[start + q], others[table[crd[q]]]))
             if notes != NULL:
                 notes[found] = <uint32_t>(start + q - first) | <uint32_t>table[crd[q]] << 16
             found += 1
         start += length
-    total[0] = result
+    store_total(total, result)
     return found
 
 
@@ -62,7 +62,7 @@ cdef inline i64 sum_by_searching(
     cdef i64[4] low, place
     cdef i64 length, half, origin = first, found = 0
     cdef int n
-    cdef value_t result = 0
+    cdef Total result = Total(0, 0, 0)
     while first <= last:
         for n in range(4):
             place[n] = min(first + n, last)
@@ -75,7 +75,7 @@ cdef inline i64 sum_by_searching(
             length -= half
         for n in range(4):
             if crd[low[n]] == sought[place[n]] and first + n <= last:
-                result = plus(result, times(values[low[n]], others[place[n]]))
+                result = add_term(result, times(values[low[n]], others[place[n]]))
                 if notes != NULL:
                     notes[found] = (
                         <uint32_t>(low[n] - start) << shift
@@ -83,7 +83,7 @@ cdef inline i64 sum_by_searching(
                     )
                 found += 1
         first += 4
-    total[0] = result
+    store_total(total, result)
     return found
 
 
@@ -92,13 +92,13 @@ cdef inline i64 sum_as_noted(
 ) noexcept nogil:
     cdef uint32_t* notes = hits.notes + hits.count + 1
     cdef i64 hit, found = hits.notes[hits.count]
-    cdef value_t result = 0
+    cdef Total result = Total(0, 0, 0)
     ensure(hits.count + found < hits.capacity)
     for hit in range(found):
-        result = plus(result, times(values[notes[hit] & 0xFFFF], others[notes[hit] >> 16]))
+        result = add_term(result, times(values[notes[hit] & 0xFFFF], others[notes[hit] >> 16]))
         keep_scalar()
     hits.count += found + 1
-    total[0] = result
+    store_total(total, result)
     return found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -13,11 +14,13 @@ from fiberfuse.execution.stored import Sparse, Stored, empty, narrowed, simplest
 from fiberfuse.execution.threads import SMALLEST_SHARED_JOB
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.stages import Stage
+from fiberfuse.planning.stages import Assignment, Stage
 
 _PARTS_PER_THREAD = 24  # taken as threads come free, which evens out what the weights miss
 _SHORTEST_PART = 25_000.0  # nanoseconds
 _WEIGHED_FIBERS = 4096
+_LONGEST_SINGLE_SUM = 4096  # terms
+_MOST_SUMMED_PARTS = 1024
 
 
 def _part_bounds(lowered: Lowered, parts: int) -> list[int]:
@@ -46,6 +49,12 @@ def _part_count(stage: Stage, disjoint: bool, threads: int) -> int:
     return int(max(min(stage.cost / _SHORTEST_PART, _PARTS_PER_THREAD * threads), threads))
 
 
+def _parts_for_accuracy(statement: Assignment) -> int:
+    """Each part is one running sum, which in single precision must not grow long."""
+    terms = statement.multiplies / max(statement.tree.size.nnz, 1.0)
+    return int(min(terms / _LONGEST_SINGLE_SUM, math.sqrt(terms) / 4, _MOST_SUMMED_PARTS))
+
+
 def _record_merge(recorder: Recorder, parts: int, cells: Array, count: int, width: int) -> int:
     """A buffer of `count` cells, to which cell n of the buffer `parts` is added at `cells[n]`."""
     total = recorder.zeros(count * width)
@@ -69,8 +78,10 @@ def record_nest(
     indices, _, keyed, *_ = stage.assignment.target
     # Unless the outer loop is the result's first index, every part may reach every entry.
     disjoint = keyed > 0 and stage.assignment.loops[0] == indices[0]
-    parts = _part_count(stage, disjoint, recorder.threads) if lowered.outer_extent else 1
-    bounds, policy = _part_bounds(lowered, parts), recorder.policy
+    parts = _part_count(stage, disjoint, recorder.threads)
+    if not disjoint and recorder.dtype in (np.float32, np.complex64):
+        parts = max(parts, _parts_for_accuracy(stage.assignment))
+    bounds, policy = _part_bounds(lowered, parts if lowered.outer_extent else 1), recorder.policy
     step = NestStep(lowered, bounds, recorder.dtype, policy, recorder.threads)
     recorder.flush({*live, *step.inputs})
     inputs = [recorder.arrays[buffer] for buffer in step.inputs]

@@ -75,12 +75,12 @@ class TinyRunner:
 def tiny_runner(program: Program, operands: Sequence[Operand]) -> TinyRunner | None:
     """None unless the program is one plain product of sparse tensors of one native dtype."""
     statement, dtype = program.statements[0], operands[0].dtype
-    coefficient, factors, *_ = statement.terms[0]
+    factors = statement.terms[0].factors
     patterns = [x.pattern for x in operands if isinstance(x, SparseTensor) and x.dtype == dtype]
     if (
         len(program.statements) > 1
         or len(statement.terms) > 1
-        or coefficient != 1
+        or statement.terms[0].has_number
         or len(patterns) < len(operands)
         or dtype != native.working_dtype(dtype)
         or any(factor.conjugate for factor in factors)

@@ -33,6 +33,11 @@ class Term(NamedTuple):
     extents: Mapping[str, int]
     text: str
 
+    @property
+    def has_number(self) -> bool:
+        """A 1.0 changes no value, but may change the dtype."""
+        return self.coefficient != 1 or not isinstance(self.coefficient, int)
+
 
 class Statement(NamedTuple):
     """A sum of at least one term, each of which holds every one of the distinct `indices`."""

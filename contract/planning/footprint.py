@@ -219,7 +219,9 @@ class _Walk:
         assert part.leaf is not None
         node, _, indices = part.leaf
         held = self.held[node]
-        if not held.dense and cost > _WORTH_SAMPLING and node not in self.sampled:
+        # A slice samples only the factors that its budget has room for.
+        samples = self.policy.replayed and cost > _WORTH_SAMPLING
+        if samples and not held.dense and node not in self.sampled:
             self.sampled.add(node)
             self.ledger.allocate(held.nnz * _SAMPLING, indices, replayed=False)
             self.ledger.scratch(held.nnz * (SORTING - _SAMPLING), indices)

@@ -116,5 +116,5 @@ def blocks_cost(tree: Tree, rival: float, policy: Policy) -> float:
 
     blocks = max(rows * columns / max(tree.size.nnz, 1.0), 1.0)
     if blocks > 1.5 and cost(blocks) < rival:
-        blocks = min(blocks, block_count(left, right, kept) or blocks)
+        blocks = min(blocks, block_count(left, right, kept, policy.memory_limit) or blocks)
     return cost(blocks)

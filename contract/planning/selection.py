@@ -9,6 +9,7 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array, pack, sort_words
 from fiberfuse.formats.pattern import CoordinatePattern
+from fiberfuse.planning.entries import places_in
 from fiberfuse.planning.statistics import PatternStatistics, Statistics, dense_statistics, volume
 
 
@@ -37,11 +38,8 @@ class SelectedStatistics(PatternStatistics):
         first: dict[int, Array] = {}
         for column, cut, mode in zip(coords, selection.cuts, selection.modes, strict=True):
             if cut is not None:
-                column = column - cut.start
-                if cut.step != 1:
-                    column, remainder = np.divmod(column, cut.step)
-                    keep &= remainder == 0
-                keep &= column.view(np.uint64) < len(cut)
+                column, inside = places_in(cut, column)
+                keep &= inside
             if first.setdefault(mode, column) is not column:
                 keep &= column == first[mode]
         positions = np.flatnonzero(keep)

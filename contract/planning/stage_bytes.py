@@ -104,7 +104,7 @@ class StageBytes:
             for statement in root.statements()
             for read in statement.reads
             if read.producer is None
-            and self.reorder(self.stored[read.tree], restricted(statement.loops, read.tree))
+            and self.reorder(read.tree, statement)
             and not (
                 self.stored[read.tree].dense
                 and self.stored[read.tree].nnz > statement.multiplies / 2
@@ -143,11 +143,17 @@ class StageBytes:
                 hits += statement.multiplies * (fibers == 2)
         self.ledger.recorded(min(hits, self.policy.most_noted_hits) * NOTE_BYTES, root.loops)
 
-    def reorder(self, factor: Held, order: Indices) -> bool:
+    def reorder(self, tree: Tree, reader: Assignment) -> bool:
         """Whether a nest needs a copy of the factor's values."""
-        if factor.dense or factor.order == order:
+        factor, order = self.stored[tree], restricted(reader.loops, tree)
+        if factor.dense:
             return factor.order is None or factor.order[-1:] != order[-1:]
         shape = self.shape(order)
+        if factor.order == order:
+            if _merges_levels(order, reader):
+                self.ledger.scratch(factor.nnz * 2 * key_bytes(shape), order)
+                self.ledger.recorded(factor.nnz * 2 * POSITION, order)
+            return False
         self.ledger.scratch(factor.nnz * (sorting_bytes(shape) - 2 * POSITION), order)
         self.ledger.recorded(factor.nnz * POSITION + level_bytes(factor.nnz, shape), order)
         self.ledger.now += 1
@@ -170,6 +176,15 @@ class StageBytes:
             fullest = entries / math.sqrt(max(flushes, 1.0))
             nbytes = min(keys, fullest) * 2 * (cell + SORTING)
         self.ledger.scratch(self.threads * nbytes, indices[depth:], True)
+
+
+def _merges_levels(order: Indices, reader: Assignment) -> bool:
+    """Whether two neighbouring indices travel together, so that a level is built for both."""
+    held = [reader.target.indices, *(read.tree.indices for read in reader.reads)]
+    return any(
+        all((one in indices) == (other in indices) for indices in held)
+        for one, other in itertools.pairwise(order)
+    )
 
 
 def _is_matrix(factor: Held, kept: Indices) -> bool:

@@ -21,6 +21,7 @@ _FEW_ENTRIES = 4096  # in all sparse factors; reading their degrees would cost m
 _MOST_SAMPLED_FACTORS = 12
 _MOST_SAMPLED_CYCLES = 24
 _MOST_CONNECTED_ENTRIES = 2**18
+_CONNECTING_BYTES = 32  # for each entry
 _BLOCK_INTENSITY = 6  # multiplies for each entry; with fewer, finding the blocks would not pay
 
 
@@ -92,6 +93,7 @@ class Samples:
     are kept, and the network and tree that it chose for each term."""
 
     def __init__(self, memory_limit: float = math.inf, care: int = 1) -> None:
+        self.memory_limit = memory_limit
         self.sampler = Sampler(memory_limit, care)
         self.profiles = Profiles()
         self.known: dict[tuple[frozenset[TreeLeaf], frozenset[str]], float | None] = {}
@@ -216,7 +218,9 @@ class Network:
             if nnz is None and self.detailed and len(kept) < len(indices):
                 # The size of the whole bears on no choice among its trees, and gets a sample.
                 whole = members == self.everything and len(self.leaves) > 2
-                nnz = _block_limit(left, right, size, pairs, frugal=whole)
+                nnz = _block_limit(
+                    left, right, size, pairs, self.samples.memory_limit, frugal=whole
+                )
             if nnz is not None:
                 size = sizes.with_nnz(size, nnz)
             self._sizes[members] = size
@@ -282,7 +286,9 @@ class Network:
         return taken
 
 
-def block_count(left: Tree, right: Tree, kept: Collection[str]) -> float | None:
+def block_count(
+    left: Tree, right: Tree, kept: Collection[str], memory_limit: float
+) -> float | None:
     """Into how many independent blocks the product falls, if a factor's pattern shows that."""
     blocks = None
     for factor, other in sorted(((left, right), (right, left)), key=lambda pair: pair[0].size.nnz):
@@ -292,6 +298,7 @@ def block_count(left: Tree, right: Tree, kept: Collection[str]) -> float | None:
         if (
             leaf
             and isinstance(leaf.statistics, PatternStatistics)
+            and size.nnz * _CONNECTING_BYTES <= memory_limit
             and (blocks is None or (blocks > 1 and size.nnz <= _MOST_CONNECTED_ENTRIES))
         ):
             outer = tuple(mode for mode, i in enumerate(leaf.indices) if i in kept)
@@ -304,14 +311,16 @@ def block_count(left: Tree, right: Tree, kept: Collection[str]) -> float | None:
     return blocks and max(blocks, 1.0)
 
 
-def _block_limit(left: Tree, right: Tree, result: Size, pairs: float, frugal: bool) -> float | None:
+def _block_limit(
+    left: Tree, right: Tree, result: Size, pairs: float, memory_limit: float, frugal: bool
+) -> float | None:
     """Symmetry lets far fewer rows meet each column than independent entries would."""
     if result.dense or pairs < _BLOCK_INTENSITY * (left.size.nnz + right.size.nnz):
         return None
     known = min((child.size.nnz for child in (left, right) if child.leaf), default=0.0)
     if known > _MOST_CONNECTED_ENTRIES and (frugal or pairs < known * costs.BLOCK_SETUP):
         return None
-    blocks = block_count(left, right, result.spreads)
+    blocks = block_count(left, right, result.spreads, memory_limit)
     if blocks is None:
         return None
     rows, columns = (sizes.projected_nnz(child.size, result.spreads) for child in (left, right))
