@@ -14,6 +14,7 @@ from fiberfuse.planning.statistics import LONGEST_PROFILE, PatternStatistics, St
 # Below this, the interpreter's own objects outweigh a slice's arrays.
 SMALLEST_BUDGET = 2**17
 LEAST_SHARE = 1 / 16  # of the room: what slices get however large their result is
+UNSURE_SHARE = 0.75  # of the room: the most that is set aside for entries that may never come
 _PROFILING = 96  # bytes for each coordinate of an operand: degrees, their products, and loads
 _BYTES_PER_LISTED_MULTIPLY = 1024  # of a slice's budget, as a list may overrun its estimate
 

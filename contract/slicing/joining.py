@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.formats.assembly import assemble_words
-from fiberfuse.formats.keys import INT32_MAX, Array, index_dtype, pack
+from fiberfuse.formats.keys import Array, pack
 from fiberfuse.formats.layouts import natural_layout
-from fiberfuse.formats.pattern import Pattern, compressed
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.planning.ledger import sorting_bytes
+from fiberfuse.slicing.parts import pattern_part
 
 Corner = Sequence[int]
-
-_SORTING_BYTES = 48  # for each entry of the tensors that are merged, themselves included
-_WORTH_MAPPING = 2**20  # bytes
-_ALWAYS_MAPPED = 2**25  # glibc may put anything smaller on its heap, where growing copies it
+Placed = tuple[Corner, SparseTensor]
 
 
 def added(partials: Iterable[Any], limit: float) -> Any:
@@ -50,30 +48,55 @@ def _sum_of(tensors: Sequence[SparseTensor], limit: float) -> SparseTensor:
     if len(present) == 1:
         return present[0]
     shape = present[0].shape
-    _require(present, limit)
+    if (nbytes := _merging_bytes(present)) > limit:
+        raise MemoryLimitError(
+            f"adding up a result's partial sums would take {nbytes:,} bytes, "
+            f"and the memory limit leaves {limit:,.0f}"
+        )
     return _assembled(shape, [t.pattern.words(range(len(shape))) for t in present], present)
 
 
 def interleaved(
-    blocks: Sequence[tuple[Corner, SparseTensor]], shape: tuple[int, ...], limit: float
-) -> SparseTensor:
-    """One tensor from blocks that lie anywhere inside `shape`."""
+    blocks: Sequence[Placed], box: Sequence[range], shape: tuple[int, ...], limit: float
+) -> Iterator[SparseTensor]:
+    """The entries of blocks that lie anywhere in `box`, in order: tensors of the whole `shape`,
+    each of which was sorted within the limit."""
     tensors = [block for _, block in blocks]
-    _require(tensors, limit)
-    words = []
-    for corner, block in blocks:
-        columns = [column + start for column, start in zip(block.coords, corner, strict=True)]
-        words.append(pack(columns, shape, block.nnz))
-    return _assembled(shape, words, tensors)
+    boxes = halves(box) if _merging_bytes(tensors) > limit else []
+    if not boxes:
+        yield _assembled(shape, [_shifted_words(*placed, shape) for placed in blocks], tensors)
+    for half in boxes:
+        if inside := [part for placed in blocks if (part := _clipped(*placed, half))[1].nnz]:
+            yield from interleaved(inside, half, shape, limit)
 
 
-def _require(tensors: Sequence[SparseTensor], limit: float) -> None:
-    entries = sum(tensor.nnz for tensor in tensors)
-    if entries * _SORTING_BYTES > limit:
-        raise MemoryLimitError(
-            f"merging {entries:,} entries of a result would take {entries * _SORTING_BYTES:,} "
-            f"bytes, and the memory limit leaves {limit:,.0f}"
-        )
+def halves(box: Sequence[range]) -> list[list[range]]:
+    """Along its first mode with several coordinates, so that they follow each other in order."""
+    for mode, cut in enumerate(box):
+        if len(cut) > 1:
+            parts = cut[: len(cut) // 2], cut[len(cut) // 2 :]
+            return [[*box[:mode], part, *box[mode + 1 :]] for part in parts]
+    return []
+
+
+def _clipped(corner: Corner, block: SparseTensor, box: Sequence[range]) -> Placed:
+    ranges = [
+        range(extent)[max(cut.start - start, 0) : max(cut.stop - start, 0)]
+        for cut, start, extent in zip(box, corner, block.shape, strict=True)
+    ]
+    pattern, positions = pattern_part(block.pattern, ranges)
+    corner = [start + cut.start for start, cut in zip(corner, ranges, strict=True)]
+    return corner, wrap(pattern, block.data[positions])
+
+
+def _shifted_words(corner: Corner, block: SparseTensor, shape: tuple[int, ...]) -> list[Array]:
+    columns = [column + start for column, start in zip(block.coords, corner, strict=True)]
+    return pack(columns, shape, block.nnz)
+
+
+def _merging_bytes(tensors: Sequence[SparseTensor]) -> int:
+    """The tensors and their union, two more copies of their values, and the sort."""
+    return sum(2 * (t.nbytes + t.data.nbytes) + t.nnz * sorting_bytes(t.shape) for t in tensors)
 
 
 def _assembled(
@@ -85,67 +108,3 @@ def _assembled(
     values = np.concatenate([tensor.data for tensor in tensors])
     with np.errstate(all="ignore"):
         return wrap(*assemble_words(shape, natural_layout(len(shape)), joined, values))
-
-
-class _GrowingArray:
-    """Grows in place: the allocator moves a mapped array's pages and does not copy them."""
-
-    def __init__(self, dtype: Any) -> None:
-        self.array: Array = np.empty(0, dtype)
-
-    def extend(self, items: Array, shift: int = 0) -> None:
-        start = len(self.array)
-        if self.array.nbytes <= _WORTH_MAPPING < (start + len(items)) * self.array.itemsize:
-            # A mapped block stays so when it shrinks. NumPy does not fill a read-only array, so no
-            # page is touched; np.empty would ask for huge pages, after which it could not be moved.
-            self.array.flags.writeable = False
-            self.array.resize(_ALWAYS_MAPPED // self.array.itemsize, refcheck=False)
-            self.array.flags.writeable = True
-        self.array.resize(start + len(items), refcheck=False)
-        self.array[start:] = items
-        if shift:
-            self.array[start:] += shift
-
-
-class GrowingTensor:
-    """A tensor that is given its blocks in the order of their coordinates."""
-
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.shape = shape
-        self.starts = [_GrowingArray(np.int32) for _ in shape]
-        self.coordinates = [_GrowingArray(index_dtype(extent - 1)) for extent in shape]
-        self.values = _GrowingArray(dtype)
-        self.starts[0].extend(np.zeros(1, np.int32))
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.array.nbytes for part in (*self.starts, *self.coordinates, self.values))
-
-    def append(self, corner: Corner, block: SparseTensor) -> None:
-        if not block.nnz:
-            return
-        pattern, modes = block.pattern, range(block.ndim)
-        if any(pattern.dense):
-            words = pattern.words(modes)
-            pattern = Pattern.from_sorted_words(block.shape, modes, words, [False] * len(modes))
-        continues = True  # the block's first fiber at this level is the rest of our last one
-        for (pos, crd), offset, starts, coordinates in zip(
-            pattern.levels, corner, self.starts, self.coordinates, strict=True
-        ):
-            assert pos is not None and crd is not None
-            count = len(coordinates.array)
-            repeats = continues and count > 0 and int(coordinates.array[-1]) == int(crd[0]) + offset
-            if count + len(crd) > INT32_MAX:
-                starts.array = starts.array.astype(np.int64, copy=False)
-            starts.extend(pos[int(continues) : -1], count - repeats)
-            coordinates.extend(crd[int(repeats) :], offset)
-            continues = repeats
-        self.values.extend(block.data)
-
-    def finished(self) -> SparseTensor:
-        levels = []
-        for starts, coordinates in zip(self.starts, self.coordinates, strict=True):
-            starts.extend(np.array([len(coordinates.array)]))
-            levels.append(compressed(starts.array, coordinates.array))
-        values, modes = self.values.array, tuple(range(len(self.shape)))
-        return wrap(Pattern(self.shape, modes, tuple(levels), len(values)), values)

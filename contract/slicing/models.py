@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import Array
 from fiberfuse.planning import costs
 from fiberfuse.planning.footprint import Footprint
-from fiberfuse.planning.ledger import KEY, POSITION, Indices, level_bytes, tensor_bytes
+from fiberfuse.planning.ledger import KEY, POSITION, level_bytes, tensor_bytes
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.slicing.loads import Load
 
@@ -26,7 +27,7 @@ _SCANNING_ENTRY = 6.0  # passing over an entry for a cut below the first level
 _MERGING_ENTRY = 60.0
 # Bytes for each entry of a sparse block, while partial sums are added or blocks interleaved.
 _ADDING_BYTES = 112
-_MERGING_BYTES = 64
+_MERGING_BYTES = 72
 
 
 class Goal(NamedTuple):

@@ -31,11 +31,9 @@ def largest_step(step: StoredStep, term: Term) -> str:
     )
 
 
-def outgrown(
-    statement: Statement, nbytes: float, reached: int, room: float, estimate: float
-) -> str:
+def outgrown(statement: Statement, nbytes: float, reached: int, room: float) -> str:
     return (
-        f"the tensor {statement.name!r} has grown to {nbytes:,.0f} bytes at coordinate "
-        f"{reached:,} of {statement.shape[0]:,}, and the memory limit leaves {room:,.0f}; "
-        f"before any drop_tol, its estimate was {estimate:,.0f} bytes"
+        f"the tensor {statement.name!r} has grown to {nbytes:,.0f} bytes at coordinate {reached:,} "
+        f"of {statement.shape[0]:,}, and cannot be finished in the {room:,.0f} that the memory "
+        "limit leaves"
     )

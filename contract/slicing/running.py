@@ -16,11 +16,12 @@ from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.planning.planner import Planned
 from fiberfuse.slicing.allocator import return_freed_pages
-from fiberfuse.slicing.blocks import Progress, blocks_of, whole_result
-from fiberfuse.slicing.budgets import affordable, planned_within
+from fiberfuse.slicing.blocks import Progress, blocks_of
+from fiberfuse.slicing.budgets import SMALLEST_BUDGET, affordable, planned_within
 from fiberfuse.slicing.cluster import Cluster
 from fiberfuse.slicing.cuts import StatementSlices, Wishes
 from fiberfuse.slicing.decision import Slicing, converted_positions, runs_whole
+from fiberfuse.slicing.gathering import whole_result
 from fiberfuse.slicing.programs import is_output, last_readers, partial_dtype, statement_job
 from fiberfuse.slicing.statements import StatementSlicer
 from fiberfuse.slicing.tasks import Finish, Slice, Work, Workers, detached
@@ -82,7 +83,9 @@ def _work(
     sources: Mapping[int, Operand],
     drop_tol: float | None,
 ) -> Work:
-    finish = Finish(job.dtype, drop_tol, 2 * slices.shared_budget)
+    # A block whose sum needs somewhat more than was foreseen is not worth doing again in halves.
+    slack = min(slices.shared_budget, max(job.policy.memory_limit / 8, SMALLEST_BUDGET))
+    finish = Finish(job.dtype, drop_tol, slices.shared_budget + slack)
     if not is_output(job.program, number):
         finish = finish._replace(dtype=partial_dtype(job.dtype), drop_tol=None)
     job, onto = statement_job(job, number)

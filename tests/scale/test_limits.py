@@ -21,9 +21,10 @@ from fiberfuse.execution.jobs import statistics_of
 from fiberfuse.expression import parse
 from fiberfuse.planning.footprint import footprint
 from fiberfuse.planning.statistics import Statistics
+from fiberfuse.slicing import hubs
 from fiberfuse.slicing.decision import converted_positions, plan_slices
+from fiberfuse.slicing.growing import GrowingTensor
 from fiberfuse.slicing.hubs import hub_entries
-from fiberfuse.slicing.joining import GrowingTensor
 from fiberfuse.slicing.running import run_slice
 from fiberfuse.slicing.tasks import Slice
 
@@ -221,6 +222,54 @@ def test_a_product_around_a_hub_is_refused_before_any_work(expression):
         plan_slices(job, list(map(statistics_of, operands))).require()
 
 
+@pytest.mark.parametrize("limit", ["1MB", "10GB"])
+def test_hubs_that_meet_only_through_other_factors_are_refused_before_any_work(limit):
+    """The small limit has no room to count the operands, and the large one trusts the estimates."""
+    n, order = 60_000, np.random.default_rng(0).permutation(60_000)
+    there = ff.SparseTensor.from_coo([np.arange(n), order], 1.0, (n, n))
+    operands = [star(n), there, there.T, star(n)]
+    job = job_of("ij,jk,kl,lm->im", operands, memory_limit=limit)
+    with pytest.raises(MemoryLimitError, match=r"largest step.*contract_slices"):
+        plan_slices(job, list(map(statistics_of, operands))).require()
+
+
+def test_a_result_that_leaves_its_slices_no_room_is_refused_before_any_work():
+    a = scattered((20_000, 20_000), 160_000)
+    product = peaks.as_scipy(a) @ peaks.as_scipy(a)
+    for share, refused in [(0.8, True), (1.0, True), (1.5, False)]:
+        job = job_of("ij,jk->ik", [a] * 2, memory_limit=share * 12 * product.nnz)
+        refusal = plan_slices(job, [statistics_of(a)] * 2).refusal
+        assert (
+            ("too little" in refusal and "contract_slices" in refusal) if refused else not refusal
+        )
+
+
+def test_terms_with_one_pattern_are_not_taken_to_crowd_their_slices():
+    a, text = scattered((4000, 4000), 60_000), "X(i,k) = " + " + ".join(["A(i,j) A(j,k)"] * 4)
+    statement = plan_slices(job_of(text, [a], memory_limit="30MB"), [statistics_of(a)]).statements[
+        0
+    ]
+    assert statement.refusal is None
+    assert statement.budget >= 30e6 / 4
+
+
+def test_a_result_that_outgrows_its_room_is_refused_before_it_is_full():
+    a = scattered((60_000, 60_000), 120_000)
+    with pytest.raises(MemoryLimitError, match=r"has grown to.*contract_slices") as error:
+        ff.contract("ij,jk->ik", a, a, memory_limit="2.5MB")
+    grown = int(str(error.value).split()[6].replace(",", ""))
+    assert 0.75 * 2.5e6 < grown < 0.85 * 2.5e6
+
+
+def test_a_result_within_three_quarters_of_the_limit_is_finished_however_fast_it_starts():
+    a = scattered((1000, 1000), 20_000)
+    a = a.with_data(1.0 * (a.coords[0] < 500))
+    ones = a.with_data(np.ones(a.nnz))
+    expected = peaks.as_scipy(a) @ peaks.as_scipy(ones)
+    found = ff.contract("ij,jk->ik", a, ones, drop_tol=0, memory_limit=12 * expected.nnz / 0.7)
+    assert_array_equal(found.todense(), expected.toarray())
+
+
 def factors_of(expression, arrays):
     known = [statistics_of(ff.SparseTensor.from_dense(array)) for array in arrays]
     return list(zip(known, map(tuple, expression.split("->")[0].split(",")), strict=True))
@@ -233,7 +282,9 @@ def factors_of(expression, arrays):
         *("ia,ja,ka->ijk", "ia,ab,bc,ca,cl->il", "iab,jbc,kca->ijk", "ixa,ab,ybj->iaj"),
     ],
 )
-def test_the_least_entries_are_never_too_many(expression):
+@pytest.mark.parametrize("rows", [7, 1000])
+def test_the_entries_around_a_hub_are_never_too_many(monkeypatch, expression, rows):
+    monkeypatch.setattr(hubs, "_FEWEST_ROWS", rows)
     rng = np.random.default_rng(3)
     inputs, kept = expression.split("->")
     for density in (0.02, 0.1, 0.2, 0.5, 0.9, 1.0):
@@ -242,7 +293,7 @@ def test_the_least_entries_are_never_too_many(expression):
         assert least <= np.count_nonzero(np.einsum(expression, *arrays))
 
 
-def test_the_least_entries_of_a_chain_are_those_of_its_best_path():
+def test_the_hub_of_a_chain_is_its_best_path():
     a, b, c = arrays = 1.0 * (np.random.default_rng(4).random((3, 30, 30)) < 0.1)
     best = (a.sum(axis=0)[:, None] * b * c.sum(axis=1)).max()
     assert hub_entries(factors_of("ij,jk,kl->il", arrays), "il", 0, 12) == best

@@ -1,8 +1,9 @@
 """Sliced runs against NumPy and against whole runs, with slices far smaller than real ones."""
 
+import itertools
 import multiprocessing
 import random
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,11 +17,13 @@ from networks import (
     random_tensor,
 )
 from numpy.testing import assert_array_equal
+from scale.executors import OnDemand
 
 import fiberfuse as ff
 from fiberfuse import routes
 from fiberfuse.errors import MemoryLimitError, OptionError
 from fiberfuse.slicing import counts, decision, running, statements
+from fiberfuse.slicing.joining import interleaved
 
 
 @pytest.fixture
@@ -80,6 +83,19 @@ def test_blocks_tile_the_result(cut_at_random):
         assert (covered == 1).all()
 
 
+@pytest.mark.parametrize("limit", [0, 2000, 1e9])
+def test_interleaved_blocks_are_merged_in_order_within_any_limit(limit):
+    whole = random_tensor(np.random.default_rng(8), (5, 6, 7), density=0.4).todense()
+    blocks = [
+        ((i, j, k), ff.SparseTensor.from_dense(whole[i : i + 3, j : j + 2, k : k + 4]))
+        for k, j, i in itertools.product((0, 4), (0, 2, 4), (0, 3))
+    ]
+    merged = list(interleaved(blocks, list(map(range, whole.shape)), whole.shape, limit))
+    assert (len(merged) == 1) == (limit == 1e9)
+    assert_array_equal(np.hstack([part.coords for part in merged]), np.nonzero(whole))
+    assert_array_equal(np.hstack([part.data for part in merged]), whole[whole != 0])
+
+
 PROGRAMS = [
     ("X(i,k) = A(i,j) B(j,k) - 2 B(i,j) A(k,j) + A(i,k)", {}),
     ("X(i,k) = P(i/k) A(i,j) conj(B(j,k))", {"format": "dense"}),
@@ -132,7 +148,6 @@ def test_programs_and_options_give_what_a_whole_run_gives(cut_at_random, express
 )
 def test_an_intermediate_without_room_is_written_out_where_it_is_read(expression):
     named = program_operands(np.random.default_rng(2), expression, "complex128")[1]
-    named = {name: x.with_data(x.data) for name, x in named.items()}
     assert_same(
         ff.contract(expression, **named, memory_limit=800), ff.contract(expression, **named)
     )
@@ -182,36 +197,16 @@ def test_a_slice_that_runs_out_of_memory_is_halved(monkeypatch):
     ff.clear_cache()
 
 
-class Reversing(ThreadPoolExecutor):
-    """Runs nothing until a result is wanted, and then the latest task first."""
-
-    def __init__(self):
-        super().__init__()
-        self.waiting, self.count = [], 0
-
-    def submit(self, function, *arguments):
-        future = Future()
-        self.waiting.append((future, function, arguments))
-        self.count += 1
-        future.exception = lambda: self.drain() or Future.exception(future)
-        return future
-
-    def drain(self):
-        while self.waiting:
-            future, function, arguments = self.waiting.pop()
-            future.set_result(function(*arguments))
-
-
-def test_executors_give_the_same_bits_in_whatever_order_tasks_end(monkeypatch):
+def test_executors_give_the_same_bits_in_whatever_order_tasks_end():
     rng = np.random.default_rng(6)
     a = random_tensor(rng, (300, 300), density=0.1)
     a = a.with_data(rng.standard_normal(a.nnz))
     text, options = "X(i) = A(i,j) A(j,k) A(k,i) + A(i,j) A(j,i)", {"memory_limit": "1MB"}
     matrix = a.todense()
     expected = np.diag(matrix @ matrix @ matrix + matrix @ matrix)
-    reversing = Reversing()
+    reversing = OnDemand(reversed)
     first = ff.contract(text, a, executor=reversing, **options)
-    assert reversing.count > 4
+    assert reversing.ran > 4
     np.testing.assert_allclose(first.todense(), expected, atol=1e-9)
     processes = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     for executor in (ThreadPoolExecutor(3), processes):

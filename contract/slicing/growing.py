@@ -1,0 +1,79 @@
+"""A tensor that grows at its end without being copied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fiberfuse.formats.keys import INT32_MAX, Array, index_dtype
+from fiberfuse.formats.pattern import Pattern, compressed
+from fiberfuse.formats.tensor import SparseTensor, wrap
+
+_WORTH_MAPPING = 2**20  # bytes
+_ALWAYS_MAPPED = 2**25  # glibc may put anything smaller on its heap, where growing copies it
+
+
+class _GrowingArray:
+    """Grows in place: the allocator moves a mapped array's pages and does not copy them."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.array: Array = np.empty(0, dtype)
+
+    def extend(self, items: Array, shift: int = 0) -> None:
+        start = len(self.array)
+        if self.array.nbytes <= _WORTH_MAPPING < (start + len(items)) * self.array.itemsize:
+            # A mapped block stays so when it shrinks. NumPy does not fill a read-only array, so no
+            # page is touched; np.empty would ask for huge pages, after which it could not be moved.
+            self.array.flags.writeable = False
+            self.array.resize(_ALWAYS_MAPPED // self.array.itemsize, refcheck=False)
+            self.array.flags.writeable = True
+        self.array.resize(start + len(items), refcheck=False)
+        self.array[start:] = items
+        if shift:
+            self.array[start:] += shift
+
+
+class GrowingTensor:
+    """A tensor that is given its blocks in the order of their coordinates."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape = shape
+        self.starts = [_GrowingArray(np.int32) for _ in shape]
+        self.coordinates = [_GrowingArray(index_dtype(extent - 1)) for extent in shape]
+        self.values = _GrowingArray(dtype)
+        self.starts[0].extend(np.zeros(1, np.int32))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.array.nbytes for part in (*self.starts, *self.coordinates, self.values))
+
+    def append(self, corner: Sequence[int], block: SparseTensor) -> None:
+        if not block.nnz:
+            return
+        pattern, modes = block.pattern, range(block.ndim)
+        if any(pattern.dense):
+            words = pattern.words(modes)
+            pattern = Pattern.from_sorted_words(block.shape, modes, words, [False] * len(modes))
+        continues = True  # the block's first fiber at this level is the rest of our last one
+        for (pos, crd), offset, starts, coordinates in zip(
+            pattern.levels, corner, self.starts, self.coordinates, strict=True
+        ):
+            assert pos is not None and crd is not None
+            count = len(coordinates.array)
+            repeats = continues and count > 0 and int(coordinates.array[-1]) == int(crd[0]) + offset
+            if count + len(crd) > INT32_MAX:
+                starts.array = starts.array.astype(np.int64, copy=False)
+            starts.extend(pos[int(continues) : -1], count - repeats)
+            coordinates.extend(crd[int(repeats) :], offset)
+            continues = repeats
+        self.values.extend(block.data)
+
+    def finished(self) -> SparseTensor:
+        levels = []
+        for starts, coordinates in zip(self.starts, self.coordinates, strict=True):
+            starts.extend(np.array([len(coordinates.array)]))
+            levels.append(compressed(starts.array, coordinates.array))
+        values, modes = self.values.array, tuple(range(len(self.shape)))
+        return wrap(Pattern(self.shape, modes, tuple(levels), len(values)), values)
