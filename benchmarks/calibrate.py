@@ -10,11 +10,11 @@ import numpy as np
 from timing import best_time, command_line, print_header, print_row
 
 import fiberfuse as ff
+from fiberfuse.call import Call
 from fiberfuse.execution.jobs import Runner
 from fiberfuse.expression import parse
 from fiberfuse.options import checked_options
 from fiberfuse.planning import costs
-from fiberfuse.routes import Call
 
 rng = np.random.default_rng(0)
 

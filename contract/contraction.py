@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fiberfuse.cache import recall
+from fiberfuse.call import Call
 from fiberfuse.execution.jobs import Operand
 from fiberfuse.expression import Binding, Expression, parse
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.options import Options, checked_options
 from fiberfuse.results import checked_targets, write_results
-from fiberfuse.routes import Call, evaluate
+from fiberfuse.routes import evaluate
 
 _run_known = recall.run
 _DEFAULTS = Options()

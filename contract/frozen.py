@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fiberfuse.call import Call
 from fiberfuse.contraction import bound_operands
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.execution.jobs import Operand, Runner, in_dtype, readable
@@ -23,7 +24,6 @@ from fiberfuse.kernels.tape import Shortcut
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.results import checked_targets, write_results
-from fiberfuse.routes import Call
 
 PICKLE_VERSION = 1
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fiberfuse.cache import recall
+from fiberfuse.call import Call
 from fiberfuse.contraction import bound_operands, run_call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError
 from fiberfuse.execution.jobs import Job, Operand, statistics_of
@@ -22,7 +23,7 @@ from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.planning.trees import Pairs
-from fiberfuse.routes import Call, positions_to_scan
+from fiberfuse.routes import positions_to_scan
 from fiberfuse.scanning import sparsified
 from fiberfuse.slicing.budgets import affordable, planned_within
 from fiberfuse.slicing.cuts import Wishes

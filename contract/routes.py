@@ -6,19 +6,15 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fiberfuse.cache import Entry, calls, recall
+from fiberfuse.call import Call
 from fiberfuse.execution.jobs import Job, Operand, Runner, statistics_of
 from fiberfuse.execution.memory import available_bytes
-from fiberfuse.execution.tiny import TinyRunner, tiny_runner
-from fiberfuse.expression import Binding, Expression
+from fiberfuse.execution.tiny import TinyRunner
 from fiberfuse.formats.tensor import SparseTensor
-from fiberfuse.kernels.listing import MOST_FACTORS
 from fiberfuse.options import Options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.statistics import Statistics
-from fiberfuse.planning.trees import Pairs
 from fiberfuse.scanning import sparsified, worth_scanning
 from fiberfuse.slicing.budgets import affordable, planned_within
 from fiberfuse.slicing.cuts import Wishes
@@ -27,43 +23,6 @@ from fiberfuse.thinning import without_small_entries
 
 _SCAN_BYTES = 10  # of the limit, for each value of an array that may become a sparse tensor
 _LARGE_BYTES = 2**24
-
-
-class Call(NamedTuple):
-    """Everything about a call but its operands. `trees` come from a plan."""
-
-    expression: Expression
-    binding: Binding
-    options: Options
-    trees: tuple[Pairs, ...] | None = None
-    scans: bool = True
-
-    def job(self, operands: Sequence[Any], frozen: bool = False) -> Job:
-        """Operands need only a shape and a dtype here."""
-        options = self.options
-        shapes = [operand.shape for operand in operands]
-        program = self.expression.resolve(self.binding, shapes, options.spaces, options.outputs)
-        sparse = not all(isinstance(operand, np.ndarray) for operand in operands)
-        job = options.job(program, [operand.dtype for operand in operands], sparse, frozen)
-        return job._replace(trees=self.trees)
-
-    def tiny(self, operands: Sequence[Operand]) -> TinyRunner | None:
-        """None unless the call is a tiny product with no option that bears on how it runs."""
-        options = self.options
-        if (
-            len(operands) > MOST_FACTORS
-            or options._replace(dtype=None, drop_tol=None, threads=None).key() is not None
-            or (options.dtype is not None and options.dtype != operands[0].dtype)
-        ):
-            return None
-        shapes = [operand.shape for operand in operands]
-        return tiny_runner(self.expression.resolve(self.binding, shapes), operands)
-
-    @property
-    def head(self) -> Hashable:
-        """The part of a cache key that the operands do not give."""
-        head = self.options.head(self.expression.text)
-        return head if self.trees is None and self.scans else (head, self.trees, self.scans)
 
 
 class _Scan(NamedTuple):

@@ -1,8 +1,5 @@
 # The leaf that adds contiguous rows, and the reading of such rows.
 
-cdef enum:
-    LOOK_AHEAD = 8  # entries; about as many rows as arrive from memory in the time that one takes
-
 cdef struct Rows:  # of a dense factor
     void* values
     Walk walk

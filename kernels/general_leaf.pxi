@@ -29,17 +29,21 @@ cdef int general_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef Level* level = NULL if leaf.inner_level < 0 else state.levels + leaf.inner_level
     cdef Stream* factors = outer.factors + leaf.outer_count
     cdef (value_t*)[MAX_WORDS] rows
-    cdef i64 p, c, q, d, parent, offset, start = 0, stop = leaf.inner_extent
+    cdef i64 p, c, q, d, fiber, offset, start = 0, stop = leaf.inner_extent
     cdef int number, count = leaf.inner_count
+    cdef i64 last_ahead = last_to_fetch_fibers(state, leaf)
+    cdef Walk parent = walk_of(state, leaf.streams + INNER_PARENT)
     ensure(count <= MAX_WORDS)
     # Under one turn of the outer loop, the target is walked by the inner loop's coordinate.
     moved.key = Walk(0, leaf.streams[KEY].inner_coordinate, 0)
     moved.offset = Walk(0, leaf.streams[OFFSET].inner_coordinate, 0)
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
+        if p <= last_ahead:
+            fetch_fibers(&outer, parent, level, <value_t*>state.values[factors.tensor], p)
         if level != NULL:
-            parent = at(walk_of(state, leaf.streams + INNER_PARENT), c, p)
-            start, stop = index_at(level.pos, parent), index_at(level.pos, parent + 1)
+            fiber = at(parent, c, p)
+            start, stop = index_at(level.pos, fiber), index_at(level.pos, fiber + 1)
         scale = outer_product(state, &outer, fixed, c, p)
         for number in range(count):
             rows[number] = values_at(state, factors + number, c, p, fixed)

@@ -1,7 +1,7 @@
 """A fused loop nest as data: what `nest.Nest` is built from.
 
 A running nest keeps integers in numbered *slots*: one position for each level of each tensor,
-and the key and offset that each statement writes to. Slot 0 is always 0. *Tensors* are numbered
+and the key and offset that each assignment writes to. Slot 0 is always 0. *Tensors* are numbered
 too: first the arrays of values that a run is given, then the workspaces.
 """
 

@@ -41,7 +41,10 @@ cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef int32_t* touched = workspace.touched
     cdef bint listed = workspace.kind != FLAGGED, known = workspace.drained != NULL
     cdef i64 p, c, q, d, fiber, base, start, stop, count = workspace.count
+    cdef i64 last_ahead = last_to_fetch_fibers(state, leaf)
     for p in range(outer.start, outer.stop):
+        if p <= last_ahead:
+            fetch_fibers(&outer, parent, state.levels + leaf.inner_level, values, p)
         c = coordinate_at(&outer, p)
         fiber = at(parent, c, p)
         start, stop = index_at(pos, fiber), index_at(pos, fiber + 1)

@@ -9,6 +9,7 @@ cdef enum:
     PROBED_PARENT = 2
     OFFSET = 3
     KEY = 4
+    LOOK_AHEAD = 8  # entries; about as many rows as arrive from memory in the time that one takes
 
 cdef struct Walk:  # a stream under the loops above the leaf
     i64 base, coordinate, position
@@ -87,6 +88,27 @@ cdef inline void open_outer(State* state, Leaf* leaf, Outer* outer, value_t* fix
 
 cdef i64 first_of_part(Indices crd, i64 start, i64 stop, i64 coordinate) noexcept nogil:
     return coordinate if crd.data == NULL else seek(crd, start, stop, coordinate)
+
+
+cdef inline i64 last_to_fetch_fibers(State* state, Leaf* leaf) noexcept nogil:
+    """The last position of the outer loop at which `fetch_fibers` is safe and pays, or -1."""
+    if (
+        not leaf.fetches_ahead or min(leaf.outer_level, leaf.inner_level) < 0
+        or not leaf.streams[INNER_PARENT].outer_coordinate
+    ):
+        return -1
+    return state.levels[leaf.outer_level].size - 2 * LOOK_AHEAD - 1
+
+
+cdef inline void fetch_fibers(
+    Outer* outer, Walk parent, Level* level, value_t* values, i64 p
+) noexcept nogil:
+    """A fiber's bounds are fetched first, so that its entries can be when half the way is gone."""
+    cdef i64 far = at(parent, index_at(outer.crd, p + 2 * LOOK_AHEAD), 0)
+    cdef i64 near = index_at(level.pos, at(parent, index_at(outer.crd, p + LOOK_AHEAD), 0))
+    prefetch(<int32_t*>level.pos.data + (far << level.pos.wide))
+    prefetch(<int32_t*>level.crd.data + (near << level.crd.wide))
+    prefetch(values + near)
 
 
 cdef inline value_t* values_at(

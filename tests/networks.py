@@ -5,12 +5,12 @@ import string
 import numpy as np
 
 import fiberfuse as ff
+from fiberfuse.call import Call
 from fiberfuse.execution.jobs import Runner
 from fiberfuse.execution.nest_steps import NestStep
 from fiberfuse.expression import parse
 from fiberfuse.kernels import nest_spec
 from fiberfuse.options import checked_options
-from fiberfuse.routes import Call
 
 DTYPES = [
     *("float64", "float64", "float32", "complex128", "complex64"),

@@ -14,7 +14,8 @@ from fiberfuse.execution import blas
 from fiberfuse.execution.lists import Join
 from fiberfuse.execution.matrices import record_matrices
 from fiberfuse.execution.recorder import Recorder
-from fiberfuse.execution.stored import Indices, Sparse, Stored, from_sorted_words, narrowed
+from fiberfuse.execution.stored import Sparse, Stored, from_sorted_words, narrowed
+from fiberfuse.expression.program import Indices
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks, sort_words
 from fiberfuse.formats.stretches import put, take

@@ -6,14 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fiberfuse.execution.stored import (
-    Dense,
-    Indices,
-    Sparse,
-    Stored,
-    key_weights,
-    row_major_strides,
-)
+from fiberfuse.execution.stored import Dense, Sparse, Stored, key_weights, row_major_strides
+from fiberfuse.expression.program import Indices
 from fiberfuse.kernels.nest_spec import Stream
 from fiberfuse.planning.multiway import restricted
 from fiberfuse.planning.stages import Assignment, Read
@@ -64,7 +58,7 @@ class Offset:
 
 
 class Cursor:
-    """One factor: a stored tensor, or the workspace of a fused statement."""
+    """One factor: a stored tensor, or the workspace of a fused assignment."""
 
     def __init__(self, read: Read, loops: Indices, source: Stored | Writer, number: int) -> None:
         self.source = source
@@ -109,7 +103,7 @@ class Cursor:
 
 
 class Writer:
-    """One statement of a nest: its cursors, its workspace, and the slots of its key and offset."""
+    """One assignment of a nest: its cursors, its workspace, and the slots of its key and offset."""
 
     def __init__(self, assignment: Assignment, workspace: int, extents: Mapping[str, int]) -> None:
         self.assignment = assignment
@@ -128,6 +122,6 @@ class Writer:
         return [cursor.source for cursor in self.cursors if isinstance(cursor.source, Writer)]
 
     def sharing(self, depth: int) -> list[Writer]:
-        """This statement and the fused ones that still share its loops after `depth` of them."""
+        """This assignment and the fused ones that still share its loops after `depth` of them."""
         deeper = [p for p in self.producers() if p.assignment.target.depth > depth]
-        return [self, *(statement for producer in deeper for statement in producer.sharing(depth))]
+        return [self, *(member for producer in deeper for member in producer.sharing(depth))]

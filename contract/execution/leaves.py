@@ -1,4 +1,4 @@
-"""Choosing the leaf for a statement's last two loops, and describing its streams."""
+"""Choosing the leaf for an assignment's last two loops, and describing its streams."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fiberfuse.execution.cursors import Cursor, Move, Offset, Writer, after_inner, after_outer
-from fiberfuse.execution.stored import Indices
+from fiberfuse.expression.program import Indices
 from fiberfuse.kernels.nest_spec import Leaf, LeafKind, Level, Loop, Stream
 from fiberfuse.planning import costs
 from fiberfuse.planning.policy import Policy
@@ -28,7 +28,7 @@ class LeafLoop(NamedTuple):
 
 
 def build_leaf(
-    statement: Writer,
+    writer: Writer,
     outer: LeafLoop,
     inner: LeafLoop,
     probed: Cursor | None,
@@ -46,12 +46,12 @@ def build_leaf(
         return after_inner(after_outer(Stream(slot=offset.slot), moves[0]), moves[1])
 
     leader, driver = outer.driver(), inner.driver(but=probed)
-    movers = [cursor for cursor in statement.cursors if inner.moves.get(cursor) is not None]
+    movers = [cursor for cursor in writer.cursors if inner.moves.get(cursor) is not None]
     movers.sort(key=lambda cursor: (cursor is not driver, outer.moves.get(cursor) is None))
-    others = [cursor for cursor in statement.cursors if cursor not in movers]
+    others = [cursor for cursor in writer.cursors if cursor not in movers]
     leaf = Leaf(
         kind=LeafKind.GENERAL,
-        workspace=statement.workspace,
+        workspace=writer.workspace,
         outer_level=outer.level_of(leader),
         outer_extent=outer.extent,
         inner_level=inner.level_of(driver),
@@ -60,15 +60,15 @@ def build_leaf(
         outer_parent=Stream() if leader is None else leader.stream,
         inner_parent=parent(driver),
         probed_parent=parent(probed),
-        offset=written(statement.offset),
-        key=tuple(map(written, statement.key)),
+        offset=written(writer.offset),
+        key=tuple(map(written, writer.key)),
         fixed_factors=tuple(value(c) for c in others if outer.moves.get(c) is None),
         outer_factors=tuple(value(c) for c in others if outer.moves.get(c) is not None),
         inner_factors=tuple(map(value, movers)),
         outermost=outermost,
     )
     far = [mover.nnz * policy.itemsize > costs.CACHE_BYTES / 2 for mover in movers]
-    kind = LeafKind.GENERAL if policy.general_leaves else _kind(leaf, statement)
+    kind = LeafKind.GENERAL if policy.general_leaves else _kind(leaf, writer)
     return leaf._replace(kind=kind, fetches_ahead=any(far[:1]), fetches_others=any(far[1:]))
 
 
@@ -76,7 +76,7 @@ def _rests(stream: Stream) -> bool:
     return not stream.outer_coordinate and not stream.outer_position
 
 
-def _kind(leaf: Leaf, statement: Writer) -> LeafKind:
+def _kind(leaf: Leaf, writer: Writer) -> LeafKind:
     if leaf.probed_level >= 0:
         return LeafKind.PROBE
     movers = leaf.inner_factors
@@ -97,10 +97,10 @@ def _kind(leaf: Leaf, statement: Writer) -> LeafKind:
         return LeafKind.DOT if dots else LeafKind.GENERAL
     if not moves_key and not offset_stride:
         return LeafKind.GATHER
-    workspace = statement.assignment.target.workspace
-    if workspace in ("flagged", "listed") and moves_key and len(movers) == 1 == statement.width:
+    workspace = writer.assignment.target.workspace
+    if workspace in ("flagged", "listed") and moves_key and len(movers) == 1 == writer.width:
         return LeafKind.SCATTER
-    if workspace == "ordered" and leaf.key[0].inner_coordinate == 1 == statement.width:
+    if workspace == "ordered" and leaf.key[0].inner_coordinate == 1 == writer.width:
         return LeafKind.SCALE
     return LeafKind.GENERAL
 

@@ -6,7 +6,8 @@ import math
 from collections.abc import Mapping
 
 from fiberfuse.execution.cursors import Cursor, Offset
-from fiberfuse.execution.stored import Indices, Sparse
+from fiberfuse.execution.stored import Sparse
+from fiberfuse.expression.program import Indices
 from fiberfuse.planning.loops import fits_dense_level
 from fiberfuse.planning.multiway import LONGEST_MERGED_LOOP
 from fiberfuse.planning.statistics import PatternStatistics

@@ -7,13 +7,8 @@ import math
 import numpy as np
 
 from fiberfuse.execution.recorder import Recorder
-from fiberfuse.execution.stored import (
-    Indices,
-    Sparse,
-    Stored,
-    extents_of,
-    from_sorted_words,
-)
+from fiberfuse.execution.stored import Sparse, Stored, extents_of, from_sorted_words
+from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import ranks
 from fiberfuse.kernels import joins
 from fiberfuse.kernels.tape_spec import Kind, Operation

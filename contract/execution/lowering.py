@@ -1,4 +1,4 @@
-"""From a scheduled statement and the real patterns to the nest that the executor runs."""
+"""From a scheduled assignment and the real patterns to the nest that the executor runs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from fiberfuse.execution.cursors import Cursor, Move, Offset, Writer
 from fiberfuse.execution.leaves import LeafLoop, build_leaf, stacked
 from fiberfuse.execution.levels import compressed_cursors, fibers_after, merged_loops
 from fiberfuse.execution.recorder import Recorder
-from fiberfuse.execution.stored import Dense, Indices, Sparse, Stored, key_weights
+from fiberfuse.execution.stored import Dense, Sparse, Stored, key_weights
 from fiberfuse.execution.strided import record_copy
 from fiberfuse.execution.views import Octets, View, build_octets, build_view
+from fiberfuse.expression.program import Indices
 from fiberfuse.formats.pattern import Level as StoredLevel
 from fiberfuse.kernels.nest_spec import (
     Advance,
@@ -66,43 +67,41 @@ class Lowering:
         self.stored = stored
         self.extents = extents
         self.views = views
-        self.work = sum(max(s.multiplies, s.cost) for s in assignment.statements())
+        self.work = sum(max(s.multiplies, s.cost) for s in assignment.assignments())
         self.operand_count = sum(
-            read.producer is None
-            for statement in assignment.statements()
-            for read in statement.reads
+            read.producer is None for nested in assignment.assignments() for read in nested.reads
         )
         self.operands: list[Cursor] = []
         self.padded: dict[Cursor, Octets] = {}
-        self.statements: list[Writer] = []
+        self.writers: list[Writer] = []
         self.levels: list[Level] = []
         self.slot_count = 1
         self.outer_loop: Indices = ()
         self.scatters = False
-        self.root = self.statement(assignment)
+        self.root = self.add_writer(assignment)
         indices, depth, keyed, *_ = assignment.target
         self.prefix = [
             Offset({index: weight for index, weight in weights.items() if index in indices[:depth]})
             for weights in key_weights(indices[:keyed], extents)
         ]
 
-    def statement(self, assignment: Assignment) -> Writer:
-        statement = Writer(assignment, len(self.statements), self.extents)
-        self.statements.append(statement)
+    def add_writer(self, assignment: Assignment) -> Writer:
+        writer = Writer(assignment, len(self.writers), self.extents)
+        self.writers.append(writer)
         for read in assignment.reads:
             if read.producer is None:
                 source = self.readable(self.stored[read.tree], read.tree, assignment)
                 cursor = Cursor(read, assignment.loops, source, len(self.operands))
                 self.operands.append(cursor)
             else:
-                producer = self.statement(read.producer)
+                producer = self.add_writer(read.producer)
                 number = self.operand_count + producer.workspace
                 cursor = Cursor(read, assignment.loops, producer, number)
                 # Sealing wants its levels side by side. Merged loops leave some of these unused.
                 producer.first_level = len(self.levels)
                 self.levels += [Level(None, None, 1, 0, 0)] * len(producer.key_extents)
-            statement.cursors.append(cursor)
-        return statement
+            writer.cursors.append(cursor)
+        return writer
 
     def readable(self, tensor: Stored, tree: Tree, assignment: Assignment) -> Stored:
         """A dense array is copied if that lets the innermost loop read it in order."""
@@ -145,7 +144,7 @@ class Lowering:
         spec = NestSpec(
             root,
             tuple(self.levels),
-            tuple(map(self.workspace, self.statements)),
+            tuple(map(self.workspace, self.writers)),
             self.slot_count,
             self.operand_count,
             len(self.prefix),
@@ -168,14 +167,14 @@ class Lowering:
             self.views[key] = build_view(*key)
         return self.views[key]
 
-    def workspace(self, statement: Writer) -> Workspace:
-        kind = WorkspaceKind[statement.assignment.target.workspace.upper()]
-        cursors = (c for s in self.statements for c in s.cursors if c.source is statement)
+    def workspace(self, writer: Writer) -> Workspace:
+        kind = WorkspaceKind[writer.assignment.target.workspace.upper()]
+        cursors = (c for s in self.writers for c in s.cursors if c.source is writer)
         levels = tuple(n for cursor in cursors for _, n in cursor.levels if n is not None)
-        keys = math.prod(statement.key_extents)
+        keys = math.prod(writer.key_extents)
         dense = kind in (WorkspaceKind.FLAGGED, WorkspaceKind.LISTED)
-        words, width = len(statement.key), statement.width
-        return Workspace(kind, keys if dense else 0, words, width, levels, statement.tiled_level)
+        words, width = len(writer.key), writer.width
+        return Workspace(kind, keys if dense else 0, words, width, levels, writer.tiled_level)
 
     def extent(self, loop: Indices) -> int:
         return math.prod(self.extents[index] for index in loop)

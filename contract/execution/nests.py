@@ -49,9 +49,9 @@ def _part_count(stage: Stage, disjoint: bool, threads: int) -> int:
     return int(max(min(stage.cost / _SHORTEST_PART, _PARTS_PER_THREAD * threads), threads))
 
 
-def _parts_for_accuracy(statement: Assignment) -> int:
+def _parts_for_accuracy(assignment: Assignment) -> int:
     """Each part is one running sum, which in single precision must not grow long."""
-    terms = statement.multiplies / max(statement.tree.size.nnz, 1.0)
+    terms = assignment.multiplies / max(assignment.tree.size.nnz, 1.0)
     return int(min(terms / _LONGEST_SINGLE_SUM, math.sqrt(terms) / 4, _MOST_SUMMED_PARTS))
 
 

@@ -6,19 +6,21 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from fiberfuse.execution.blocks import cheaper_blocks
+from fiberfuse.execution.dense_products import record_product
 from fiberfuse.execution.lists import Join, record_list
 from fiberfuse.execution.lowering import Lowering
 from fiberfuse.execution.nests import record_nest
 from fiberfuse.execution.recorder import Recorder
-from fiberfuse.execution.stored import Dense, Indices, Sparse, Stored, as_sparse, empty
-from fiberfuse.execution.strided import record_product
+from fiberfuse.execution.stored import Dense, Sparse, Stored, as_sparse, empty
 from fiberfuse.execution.views import View
+from fiberfuse.expression.program import Indices
 from fiberfuse.planning import costs
 from fiberfuse.planning.methods import longest_list, may_join, may_use_blocks
+from fiberfuse.planning.networks import Network
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 from fiberfuse.planning.stages import Method, Stage
-from fiberfuse.planning.trees import Network, Tree, TreeLeaf
+from fiberfuse.planning.trees import Tree, TreeLeaf
 
 # Called after each stage with the method that it took and the entries that it stored.
 StageObserver = Callable[[Stage, Method, int], None]

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import Array, Word, index_dtype, unpack, word_ranges
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern
 from fiberfuse.formats.stretches import take
 from fiberfuse.planning.statistics import PatternStatistics, Statistics, dense_statistics
-
-Indices = tuple[str, ...]
 
 
 class Dense(NamedTuple):

@@ -10,7 +10,6 @@ import numpy as np
 from fiberfuse.execution.recorder import Recorder
 from fiberfuse.execution.stored import (
     Dense,
-    Indices,
     Sparse,
     Stored,
     as_sparse,
@@ -21,7 +20,7 @@ from fiberfuse.execution.stored import (
     narrowed,
 )
 from fiberfuse.execution.strided import record_move
-from fiberfuse.expression.program import Coefficient
+from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import concatenate, take

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from fiberfuse.planning.networks import Network
 from fiberfuse.planning.statistics import volume
-from fiberfuse.planning.trees import Network, Tree
+from fiberfuse.planning.trees import Tree
 
 
 def nnz_bounds(network: Network, tree: Tree) -> dict[Tree, float]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from fiberfuse.expression.program import Indices
 from fiberfuse.planning import costs
 from fiberfuse.planning.graph import Conjugate, Given, Product, Sum, sources_of
 from fiberfuse.planning.ledger import (
@@ -13,7 +14,6 @@ from fiberfuse.planning.ledger import (
     SORTING,
     Allocation,
     Held,
-    Indices,
     Ledger,
     StoredStep,
     key_bytes,
@@ -21,6 +21,7 @@ from fiberfuse.planning.ledger import (
     sorting_bytes,
     tensor_bytes,
 )
+from fiberfuse.planning.networks import Network
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.regions import region_network
@@ -29,7 +30,7 @@ from fiberfuse.planning.search.strategy import refined
 from fiberfuse.planning.selection import Selection
 from fiberfuse.planning.stage_bytes import Foreseen, StageBytes
 from fiberfuse.planning.statistics import Statistics, volume
-from fiberfuse.planning.trees import Network, Tree
+from fiberfuse.planning.trees import Tree
 
 COUNTING = 16  # bytes for each entry, for an operand's degrees and distinct coordinates
 _SAMPLING = 12  # the sorted keys of a sampled operand, which last as long as the plan

@@ -6,10 +6,9 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import word_ranges
 from fiberfuse.planning.statistics import occupied, volume
-
-Indices = tuple[str, ...]
 
 # Bytes for each entry. `benchmarks/scale.py memory` sets their sums against measured peaks.
 KEY = 8

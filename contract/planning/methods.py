@@ -9,7 +9,8 @@ from fiberfuse.planning import costs, sizes
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.stages import Stage
 from fiberfuse.planning.statistics import occupied
-from fiberfuse.planning.trees import Tree, block_count
+from fiberfuse.planning.symmetry import block_count
+from fiberfuse.planning.trees import Tree
 
 _LIST_OVERRUN = 8  # how far past its estimate a list may go before a nest takes over
 _MOST_THINNED_STEPS = 12

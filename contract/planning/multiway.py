@@ -8,10 +8,11 @@ from functools import reduce
 from typing import NamedTuple
 
 from fiberfuse.planning import costs, sizes
+from fiberfuse.planning.networks import Samples
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.sizes import Size
 from fiberfuse.planning.statistics import octet_fill, volume
-from fiberfuse.planning.trees import Samples, Tree
+from fiberfuse.planning.trees import Tree
 
 Order = tuple[str, ...]
 
@@ -30,7 +31,7 @@ def restricted(order: Order, tree: Tree) -> Order:
 
 
 class Filter(NamedTuple):
-    """A fused statement runs only where its consumer's other factors have entries.
+    """A fused assignment runs only where its consumer's other factors have entries.
 
     `masks` are those factors on the shared loops, and leave it `share` of its work.
     """
@@ -40,7 +41,7 @@ class Filter(NamedTuple):
 
 
 class MultiwayProduct:
-    """The factors of one statement. Counts depend on sets of loops, so orders share them."""
+    """The factors of one assignment. Counts depend on sets of loops, so orders share them."""
 
     def __init__(
         self,

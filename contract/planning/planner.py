@@ -17,13 +17,14 @@ from fiberfuse.planning.graph import (
     Use,
     canonical_product,
 )
+from fiberfuse.planning.networks import Network, Samples
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 from fiberfuse.planning.selection import Selection, selected_statistics
 from fiberfuse.planning.statistics import Statistics, volume
-from fiberfuse.planning.trees import Network, Pairs, Samples, Tree, TreeLeaf
+from fiberfuse.planning.trees import Pairs, Tree, TreeLeaf
 
 _WORTH_A_MASK = 100_000.0  # nanoseconds of work
 _SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 
 from fiberfuse.planning.graph import Graph, Product, Use
+from fiberfuse.planning.networks import Network, Samples, network_key
 from fiberfuse.planning.statistics import Statistics
-from fiberfuse.planning.trees import Network, Pairs, Samples, TreeLeaf, network_key
+from fiberfuse.planning.trees import Pairs, TreeLeaf
 
 
 def region_network(

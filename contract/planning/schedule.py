@@ -17,14 +17,15 @@ from fiberfuse.planning.methods import (
     may_be_listed,
 )
 from fiberfuse.planning.multiway import Filter, MultiwayProduct, Order, restricted
+from fiberfuse.planning.networks import Network
 from fiberfuse.planning.orders import least_cost, promising_orders
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.stages import Assignment, Method, Read, Schedule, Stage, Target
 from fiberfuse.planning.targets import choose_target
-from fiberfuse.planning.trees import Network, Tree
+from fiberfuse.planning.trees import Tree
 
-_MOST_STATEMENTS = 8  # in one nest
-_MOST_FACTORS = 12  # in one statement
+_MOST_ASSIGNMENTS = 8  # in one nest
+_MOST_FACTORS = 12  # in one assignment
 _MOST_LOOPS = 48
 _REACH = 6  # how far below a step its wishes for an order are passed on
 _SWELLING = 8  # multiplies for each entry of the largest factor
@@ -46,7 +47,7 @@ class _Choice(NamedTuple):
     stage: Stage | None = None
     assignment: Assignment | None = None
     earlier: tuple[_Choice, ...] = ()
-    statements: int = 1
+    assignments: int = 1
 
 
 def schedule(network: Network, tree: Tree, order: Order | None, policy: Policy) -> Schedule:
@@ -210,7 +211,7 @@ class _Scheduler:
         reach: int,
         filtered: Filter = _UNFILTERED,
     ) -> _Choice:
-        """The best statement for the step: fused under `depth` loops, or else stored."""
+        """The best assignment for the step: fused under `depth` loops, or else stored."""
         key = tree, order, depth, filtered
         if key not in self._nests:
             self._nests[key] = self._choose_nest(tree, order, depth, reach, filtered)
@@ -294,7 +295,7 @@ class _Scheduler:
         reads: list[Read] = []
         earlier: list[_Choice] = []
         own, before = assignment.cost, 0.0
-        inside, statements = target.depth, 1
+        inside, assignments = target.depth, 1
         for factor in product.factors:
             order = restricted(loops, factor)
             if factor.leaf is not None:
@@ -308,11 +309,11 @@ class _Scheduler:
                 fused = self.nest(factor, order, depth, reach - 1, filtered)
                 slower = self._loop_cost(product, loops, target, max(inside, depth))
                 slower -= self._loop_cost(product, loops, target, inside)
-                # The shared loops run once, though both statements count them.
+                # The shared loops run once, though both assignments count them.
                 slower -= product.turns(order[:depth]) * costs.LOOP_TURN * (depth > inside)
                 if (
                     fused.cost + slower < least
-                    and statements + fused.statements <= _MOST_STATEMENTS
+                    and assignments + fused.assignments <= _MOST_ASSIGNMENTS
                 ):
                     best, least = (fused, slower, depth), fused.cost + slower
             # No order of storage is cheaper than the one that the factor would choose itself.
@@ -330,9 +331,9 @@ class _Scheduler:
             earlier += fused.earlier
             before += fused.cost - fused.own
             own += fused.own + slower
-            inside, statements = max(inside, depth), statements + fused.statements
+            inside, assignments = max(inside, depth), assignments + fused.assignments
         done = assignment._replace(reads=tuple(reads))
-        return _Choice(before + own, own, None, done, tuple(earlier), statements)
+        return _Choice(before + own, own, None, done, tuple(earlier), assignments)
 
     def _fusion_depths(self, factor: Tree, loops: Order, reach: int) -> range:
         if (

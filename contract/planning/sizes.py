@@ -16,6 +16,7 @@ class Spread(NamedTuple):
     distinct: float
     full: bool  # every fiber along the index is complete
     profile: Profile | None  # None for equal shares
+    hubs: Mapping[int, float] | None = None  # the largest shares, in a mode too long for a profile
 
 
 class Size(NamedTuple):
@@ -37,7 +38,9 @@ def size_of(statistics: Statistics, indices: tuple[str, ...], profiles: Profiles
             spreads[index] = Spread(min(float(extent), nnz), False, None)
         else:
             profile = profiles.of(statistics, mode)
-            spreads[index] = Spread(statistics.distinct((mode,)), mode in statistics.full, profile)
+            hubs = statistics.hubs(mode) if profile is None else None
+            full = mode in statistics.full
+            spreads[index] = Spread(statistics.distinct((mode,)), full, profile, hubs)
     counted = None
     if profiles is not None and statistics.pattern is not None and not statistics.dense:
         prefixes = (statistics.pattern.mode_order[:depth] for depth in range(1, len(indices)))
@@ -49,7 +52,18 @@ def _match(one: Spread, other: Spread) -> float:
     """The chance that an entry of each has the same coordinate."""
     if one.profile is not None and other.profile is not None:
         return one.profile.match(other.profile)
-    return 1 / max(one.distinct, other.distinct, 1.0)
+    even = 1 / max(one.distinct, other.distinct, 1.0)
+    if not one.hubs:
+        one, other = other, one
+    if not one.hubs:
+        return even
+    return even + sum([share * _share(other, hub) for hub, share in one.hubs.items()])
+
+
+def _share(spread: Spread, coordinate: int) -> float:
+    if spread.profile is not None:
+        return float(spread.profile.shares[coordinate])
+    return spread.hubs.get(coordinate, 0.0) if spread.hubs else 0.0
 
 
 def multiplies(left: Size, right: Size) -> float:
@@ -98,15 +112,16 @@ def projected(size: Size, kept: Collection[str], nnz: float | None = None) -> Si
         return size
     if len(spreads) == 1:
         ((index, spread),) = spreads.items()
-        if spread.profile is not None:
-            spreads[index] = spread._replace(profile=spread.profile.support)
+        spreads[index] = Spread(
+            spread.distinct, spread.full, spread.profile and spread.profile.support
+        )
     return Size(projected_nnz(size, kept) if nnz is None else nnz, spreads, size.dense)
 
 
 def _joined_spread(one: Spread, other: Spread) -> Spread:
     distinct, full = min(one.distinct, other.distinct), one.full and other.full
     if one.profile is None or other.profile is None:
-        return Spread(distinct, full, other.profile if one.profile is None else one.profile)
+        return Spread(distinct, full, one.profile or other.profile, one.hubs or other.hubs)
     return Spread(distinct, full, one.profile.joined(other.profile))
 
 

@@ -7,22 +7,23 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from fiberfuse.expression.program import Indices
 from fiberfuse.planning.ledger import (
     KEY,
     POSITION,
     SORTING,
     Held,
-    Indices,
     Ledger,
     key_bytes,
     level_bytes,
     sorting_bytes,
 )
 from fiberfuse.planning.multiway import restricted
+from fiberfuse.planning.networks import Network
 from fiberfuse.planning.policy import NOTE_BYTES, Policy
 from fiberfuse.planning.stages import Assignment, Schedule, Stage
 from fiberfuse.planning.statistics import volume
-from fiberfuse.planning.trees import Network, Tree
+from fiberfuse.planning.trees import Tree
 
 _JOINING = 16  # bytes for each entry of the factors of a list or of blocks
 _PAIRING = 44  # for each multiply of a list
@@ -101,17 +102,17 @@ class StageBytes:
         # A dense array is read where it lies unless its cells are used several times.
         copied = [
             self.stored[read.tree]
-            for statement in root.statements()
-            for read in statement.reads
+            for assignment in root.assignments()
+            for read in assignment.reads
             if read.producer is None
-            and self.reorder(read.tree, statement)
+            and self.reorder(read.tree, assignment)
             and not (
                 self.stored[read.tree].dense
-                and self.stored[read.tree].nnz > statement.multiplies / 2
+                and self.stored[read.tree].nnz > assignment.multiplies / 2
             )
         ]
-        for statement in root.statements():
-            self.workspace(statement)
+        for assignment in root.assignments():
+            self.workspace(assignment)
         self.notes(root)
         for factor in copied:
             self.ledger.scratch(factor.nnz * self.itemsize, factor.indices, True)
@@ -136,11 +137,11 @@ class StageBytes:
         if dense and keys < self.policy.most_noted_keys:
             self.ledger.recorded(keys * NOTE_BYTES, root.target.indices)
         hits = 0.0
-        for statement in root.statements():
-            for index in set(statement.loops[-1:]).difference(statement.target.indices):
-                spreads = [read.tree.size.spreads.get(index) for read in statement.reads]
+        for assignment in root.assignments():
+            for index in set(assignment.loops[-1:]).difference(assignment.target.indices):
+                spreads = [read.tree.size.spreads.get(index) for read in assignment.reads]
                 fibers = sum(spread is not None and not spread.full for spread in spreads)
-                hits += statement.multiplies * (fibers == 2)
+                hits += assignment.multiplies * (fibers == 2)
         self.ledger.recorded(min(hits, self.policy.most_noted_hits) * NOTE_BYTES, root.loops)
 
     def reorder(self, tree: Tree, reader: Assignment) -> bool:
@@ -159,8 +160,8 @@ class StageBytes:
         self.ledger.now += 1
         return True
 
-    def workspace(self, statement: Assignment) -> None:
-        indices, depth, keyed, kind, *_ = statement.target
+    def workspace(self, assignment: Assignment) -> None:
+        indices, depth, keyed, kind, *_ = assignment.target
         extents = self.shape(indices)
         cell = volume(extents[max(keyed, depth) :]) * self.itemsize
         keys = volume(extents[depth:keyed])
@@ -169,9 +170,9 @@ class StageBytes:
         elif kind == "block":
             nbytes = cell
         else:
-            spreads = statement.tree.size.spreads
+            spreads = assignment.tree.size.spreads
             flushes = volume(spreads[index].distinct for index in indices[:depth])
-            entries = self.nnz[statement.tree] * self.itemsize / max(cell, 1.0)
+            entries = self.nnz[assignment.tree] * self.itemsize / max(cell, 1.0)
             # Tables double as they grow, and the fullest flush holds far more than the mean.
             fullest = entries / math.sqrt(max(flushes, 1.0))
             nbytes = min(keys, fullest) * 2 * (cell + SORTING)

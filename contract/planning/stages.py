@@ -1,4 +1,4 @@
-"""A scheduled tree: stages that each store one tensor, and the statements fused inside them."""
+"""A scheduled tree: stages that each store one tensor, and the assignments fused inside them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Method = Literal["list", "dense", "blocks", "nest"]
 
 
 class Target(NamedTuple):
-    """Where a statement adds its products.
+    """Where an assignment adds its products.
 
     The loops above `depth` run over the first `depth` of the `indices`; the workspace holds the
     rest. Those before `keyed` are sparse, and the others make a dense cell.
@@ -29,7 +29,7 @@ class Target(NamedTuple):
 
 
 class Read(NamedTuple):
-    """A factor of a statement: a stored tensor, or the workspace of a fused producer."""
+    """A factor of an assignment: a stored tensor, or the workspace of a fused producer."""
 
     tree: Tree
     producer: Assignment | None = None
@@ -43,14 +43,14 @@ class Assignment(NamedTuple):
     target: Target
     reads: tuple[Read, ...]
     share: float = 1.0  # of its own work that the consumer's other factors leave to a producer
-    multiplies: float = 0.0  # of this statement as it runs, so after the share
+    multiplies: float = 0.0  # of this assignment as it runs, so after the share
     cost: float = 0.0  # of its own loops
 
-    def statements(self) -> Iterator[Assignment]:
+    def assignments(self) -> Iterator[Assignment]:
         """Producers first."""
         for read in self.reads:
             if read.producer is not None:
-                yield from read.producer.statements()
+                yield from read.producer.assignments()
         yield self
 
 
@@ -64,7 +64,7 @@ class Stage(NamedTuple):
     def stored_reads(self) -> list[Tree]:
         if self.assignment is None:
             return list(self.tree.children)
-        reads = (read for statement in self.assignment.statements() for read in statement.reads)
+        reads = (read for assignment in self.assignment.assignments() for read in assignment.reads)
         return [read.tree for read in reads if read.producer is None]
 
 

@@ -13,8 +13,14 @@ import numpy as np
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import CoordinatePattern, Level, Pattern
-from fiberfuse.formats.stretches import STRETCH, stretches
-from fiberfuse.planning.entries import FEWEST_GROUPS, columns_at, node_count, under_some_nodes
+from fiberfuse.formats.stretches import stretches
+from fiberfuse.planning.entries import (
+    FEWEST_GROUPS,
+    columns_at,
+    node_count,
+    sampled_column,
+    under_some_nodes,
+)
 
 T = TypeVar("T")
 
@@ -22,6 +28,8 @@ LARGEST_COUNT = 1e150  # the product of two stays finite
 LONGEST_PROFILE = 2**22
 _EXACT_PROJECTION_NNZ = 2**18
 _FEWEST_CONNECTED_ENTRIES = 2**15
+_HUB_SAMPLE = 2048
+_LEAST_HUB_SHARE = 1 / 1024
 _LINKS = 4  # entries of a sample for each line that it must connect
 
 # Counts that outlive one plan. They are no larger than their pattern, and die with it.
@@ -85,6 +93,10 @@ class Statistics:
     def degrees(self, mode: int) -> Array | None:
         """The number of entries at each coordinate, where that is known."""
         return None
+
+    def hubs(self, mode: int) -> dict[int, float]:
+        """Some coordinates that each hold a large share of the entries, with those shares."""
+        return {}
 
     def largest_degree(self, mode: int) -> float:
         """An upper bound on the entries that share one coordinate."""
@@ -186,13 +198,20 @@ class PatternStatistics(Statistics):
             by_fiber = self._entries_below(depth).reshape(-1, extent)
             return np.asarray(by_fiber.sum(axis=0), np.float64)
         weights = None if depth == len(self.shape) - 1 else self._entries_below(depth)
-        if len(crd) <= STRETCH:
-            return np.bincount(crd, weights, extent).astype(np.float64)
-        # Given them all, bincount would copy the coordinates to int64, and answer no signal.
+        # bincount would copy all the coordinates to int64, and answer no signal.
         degrees = np.zeros(extent)
         for part in stretches(len(crd)):
             np.add.at(degrees, crd[part], 1.0 if weights is None else weights[part].astype(float))
         return degrees
+
+    def hubs(self, mode: int) -> dict[int, float]:
+        def count() -> dict[int, float]:
+            column = sampled_column(self.pattern, mode, _HUB_SAMPLE)
+            coordinates, counts = np.unique(column, return_counts=True)
+            often = np.flatnonzero(counts > max(len(column) * _LEAST_HUB_SHARE, 2))
+            return {int(coordinates[n]): int(counts[n]) / len(column) for n in often}
+
+        return self._once(("hubs", mode), count)
 
     def largest_degree(self, mode: int) -> float:
         degrees = self.degrees(mode)

@@ -1,4 +1,4 @@
-"""Choosing the workspace that a statement writes to."""
+"""Choosing the workspace that an assignment writes to."""
 
 from __future__ import annotations
 

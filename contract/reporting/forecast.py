@@ -10,6 +10,7 @@ from fiberfuse.planning.bounds import nnz_bounds
 from fiberfuse.planning.factoring import sum_statistics
 from fiberfuse.planning.graph import Conjugate, Product, Sum, sources_of
 from fiberfuse.planning.methods import blocks_cost
+from fiberfuse.planning.networks import Network, Samples
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.regions import region_network
@@ -18,7 +19,7 @@ from fiberfuse.planning.search.strategy import refined
 from fiberfuse.planning.selection import Selection, selected_statistics
 from fiberfuse.planning.stages import Assignment, Schedule, Stage, Target
 from fiberfuse.planning.statistics import Statistics
-from fiberfuse.planning.trees import Network, Samples, Tree, TreeLeaf
+from fiberfuse.planning.trees import Tree, TreeLeaf
 from fiberfuse.reporting import tracing
 
 _CARE = 4  # a report is read by someone who can wait for larger samples
@@ -91,7 +92,7 @@ class Forecast(NamedTuple):
 
 def target_of(stage: Stage, tree: Tree) -> Target | None:
     """Where a nest puts one of its steps. A joined step, and any outside a nest, has no place."""
-    assignments = stage.assignment.statements() if stage.assignment else ()
+    assignments = stage.assignment.assignments() if stage.assignment else ()
     return next((assignment.target for assignment in assignments if assignment.tree is tree), None)
 
 

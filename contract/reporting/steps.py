@@ -152,7 +152,7 @@ class StepList:
 
         assert stage.assignment is not None
         extents = region.network.extents
-        for assignment in stage.assignment.statements():
+        for assignment in stage.assignment.assignments():
             factors, loops = [read.tree for read in assignment.reads], assignment.loops
             product = MultiwayProduct(assignment.tree, factors, extents, self.policy, Filter())
             for factor in factors:

@@ -1,5 +1,7 @@
 """Estimates and bounds of nonzeros, against counts that SciPy or NumPy make."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -8,8 +10,9 @@ from networks import presence, random_network
 import fiberfuse as ff
 from fiberfuse.execution.jobs import statistics_of
 from fiberfuse.planning.bounds import nnz_bounds
+from fiberfuse.planning.networks import Network, Samples
 from fiberfuse.planning.search.strategy import find_trees, refined
-from fiberfuse.planning.trees import Network, Samples, TreeLeaf
+from fiberfuse.planning.trees import TreeLeaf
 
 N, NNZ = 3000, 20_000
 
@@ -83,3 +86,18 @@ def test_bounds_hold_at_every_node_of_random_networks():
             assert bound >= nnz, (seed, part)
             checked += 1
     assert checked > 1000
+
+
+@pytest.mark.parametrize("sizes", [(20_000, 30_000), (3000, 300_000)])
+@pytest.mark.parametrize("extent", [10**6, 2**45])
+def test_a_quick_estimate_sees_hubs_in_a_mode_too_long_to_count(extent, sizes):
+    rng, tensors = np.random.default_rng(2), []
+    names = rng.integers(0, extent, 10**6)
+    for nnz in sizes:
+        shared = names[(rng.random(nnz) ** 6 * len(names)).astype(int)]
+        tensors.append(ff.SparseTensor.from_coo([range(nnz), shared], 1.0, (nnz, extent)))
+    left, right = (Counter(tensor.coords[1].tolist()) for tensor in tensors)
+    pairs = sum(count * right[coordinate] for coordinate, count in left.items())
+    leaves = [TreeLeaf(n, statistics_of(x), ("ik"[n], "j")) for n, x in enumerate(tensors)]
+    tree = Network(leaves, ("i", "k"), Samples()).tree_of(((0, 1),))
+    assert pairs / 1.5 <= tree.multiplies <= pairs * 1.5

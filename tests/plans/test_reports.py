@@ -13,11 +13,11 @@ import pytest
 from networks import presence, random_network, random_tensor
 
 import fiberfuse as ff
+from fiberfuse.call import Call
 from fiberfuse.execution.jobs import statistics_of
 from fiberfuse.expression import parse
 from fiberfuse.options import Options
 from fiberfuse.reporting.survey import survey
-from fiberfuse.routes import Call
 
 Spec = ff.TensorSpec
 INTEGRALS = "X(K,i,m) = I(K,u,v) C(u,i) P(v,m)"

@@ -7,7 +7,8 @@ import math
 import random
 from collections.abc import Sequence
 
-from fiberfuse.planning.trees import Network, Tree
+from fiberfuse.planning.networks import Network
+from fiberfuse.planning.trees import Tree
 
 _PARTNERS = 6  # tried for each index, so that an index in every factor does not cost n squared
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from fiberfuse.formats.listing import listed_product
 from fiberfuse.planning import costs
+from fiberfuse.planning.networks import Network
 from fiberfuse.planning.search import elimination, exact, greedy, paths
-from fiberfuse.planning.trees import Network, Pairs, Tree
+from fiberfuse.planning.trees import Pairs, Tree
 
 _by_cost = attrgetter("cost")
 
