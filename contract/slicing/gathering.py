@@ -36,7 +36,8 @@ def whole_result(work: Work, blocks: Finished, room: float, streamable: bool) ->
         if total is None:
             shape = (int(work.slices.result_nnz),) if listed else work.statement.shape
             total = np.empty(shape, work.finish.dtype)
-        total[block.places if listed else tuple(map(as_slice, work.ranges(block.box)))] = values
+        place = block.positions if listed else tuple(map(as_slice, work.ranges(block.box)))
+        total[place] = values
         del values
     return total
 
@@ -52,9 +53,8 @@ class _Watch:
 
     def refuse(self, nbytes: float, box: Box) -> NoReturn:
         statement, reached = self.work.statement, self.work.ranges(box)[0].stop
-        raise MemoryLimitError(
-            refusals.outgrown(statement, nbytes, reached, self.room) + self.advice
-        )
+        cause = refusals.outgrown(statement, nbytes, reached, self.room)
+        raise MemoryLimitError(cause + self.advice)
 
     def note(self, held: float, planned: Box, block: Block, nbytes: float) -> None:
         """A block of `nbytes` is about to join the `held` bytes."""

@@ -29,14 +29,14 @@ _SAMPLED_ENTRIES = 2**12
 _CHANCE_REPEATS = 2  # of a light coordinate, in a sample
 
 
-class _Table(NamedTuple):
+class _HubTable(NamedTuple):
     """For some coordinates of the shared indices, the result's entries that they vouch for."""
 
     columns: dict[str, Array]
     counts: Array
 
-    def take(self, rows: Array) -> _Table:
-        return _Table({i: column[rows] for i, column in self.columns.items()}, self.counts[rows])
+    def take(self, rows: Array) -> _HubTable:
+        return _HubTable({i: column[rows] for i, column in self.columns.items()}, self.counts[rows])
 
 
 class _SparseFactor(NamedTuple):
@@ -62,25 +62,28 @@ def hub_entries(
                 return 0.0
             own = [index for index in held if holders[index] == 1 and index in kept]
             sparse.append(_SparseFactor(pattern, held, [i for i in held if holders[i] > 1], own))
+    # Only factors with indices of their own can multiply the entries.
     ends, fitting = [factor for factor in sparse if factor.own], max(room, 0) / entry_bytes
     if (
-        not (sparse and all(extents.values()))
+        len(ends) < 2
+        or not all(extents.values())
         or dense_cells * volume(factor.pattern.nnz for factor in ends) <= fitting
-        or dense_cells * volume(map(_heaviest_row, ends)) <= fitting / 2
+        or dense_cells * volume(_heaviest_row(end, extents) for end in ends) <= fitting / 2
     ):
         return 0.0
     return min(dense_cells * _largest_outer_product(sparse, extents, room), LARGEST_COUNT)
 
 
-def _heaviest_row(factor: _SparseFactor) -> float:
-    """About the most entries that share all their shared coordinates, from a sample."""
-    pattern, heaviest = factor.pattern, float(factor.pattern.nnz)
-    for index in factor.shared:
-        column = sampled_column(pattern, factor.indices.index(index), _SAMPLED_ENTRIES)
-        repeats = np.unique(column, return_counts=True)[1].max(initial=0)
-        repeats -= _CHANCE_REPEATS * (len(column) < pattern.nnz)
-        heaviest = min(heaviest, max(repeats * pattern.nnz / len(column), 1.0))
-    return heaviest
+def _heaviest_row(factor: _SparseFactor, extents: Mapping[str, int]) -> float:
+    """About the most entries that agree on all shared indices, from a sample."""
+    pattern, indices, shared, own = factor
+    heaviest = float(pattern.nnz)
+    if shared:
+        columns = {i: sampled_column(pattern, indices.index(i), _SAMPLED_ENTRIES) for i in shared}
+        count = len(columns[shared[0]])
+        repeats = np.bincount(_numbered(_HubTable(columns, np.ones(count)), shared, extents)[1])
+        heaviest *= (repeats.max() - _CHANCE_REPEATS * (count < pattern.nnz)) / count
+    return min(max(heaviest, 1.0), volume(extents[index] for index in own))
 
 
 def _largest_outer_product(
@@ -89,7 +92,7 @@ def _largest_outer_product(
     row_bytes = _RANKING + _COORDINATE * max(len(factor.indices) for factor in factors)
     # Beside the finished tables stand a growing one, a stretch of entries, and their join.
     most_rows = int(min(max(room / row_bytes / (len(factors) + 3), _FEWEST_ROWS), _MOST_ROWS))
-    tables: list[_Table] = []
+    tables: list[_HubTable] = []
     # The factors that hold the hubs come first, and show which rows of the others matter.
     for factor in sorted(factors, key=lambda factor: not factor.own):
         tables.append(_table_of(factor, tables, extents, most_rows))
@@ -101,19 +104,21 @@ def _largest_outer_product(
 
 
 def _table_of(
-    factor: _SparseFactor, earlier: Sequence[_Table], extents: Mapping[str, int], most_rows: int
-) -> _Table:
+    factor: _SparseFactor, earlier: Sequence[_HubTable], extents: Mapping[str, int], most_rows: int
+) -> _HubTable:
     """Read in stretches, keeping the rows that promise most together with the earlier tables."""
     pattern, indices, shared, own = factor
     modes = {index: indices.index(index) for index in (*shared, *own)}
     # If an index is summed, two stretches may vouch for the same entries.
     across = np.add if len(modes) == len(indices) else np.maximum
     neighbours = [other for other in earlier if not other.columns.keys().isdisjoint(shared)]
-    table = _Table({index: np.empty(0, np.int64) for index in shared}, np.empty(0))
+    table = _HubTable({index: np.empty(0, np.int64) for index in shared}, np.empty(0))
     for start in range(0, pattern.nnz, most_rows):
         positions = np.arange(start, min(start + most_rows, pattern.nnz))
         columns = columns_at(pattern, positions, modes.values())
-        stretch = _Table({i: columns[mode] for i, mode in modes.items()}, np.ones(len(positions)))
+        stretch = _HubTable(
+            {i: columns[mode] for i, mode in modes.items()}, np.ones(len(positions))
+        )
         stretch = _grouped(stretch, list(modes), extents, np.maximum, len(indices))
         stretch = _grouped(stretch, shared, extents, np.add, len(modes))
         table = _grouped(_stacked(table, stretch, shared), shared, extents, across, len(indices))
@@ -124,13 +129,13 @@ def _table_of(
     return table
 
 
-def _stacked(first: _Table, second: _Table, indices: Sequence[str]) -> _Table:
+def _stacked(first: _HubTable, second: _HubTable, indices: Sequence[str]) -> _HubTable:
     columns = {i: np.concatenate([first.columns[i], second.columns[i]]) for i in indices}
-    return _Table(columns, np.concatenate([first.counts, second.counts]))
+    return _HubTable(columns, np.concatenate([first.counts, second.counts]))
 
 
 def _numbered(
-    table: _Table, indices: Sequence[str], extents: Mapping[str, int]
+    table: _HubTable, indices: Sequence[str], extents: Mapping[str, int]
 ) -> tuple[list[Array], Array]:
     """The distinct keys of the rows on some indices, and the number of each row's key."""
     sizes = [extents[index] for index in indices]
@@ -138,8 +143,12 @@ def _numbered(
 
 
 def _grouped(
-    table: _Table, indices: Sequence[str], extents: Mapping[str, int], merge: np.ufunc, before: int
-) -> _Table:
+    table: _HubTable,
+    indices: Sequence[str],
+    extents: Mapping[str, int],
+    merge: np.ufunc,
+    before: int,
+) -> _HubTable:
     """One row for each key on the indices. The rows were distinct on `before` indices."""
     if len(indices) == before:
         return table
@@ -147,10 +156,10 @@ def _grouped(
     counts = np.zeros(len(words[0]))
     merge.at(counts, group, table.counts)
     columns = unpack(words, [extents[index] for index in indices])
-    return _Table(dict(zip(indices, columns, strict=True)), counts)
+    return _HubTable(dict(zip(indices, columns, strict=True)), counts)
 
 
-def _best_match(table: _Table, other: _Table, extents: Mapping[str, int]) -> Array:
+def _best_match(table: _HubTable, other: _HubTable, extents: Mapping[str, int]) -> Array:
     """For each row, the largest count of a row of the other table that agrees with it, or 0."""
     common = [index for index in other.columns if index in table.columns]
     words, group = _numbered(_stacked(table, other, common), common, extents)
@@ -159,7 +168,7 @@ def _best_match(table: _Table, other: _Table, extents: Mapping[str, int]) -> Arr
     return best.take(group[: len(table.counts)])
 
 
-def _without_a_leaf(tables: list[_Table], extents: Mapping[str, int]) -> list[_Table] | None:
+def _without_a_leaf(tables: list[_HubTable], extents: Mapping[str, int]) -> list[_HubTable] | None:
     """A table whose neighbour has all that it shares is folded into that neighbour."""
     holders = Counter(index for table in tables for index in table.columns)
     for leaf in tables:
@@ -173,7 +182,7 @@ def _without_a_leaf(tables: list[_Table], extents: Mapping[str, int]) -> list[_T
     return None
 
 
-def _with_a_hub_fixed(tables: list[_Table]) -> list[_Table]:
+def _with_a_hub_fixed(tables: list[_HubTable]) -> list[_HubTable]:
     """Opens a cycle: the most widely shared index keeps only its heaviest coordinate."""
     index = Counter(i for table in tables for i in table.columns).most_common(1)[0][0]
     holders = [table for table in tables if index in table.columns]
@@ -183,5 +192,5 @@ def _with_a_hub_fixed(tables: list[_Table]) -> list[_Table]:
     for table in holders:
         columns, counts = table.take(table.columns[index] == hub)
         del columns[index]
-        fixed.append(_Table(columns, counts))
+        fixed.append(_HubTable(columns, counts))
     return fixed

@@ -64,11 +64,11 @@ class Finish(NamedTuple):
 
 
 class Block(NamedTuple):
-    """With `onto`, a block is the values on that part of the pattern, which lie at `places`."""
+    """With `onto`, a block is the values on that part of the pattern, which lie at `positions`."""
 
     box: Box
     onto: Pattern | None
-    places: slice | Array | None
+    positions: slice | Array | None
 
 
 class Work:
