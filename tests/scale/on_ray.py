@@ -17,7 +17,7 @@ import fiberfuse as ff
 TRANSFORM = "X(K,i,m) = I(K,u,v) C(u,i) P(v,m)"
 TERMS = "X(i) = A(i,j) A(j,k) A(k,i) - 1/2 A(i,j) A(j,k) A(k,l) A(l,i) + A(j,i) A(j,i)"
 # Limits that give each of them several slices.
-LIMITS = {TRANSFORM: "32MB", TERMS: "5MB"}
+LIMITS = {TRANSFORM: "14MB", TERMS: "5MB"}
 
 
 def banded(rng, shape, width):
