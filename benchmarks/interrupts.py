@@ -5,8 +5,10 @@ KeyboardInterrupt, so the longest gap between two runs is the worst wait. Takes 
 """
 
 import signal
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -107,6 +109,36 @@ def joins(nnz: int) -> Iterator[Work]:
     yield contraction("join of short fibers", product_total(a, a), "ij,jk->ik", a, a)
 
 
+def fibers(nnz: int) -> Iterator[Work]:
+    """One workspace or fiber takes all the entries."""
+    n = nnz // 100
+    arrow = ff.SparseTensor.from_coo([[0] * n + [*range(n)], [*range(n)] * 2], 1.0, (n, n))
+    b = ones_at_random((n, 2**40), nnz // 2)
+    yield contraction("one hash table", nnz, "ij,jk->ik", arrow, b)
+    v, weights = ones_at_random((2 * nnz,), nnz), np.ones(2 * nnz)
+    yield contraction("one scaled fiber", nnz, "i,i->i", v, weights)
+    yield contraction("one summed fiber", nnz, "i,i->", v, weights)
+
+
+def files(nnz: int) -> Iterator[Work]:
+    x = ones_at_random((10_000,) * 2, nnz // 4)
+
+    def is_right(tensor: ff.SparseTensor) -> Any:
+        return tensor.data.sum() == nnz // 4
+
+    yield Work("through an array", lambda: x.from_dense(x.todense().T), is_right, repeats=False)
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix in (".csf", ".npz", ".tns"):
+            path = Path(folder, f"x{suffix}")
+            through = partial(saved_and_loaded, path, x)
+            yield Work(f"through {suffix}", through, is_right, repeats=False)
+
+
+def saved_and_loaded(path: Path, tensor: ff.SparseTensor) -> Any:
+    ff.save(path, tensor)
+    return ff.load(path)
+
+
 def blocks(nnz: int) -> Iterator[Work]:
     size = int((nnz / 30) ** 0.5)
     members = np.random.default_rng(0).permutation(30 * size).reshape(30, size)
@@ -137,7 +169,10 @@ def search(_: int) -> Iterator[Work]:
     )
 
 
-KINDS = {k.__name__: k for k in (building, tensors, products, joins, blocks, dense, search)}
+KINDS = {
+    kind.__name__: kind
+    for kind in (building, tensors, products, joins, fibers, blocks, dense, search, files)
+}
 
 
 def main() -> None:

@@ -1,18 +1,35 @@
 """Sparse einsum: contraction trees from nonzero counts, run as fused loop nests on CSF."""
 
+import typing as _typing
+
 import numpy as _np
 
 from fiberfuse import formats
 from fiberfuse.cache import cache_info, clear_cache, set_cache_limit
 from fiberfuse.contraction import contract
 from fiberfuse.errors import FiberfuseError
-from fiberfuse.formats.files import load, read_fcidump, save
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.frozen import Frozen, freeze
 from fiberfuse.numpy_calls import einsum, tensordot, transpose
 from fiberfuse.plans import Plan, plan
 from fiberfuse.specs import TensorSpec
 from fiberfuse.streaming import contract_slices
+
+if _typing.TYPE_CHECKING:
+    from fiberfuse.formats.files import load, read_fcidump, save
+else:
+
+    def __getattr__(name: str) -> object:
+        """The readers and writers of files are loaded when first asked for."""
+        if name not in ("load", "read_fcidump", "save"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from fiberfuse.formats import files
+
+        return getattr(files, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
+from fiberfuse.call import Call
 from fiberfuse.contraction import bound_operands
 from fiberfuse.errors import OptionError
 from fiberfuse.expression import parse
 from fiberfuse.options import checked_options
-from fiberfuse.routes import Call, stream
+from fiberfuse.routes import stream
 
 
 def contract_slices(

@@ -3,7 +3,6 @@
 import hashlib
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +16,7 @@ from fiberfuse.formats.keys import (
     run_starts,
     word_ranges,
 )
+from fiberfuse.formats.lazy import computed_once
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.stretches import STRETCH, stretches, take, take_rows
 from fiberfuse.kernels import packing
@@ -148,7 +148,7 @@ class Pattern:
         """The position of the value at a point inside the shape, or -1 if it is absent."""
         return locate(self.levels, self.mode_order, self.shape, point) if self.nnz else -1
 
-    @cached_property
+    @computed_once
     def fingerprint(self) -> bytes:
         """A cryptographic hash, equal for patterns with equal shape, mode order and levels."""
         arrays = [array for level in self.levels for array in level if array is not None]
@@ -202,7 +202,7 @@ class CoordinatePattern(Pattern):
         self.borrowed = borrowed
         self._stored = coords
 
-    @cached_property
+    @computed_once
     def levels(self) -> tuple[Level, ...]:  # type: ignore[override]
         words = self.words(self.mode_order)
         return Pattern.from_sorted_words(self.shape, self.mode_order, words, self.dense).levels

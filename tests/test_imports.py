@@ -19,10 +19,13 @@ LAYERS = {
     "formats": {"errors", "kernels"},
     "planning": {"errors", "expression", "formats"},
     "execution": {"errors", "expression", "formats", "kernels", "planning"},
+    "slicing": {"errors", "expression", "formats", "planning", "execution", "thinning"},
+    "reporting": {"errors", "expression", "formats", "planning", "execution", "slicing"},
 }
 HEAVY = {
     *("scipy", "networkx", "opt_einsum", "threadpoolctl", "tqdm"),
     *("torch", "sparse", "ray", "matplotlib"),
+    *("fiberfuse.formats.files", "fiberfuse.reporting"),
 }
 
 
@@ -80,6 +83,15 @@ def test_a_layer_imports_only_those_below_it(layer):
 def test_there_is_no_cycle():
     order = graphlib.TopologicalSorter({module: imported(module) for module in MODULES})
     assert set(order.static_order()) == set(MODULES)
+
+
+def test_the_kernels_headers_have_no_cycle():
+    headers = {
+        path.stem: re.findall(r"^from (\w+) cimport", path.read_text("utf-8"), re.MULTILINE)
+        for path in (ROOT / "kernels").glob("*.pxd")
+    }
+    assert "structs" in headers["cells"]
+    assert set(graphlib.TopologicalSorter(headers).static_order()) == set(headers)
 
 
 def test_every_extension_has_a_stub():

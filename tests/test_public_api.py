@@ -81,6 +81,7 @@ SIGNATURES = FUNCTIONS | CONSTRUCTORS | METHODS
 
 def test_exported_names():
     assert sorted(ff.__all__) == sorted([*FUNCTIONS, *ATTRIBUTES, "FiberfuseError"])
+    assert set(ff.__all__) <= set(dir(ff))
     assert all(getattr(ff, name).__doc__ for name in ff.__all__)
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
+from fiberfuse.formats.lazy import computed_once
 from fiberfuse.kernels import processor
+
+T = TypeVar("T")
 
 _GEMM = {"float32": "sgemm", "float64": "dgemm", "complex64": "cgemm", "complex128": "zgemm"}
 
@@ -47,28 +49,35 @@ class _BlasThreads:
         self.users: set[object] = set()
         self.found: list[tuple[Any, int]] = []
 
-    @functools.cached_property
+    @computed_once
     def libraries(self) -> list[Any]:
         from threadpoolctl import ThreadpoolController
 
         gemm_address(np.dtype(np.float64))  # only libraries that are loaded can be found
         return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
+    def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Not a context manager, whose exit Ctrl-C could skip."""
         user = object()
         try:
             with self.lock:
                 self.users.add(user)
-                # What another call found, or one that was interrupted, is still to be restored.
+                # What another call found is still to be restored.
                 self.found = self.found or [(x, x.get_num_threads()) for x in self.libraries]
                 _set_threads([(blas, 1) for blas, _ in self.found])
-            yield
+            return work(*arguments)
         finally:
-            with self.lock:
-                self.users.discard(user)
-                if not self.users:
-                    self.restore()
+            try:
+                self.leave(user)
+            except BaseException:
+                self.leave(user)  # Ctrl-C may land in the middle of leaving, too
+                raise
+
+    def leave(self, user: object) -> None:
+        with self.lock:
+            self.users.discard(user)
+            if not self.users:
+                self.restore()
 
     def restore(self) -> None:
         if self.found:
@@ -82,5 +91,5 @@ class _BlasThreads:
 
 
 _blas_threads = _BlasThreads()
-single_threaded = _blas_threads.held
+single_threaded = _blas_threads.run
 os.register_at_fork(after_in_child=_blas_threads.after_fork)

@@ -134,7 +134,7 @@ class Blocks:
         reached = None
         # A complete tile on either side reaches every cell, as no line is empty.
         if len(left_places) < self.left_cells and len(right_places) < self.right_cells:
-            reached = self._reached_cells(table, left_places, right_places)
+            reached = blas.single_threaded(self._reached_cells, table, left_places, right_places)
         return self._result(out, reached)
 
     def _reached_cells(self, table: Array, left_places: Array, right_places: Array) -> Array:
@@ -142,18 +142,14 @@ class Blocks:
         left, right = np.zeros(self.left_cells, np.float32), np.zeros(self.right_cells, np.float32)
         left[left_places] = right[right_places] = 1
         counts = np.empty(self.cells, np.float32)
-        with blas.single_threaded():
-            for m, n, k, left_start, right_start, start in table[:, :6].tolist():
-                a, b = (
-                    left[left_start : left_start + m * k],
-                    right[right_start : right_start + k * n],
-                )
-                a = a.reshape(m, k) if self.left.sums_last else a.reshape(k, m).T
-                b = b.reshape(n, k).T if self.right.sums_last else b.reshape(k, n)
-                out = counts[start : start + m * n].reshape(m, n)
-                step = max(2**32 // (n * k), 1)  # so that Ctrl-C is noticed
-                for row in range(0, m, step):
-                    np.matmul(a[row : row + step], b, out=out[row : row + step])
+        for m, n, k, left_start, right_start, start in table[:, :6].tolist():
+            a, b = left[left_start:][: m * k], right[right_start:][: k * n]
+            a = a.reshape(m, k) if self.left.sums_last else a.reshape(k, m).T
+            b = b.reshape(n, k).T if self.right.sums_last else b.reshape(k, n)
+            out = counts[start : start + m * n].reshape(m, n)
+            step = max(2**32 // (n * k), 1)  # so that Ctrl-C is noticed
+            for row in range(0, m, step):
+                np.matmul(a[row : row + step], b, out=out[row : row + step])
         return counts > 0
 
     def _result(self, out: int, reached: Array | None) -> Stored:

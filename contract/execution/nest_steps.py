@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -73,8 +73,11 @@ class NestStep:
             for member, strand in enumerate(strands):
                 strand.attach(operands, cancelled, on_main and member == 0)
             task = task_for(strands)
-            with blas.single_threaded() if self.uses_blas else nullcontext():
-                share(task, len(self.bounds) - 1, self.threads, cancelled)
+            work = partial(share, task, len(self.bounds) - 1, self.threads, cancelled)
+            if self.uses_blas:
+                blas.single_threaded(work)
+            else:
+                work()
         except MemoryError as error:
             raise MemoryLimitError(f"{error} (the limit is {limit:,.0f} bytes)") from None
         for strand in strands:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -110,20 +109,24 @@ class TapeStep:
         self.nbytes += self.scratch_bytes * keeps_scratch
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        results = self.tape.run(inputs) if self.is_one_call else self._run_stretches(inputs)
+        if self.is_one_call:
+            results = self.tape.run(inputs)
+        elif self.holds_blas:
+            results = blas.single_threaded(self._run_stretches, inputs)
+        else:
+            results = self._run_stretches(inputs)
         if results is None:
             raise PaddingMetNaN
         return results
 
     def _run_stretches(self, inputs: Sequence[Array]) -> list[Array] | None:
         run = Pass(self.tape, inputs)
-        with blas.single_threaded() if self.holds_blas else nullcontext():
-            for first, last, bounds, threads in self.stretches:
-                if bounds is None:
-                    run.run_whole(first, last)
-                else:
-                    run.divide(first, bounds)
-                    share(run, len(bounds) - 1, threads)
+        for first, last, bounds, threads in self.stretches:
+            if bounds is None:
+                run.run_whole(first, last)
+            else:
+                run.divide(first, bounds)
+                share(run, len(bounds) - 1, threads)
         return run.finish()
 
     def run_batch(self, inputs: Sequence[Array], count: int) -> list[Array]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
+from fiberfuse.formats.lazy import computed_once
 from fiberfuse.planning import costs, sizes
 from fiberfuse.planning.profiles import Profiles
 from fiberfuse.planning.sampling import Sampler
@@ -98,7 +98,7 @@ class Network:
                 tree = Tree(tree.members, summed, (tree,), size.nnz, size.nnz * costs.MOVE)
             self.factors.append(tree)
 
-    @cached_property
+    @computed_once
     def is_cyclic(self) -> bool:
         """Whether factors remain when those that another covers are taken away, again and again."""
         parts = [set(factor.indices) for factor in self.factors if not factor.size.dense]

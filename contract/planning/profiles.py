@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.lazy import computed_once
 from fiberfuse.planning.statistics import Statistics
 
 _MOST_PRODUCT_BYTES = 2**23  # of one planning
@@ -28,7 +28,7 @@ class Profile:
         self._matches: dict[int, float] = {}
         self._products: dict[int, Profile] = {}
 
-    @cached_property
+    @computed_once
     def shares(self) -> Array:
         return self._compute()
 
@@ -59,7 +59,7 @@ class Profile:
             self._products[other._number] = Profile(tally, compute)
         return self._products[other._number]
 
-    @cached_property
+    @computed_once
     def support(self) -> Profile:
         """Of the coordinates in use, each counted once."""
         used = self.shares > 0

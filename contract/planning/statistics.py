@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks
+from fiberfuse.formats.lazy import computed_once
 from fiberfuse.formats.pattern import CoordinatePattern, Level, Pattern
 from fiberfuse.formats.stretches import stretches
 from fiberfuse.planning.entries import (
@@ -79,7 +79,7 @@ class Statistics:
         self.mode_order = mode_order
         self.dense = dense
 
-    @cached_property
+    @computed_once
     def full(self) -> tuple[int, ...]:
         return tuple(range(len(self.shape))) if self.dense else ()
 
@@ -125,7 +125,7 @@ class PatternStatistics(Statistics):
             known[key] = count()
         return known[key]  # type: ignore[no-any-return]
 
-    @cached_property
+    @computed_once
     def full(self) -> tuple[int, ...]:
         order = self.pattern.mode_order
         depth = len(order)

@@ -73,7 +73,9 @@ def choose_target(
 ) -> tuple[Target, float]:
     """The workspace for a result in the given order, under `depth` loops if it is fused."""
     fused = depth is not None
-    keyed = _keyed_count(indices, product.full, product.extents, min(len(indices), depth or 1))
+    # Threads share out the outer loop, and need it in the key to write to cells of their own.
+    least = depth or int(order[:1] == indices[:1] != ())
+    keyed = _keyed_count(indices, product.full, product.extents, least)
     agreeing = next((n for n, i in enumerate(indices[:keyed]) if order[n] != i), keyed)
     if depth is None:
         # Leave the last loops to the leaf.

@@ -131,7 +131,9 @@ def _dtype_in(first: Line | None, shape: Shape | None) -> np.dtype[Any]:
 
 def _order(first: Line | None, value_fields: int) -> int:
     if first is None:
-        raise FormatError("has no entries and states no shape; pass shape=")
+        raise FormatError(
+            "has no entries and states no shape; pass shape=, or add a line such as '# shape: 3 4'"
+        )
     order = len(first.fields) - value_fields
     if not 1 <= order <= MAX_ORDER:
         raise first.error(f"expected 1 to {MAX_ORDER} indices and a value, separated by blanks")

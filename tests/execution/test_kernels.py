@@ -36,6 +36,13 @@ CASES = {
         "nests",
         {"ROW_SUM leaf", "top loop", "ORDERED workspace"},
     ),
+    "one row for all": (
+        "j,jr->r",
+        {"j": 1201, "r": 21},
+        (0.05, None),
+        "nests",
+        {"ROW_SUM leaf", "BLOCK workspace"},
+    ),
     "scaled entries": (
         "ij,i,j->ij",
         {"i": 37, "j": 1501},

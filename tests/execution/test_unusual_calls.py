@@ -79,8 +79,9 @@ def test_the_first_hold_on_blas_covers_scipys():
     script = """
 import threadpoolctl
 from fiberfuse.execution import blas
-with blas.single_threaded():
+def work():
     import scipy.linalg
     print({x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"})
+blas.single_threaded(work)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "{1}"

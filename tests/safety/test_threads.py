@@ -1,6 +1,10 @@
 """Forks, concurrent calls, repeatable bits, and the user's BLAS settings."""
 
+import hashlib
+import itertools
 import multiprocessing
+import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -144,14 +148,49 @@ def test_blas_settings_are_left_as_found(setting):
 
 
 def test_blas_is_held_and_restored_from_any_thread():
+    """The other thread is the first to come and the first to leave."""
+    entered, may_leave = threading.Event(), threading.Event()
+
+    def first():
+        entered.set()
+        may_leave.wait(60)
+
+    def second():
+        may_leave.set()
+        holding.result()
+        return blas_threads()
+
     with threadpoolctl.threadpool_limits(3, user_api="blas"), ThreadPoolExecutor(1) as other:
-        found, first, second = blas_threads(), blas.single_threaded(), blas.single_threaded()
-        other.submit(first.__enter__).result()
+        found, holding = blas_threads(), other.submit(blas.single_threaded, first)
+        entered.wait(60)
         assert set(blas_threads()) == {1}
-        with second:
-            other.submit(first.__exit__, None, None, None).result()
-            assert set(blas_threads()) == {1}
+        assert set(blas.single_threaded(second)) == {1}
         assert blas_threads() == found
+
+
+def test_blas_is_restored_wherever_control_c_lands():
+    def interrupted(at):
+        events = itertools.count()
+
+        def press(_frame, event, _argument):
+            if event == "call" and next(events) == at:
+                raise KeyboardInterrupt
+
+        sys.setprofile(press)
+        try:
+            blas.single_threaded(lambda: None)
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.setprofile(None)
+
+    blas.single_threaded(int)
+    with threadpoolctl.threadpool_limits(3, user_api="blas"):
+        at = 0
+        while interrupted(at):
+            assert {x.get_num_threads() for x in blas._blas_threads.libraries} == {3}, at
+            at += 1
+    assert at > 10
 
 
 def use_threads():
@@ -169,9 +208,8 @@ def fork_after_using_threads():
     found = blas_threads()
     use_threads()
     # As if another of the parent's threads were in the middle of a call.
-    with blas.single_threaded():
-        child = multiprocessing.get_context("fork").Process(target=child_work, daemon=True)
-        child.start()
+    child = multiprocessing.get_context("fork").Process(target=child_work, daemon=True)
+    blas.single_threaded(child.start)
     child.join(120)
     assert child.exitcode == 0
     use_threads()
@@ -179,3 +217,29 @@ def fork_after_using_threads():
 
 def test_a_forked_child_uses_threads_after_its_parent_did(in_fresh_process):
     in_fresh_process(fork_after_using_threads)
+
+
+def fork_while_a_thread_takes_a_fingerprint():
+    inside, parent, sha256 = threading.Event(), os.getpid(), hashlib.sha256
+
+    def stalled(*arguments):
+        if os.getpid() == parent:
+            inside.set()
+            threading.Event().wait()
+        return sha256(*arguments)
+
+    def work():
+        expression, operands = problem(0)
+        assert_close(ff.contract(expression, *operands), expression, operands)
+
+    hashlib.sha256 = stalled
+    threading.Thread(target=work, daemon=True).start()
+    assert inside.wait(60)
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_a_forked_child_inherits_no_held_lock(in_fresh_process):
+    in_fresh_process(fork_while_a_thread_takes_a_fingerprint)
