@@ -25,7 +25,7 @@ LAYERS = {
 HEAVY = {
     *("scipy", "networkx", "opt_einsum", "threadpoolctl", "tqdm"),
     *("torch", "sparse", "ray", "matplotlib"),
-    *("fiberfuse.formats.files", "fiberfuse.reporting"),
+    *("fiberfuse.formats.files", "fiberfuse.reporting", "fiberfuse.slicing.statements"),
 }
 
 

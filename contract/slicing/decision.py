@@ -18,7 +18,6 @@ from fiberfuse.slicing import programs
 from fiberfuse.slicing.budgets import affordable, planned_within
 from fiberfuse.slicing.cuts import StatementSlices, Wishes
 from fiberfuse.slicing.hubs import hub_entries
-from fiberfuse.slicing.statements import StatementSlicer
 
 _LONG_WORK = 2e8  # nanoseconds; anything shorter shows no progress bar
 _LARGE_RESULT = 2**22  # entries; with drop_tol, anything larger is thinned as it is built
@@ -152,6 +151,8 @@ def sliced(
     failed: bool = False,
 ) -> Slicing:
     """The job must have its trees. `failed` says that it has run out of memory in one piece."""
+    from fiberfuse.slicing.statements import StatementSlicer
+
     limit = job.policy.memory_limit
     operands = [affordable(known, limit) for known in operands]
     rewritten = programs.with_separate_outputs(job)
