@@ -10,9 +10,9 @@ import numpy as np
 from fiberfuse.execution.lowering import Lowered
 from fiberfuse.execution.nest_steps import NestStep
 from fiberfuse.execution.recorder import Recorder
-from fiberfuse.execution.stored import Sparse, Stored, empty, narrowed, simplest
+from fiberfuse.execution.stored import Sparse, Stored, empty, simplest
 from fiberfuse.execution.threads import SMALLEST_SHARED_JOB
-from fiberfuse.formats.keys import Array, ranks
+from fiberfuse.formats.keys import ranks
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.planning.stages import Assignment, Stage
 
@@ -55,18 +55,6 @@ def _parts_for_accuracy(assignment: Assignment) -> int:
     return int(min(terms / _LONGEST_SINGLE_SUM, math.sqrt(terms) / 4, _MOST_SUMMED_PARTS))
 
 
-def _record_merge(recorder: Recorder, parts: int, cells: Array, count: int, width: int) -> int:
-    """A buffer of `count` cells, to which cell n of the buffer `parts` is added at `cells[n]`."""
-    total = recorder.zeros(count * width)
-    if width == 1:
-        recorder.move(total, cells, parts, None, len(cells), accumulate=True, collides=True)
-    else:
-        starts = narrowed(cells.astype(np.int64) * width)
-        rows = {"outer_count": len(cells), "out_outer": starts, "left_outer": width}
-        recorder.move(total, None, parts, None, width, accumulate=True, collides=True, **rows)
-    return total
-
-
 def record_nest(
     recorder: Recorder,
     stage: Stage,
@@ -96,7 +84,10 @@ def record_nest(
     recorder.steps.append(step)
     if not disjoint and len(bounds) > 2:
         words, cells = ranks(words, shape[:keyed])
-        buffer = _record_merge(recorder, buffer, cells, len(words[0]), lowered.spec.result_width)
+        width = lowered.spec.result_width
+        total = recorder.zeros(len(words[0]) * width)
+        recorder.move_rows(total, cells, buffer, width, accumulate=True, collides=True)
+        buffer = total
     dense = [depth >= keyed for depth in range(len(shape))]
     pattern = Pattern.from_sorted_words(shape, range(len(shape)), words, dense)
     return simplest(Sparse(buffer, indices, pattern))

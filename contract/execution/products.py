@@ -7,6 +7,7 @@ from typing import Any
 
 from fiberfuse.execution.blocks import cheaper_blocks
 from fiberfuse.execution.dense_products import record_product
+from fiberfuse.execution.filling import filled_pair
 from fiberfuse.execution.lists import Join, record_list
 from fiberfuse.execution.lowering import Lowering
 from fiberfuse.execution.nests import record_nest
@@ -107,6 +108,10 @@ class Region:
         if not all(factor.nnz for factor in factors):
             return self.nothing(indices), stage.method
         if stage.assignment is not None:
+            is_pair = {*stage.stored_reads()} == {*stage.tree.children} and len(factors) == 2
+            if is_pair and (filled := filled_pair(recorder, *factors)):
+                self.stored.update(zip(stage.stored_reads(), filled, strict=True))
+                return self.record_as_nest(stage), "nest"
             return self.lower_and_record(self.network, stage, self.stored), "nest"
         left, right = factors[0], factors[1] if factors[1:] else Dense(recorder.one, (), (), ())
         if isinstance(left, Dense) and isinstance(right, Dense):
@@ -124,10 +129,16 @@ class Region:
                     return blocks.record(recorder), "blocks"
             if listed:
                 return record_list(recorder, join, indices), "list"
+        return self.record_as_nest(stage), "nest"
+
+    def record_as_nest(self, stage: Stage) -> Stored:
+        """A step of one or two stored factors, scheduled anew from their real patterns."""
+        if not all(self.stored[tree].nnz for tree in stage.stored_reads()):
+            return self.nothing(stage.order or stage.tree.indices)
         network, tree, stored = self.rest_as_network(stage.tree)
-        only_nests = policy._replace(pairwise=False)
+        only_nests = self.recorder.policy._replace(pairwise=False)
         (nest,) = schedule(network, tree, stage.order, only_nests).stages
-        return self.lower_and_record(network, nest, stored), "nest"
+        return self.lower_and_record(network, nest, stored)
 
     def nothing(self, indices: Indices) -> Sparse:
         return empty(indices, tuple(self.network.extents[index] for index in indices))

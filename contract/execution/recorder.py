@@ -14,6 +14,7 @@ import numpy as np
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.execution.gathers import blocked_order
 from fiberfuse.execution.simplifying import simplified
+from fiberfuse.execution.stored import narrowed
 from fiberfuse.execution.tapes import PaddingMetNaN, TapeStep
 from fiberfuse.formats.keys import Array
 from fiberfuse.kernels.tape_spec import Axis, Kind, Operation
@@ -82,6 +83,15 @@ class Recorder:
                 **how,
             )
         )
+
+    def move_rows(self, out: int, rows: Array, source: int, width: int, **how: Any) -> None:
+        """Row n of the source goes to row `rows[n]`."""
+        starts = narrowed(rows.astype(np.int64) * width)
+        if width == 1:
+            self.move(out, starts, source, None, len(rows), **how)
+        else:
+            outer = {"outer_count": len(rows), "out_outer": starts, "left_outer": width}
+            self.move(out, None, source, None, width, **outer, **how)
 
     def gathered(self, source: int, origins: Array | None, count: int, **how: Any) -> int:
         out = self.buffer(count)
