@@ -32,7 +32,7 @@ UNDER_LIMITS = [
     ("ij,jk->ik", "AA", 600, {}, False),
     ("ij,jk->ik", "AA", 64, {"drop_tol": 5}, False),
     ("ij,jk->ik", "AA", 64, {}, True),
-    ("Kuv,ui,vm->Kim", "ICP", 128, {}, False),
+    ("Kuv,ui,vm->Kim", "ICP", 192, {}, False),
     ("Kuv,ui,vm,Ki->Kim", "ICPL", 40, {}, False),
     ("pqrs,pa,qb,rc,sd->abcd", "Gcccc", 64, {}, False),
 ]
