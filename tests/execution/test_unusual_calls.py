@@ -84,4 +84,7 @@ def work():
     print({x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"})
 blas.single_threaded(work)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "{1}"
+    counts = subprocess.check_output([sys.executable, "-c", script], text=True).strip()
+    if counts == "set()":
+        pytest.skip("threadpoolctl cannot control this BLAS, as with Apple's Accelerate")
+    assert counts == "{1}"

@@ -167,8 +167,7 @@ def test_with_data_shares_the_pattern_but_never_the_values():
     tensor, values = SparseTensor.from_dense(np.eye(2)), np.array([3, 4])
     other = tensor.with_data(values)
     assert other.pattern is tensor.pattern and np.shares_memory(other.data, values)
-    values.shape = (2, 1)
-    assert other.data.shape == (2,)
+    assert other.data is not values  # whose shape or dtype the caller may still set
     assert not np.shares_memory(tensor.with_data(tensor.data).data, tensor.data)
     with pytest.raises(ShapeError, match=r"\(2,\)"):
         tensor.with_data([1.0])

@@ -2,11 +2,12 @@
 
 import ctypes
 import gc
-import platform
 
 import pytest
 
-needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc's allocator")
+needs_glibc = pytest.mark.skipif(
+    not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="asks the allocator of glibc 2.33 or later"
+)
 
 
 def allocated_bytes():

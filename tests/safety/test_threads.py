@@ -135,6 +135,11 @@ def blas_threads():
     return [pool["num_threads"] for pool in pools if pool["user_api"] == "blas"]
 
 
+needs_blas_control = pytest.mark.skipif(
+    not blas_threads(), reason="threadpoolctl cannot control this BLAS, as with Apple's Accelerate"
+)
+
+
 @pytest.mark.parametrize("setting", [1, 3])
 def test_blas_settings_are_left_as_found(setting):
     expression, operands = problem(len(PROBLEMS) - 1)
@@ -147,6 +152,7 @@ def test_blas_settings_are_left_as_found(setting):
         assert blas_threads() == found
 
 
+@needs_blas_control
 def test_blas_is_held_and_restored_from_any_thread():
     """The other thread is the first to come and the first to leave."""
     entered, may_leave = threading.Event(), threading.Event()
@@ -168,6 +174,7 @@ def test_blas_is_held_and_restored_from_any_thread():
         assert blas_threads() == found
 
 
+@needs_blas_control
 def test_blas_is_restored_wherever_control_c_lands():
     def interrupted(at):
         events = itertools.count()

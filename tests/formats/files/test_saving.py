@@ -76,6 +76,7 @@ def test_a_tns_states_only_what_its_entries_do_not_imply(tmp_path):
     assert np.loadtxt(path).tolist() == [1, 2, 7]
 
 
+@pytest.mark.filterwarnings("ignore:The default value for `spmatrix`:DeprecationWarning")
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_scipy_reads_what_we_write(tmp_path, dtype):
     mmread, sparse = pytest.importorskip("scipy.io").mmread, pytest.importorskip("scipy.sparse")
