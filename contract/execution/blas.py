@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -10,22 +9,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fiberfuse.errors import MemoryLimitError
+from fiberfuse.execution.blas_buffers import SCIPY, threads_with_buffers
 from fiberfuse.formats.lazy import computed_once
 from fiberfuse.kernels import processor
 
 T = TypeVar("T")
 
-_GEMM = {"float32": "sgemm", "float64": "dgemm", "complex64": "cgemm", "complex128": "zgemm"}
+_GEMM = {"f": "sgemm", "d": "dgemm", "F": "cgemm", "D": "zgemm"}
 
 
-@functools.cache
 def gemm_address(dtype: np.dtype[Any]) -> int:
-    """0 for the dtypes that BLAS lacks."""
-    if dtype.name not in _GEMM:
+    """0 for the dtypes that BLAS lacks, and where it has no room. Our own loops then multiply."""
+    if dtype.char not in _GEMM or not threads_with_buffers(SCIPY, 1):
         return 0
     from scipy.linalg import cython_blas
 
-    return processor.capsule_address(cython_blas.__pyx_capi__[_GEMM[dtype.name]])
+    return processor.capsule_address(cython_blas.__pyx_capi__[_GEMM[dtype.char]])
 
 
 def _set_threads(counts: list[tuple[Any, int]]) -> None:
@@ -46,7 +46,7 @@ class _BlasThreads:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()  # a signal's handler may contract while this is held
-        self.users: set[object] = set()
+        self.users: dict[object, int] = {}  # the threads of each call
         self.found: list[tuple[Any, int]] = []
 
     @computed_once
@@ -56,16 +56,22 @@ class _BlasThreads:
         gemm_address(np.dtype(np.float64))  # only libraries that are loaded can be found
         return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
-    def run(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Not a context manager, whose exit Ctrl-C could skip."""
+    def run(self, work: Callable[[int], T], threads: int = 1, extension: str = SCIPY) -> T:
+        """`work` is told on how many of its threads it may call the extension's BLAS.
+
+        This is not a context manager, whose exit Ctrl-C could skip.
+        """
         user = object()
         try:
             with self.lock:
-                self.users.add(user)
+                threads = threads_with_buffers(extension, threads, sum(self.users.values()))
+                if not threads:
+                    raise MemoryLimitError("too little address space is left for BLAS's buffers")
+                self.users[user] = threads
                 # What another call found is still to be restored.
                 self.found = self.found or [(x, x.get_num_threads()) for x in self.libraries]
                 _set_threads([(blas, 1) for blas, _ in self.found])
-            return work(*arguments)
+            return work(threads)
         finally:
             try:
                 self.leave(user)
@@ -75,7 +81,7 @@ class _BlasThreads:
 
     def leave(self, user: object) -> None:
         with self.lock:
-            self.users.discard(user)
+            self.users.pop(user, None)
             if not self.users:
                 self.restore()
 
@@ -86,7 +92,7 @@ class _BlasThreads:
 
     def after_fork(self) -> None:
         self.lock = threading.RLock()
-        self.users = set()
+        self.users = {}
         self.restore()
 
 

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from fiberfuse.execution import blas
+from fiberfuse.execution.blas_buffers import NUMPY, SCIPY, threads_with_buffers
 from fiberfuse.execution.lists import Join
 from fiberfuse.execution.matrices import record_matrices
 from fiberfuse.execution.recorder import Recorder
@@ -134,7 +135,9 @@ class Blocks:
         reached = None
         # A complete tile on either side reaches every cell, as no line is empty.
         if len(left_places) < self.left_cells and len(right_places) < self.right_cells:
-            reached = blas.single_threaded(self._reached_cells, table, left_places, right_places)
+            reached = blas.single_threaded(
+                lambda _: self._reached_cells(table, left_places, right_places), extension=NUMPY
+            )
         return self._result(out, reached)
 
     def _reached_cells(self, table: Array, left_places: Array, right_places: Array) -> Array:
@@ -188,6 +191,5 @@ def cheaper_blocks(recorder: Recorder, join: Join, indices: Indices, rival: floa
     blocks = Blocks(join, indices)
     fits = blocks.all_cells * (policy.itemsize + 24) <= policy.memory_limit / 2
     rival = math.inf if policy.always_blas else rival
-    return (
-        blocks if fits and blocks.cost < rival and (policy.padding or not blocks.padded) else None
-    )
+    wanted = fits and blocks.cost < rival and (policy.padding or not blocks.padded)
+    return blocks if wanted and all(threads_with_buffers(x, 1) for x in (SCIPY, NUMPY)) else None

@@ -76,16 +76,22 @@ def _allowances(root: str) -> Iterator[int]:
         cached = sum(_named(counts, name) for name in controller.caches)
         used = _number(f"{folder}/{controller.usage}") % _NO_LIMIT
         yield _number(f"{folder}/{controller.limit}") - used + cached
+
+
+def address_room(root: str = "") -> float:
+    """What the resource limits leave to be mapped; infinite where there are none."""
+    room = math.inf
     for kind, field in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):
         limit = resource.getrlimit(kind)[0]
         if limit != resource.RLIM_INFINITY:
             pages = _words(f"{root}/proc/self/statm")
-            yield limit - (page * int(pages[field]) if pages else 0)
+            room = min(room, limit - (resource.getpagesize() * int(pages[field]) if pages else 0))
+    return room
 
 
 def free_bytes(root: str = "") -> int:
     """The least that the system, the cgroups and the resource limits leave, right now."""
-    return max(min(_allowances(root)), 1)
+    return int(max(min(*_allowances(root), address_room(root)), 1))
 
 
 class _Gauge:

@@ -47,8 +47,9 @@ class NestStep:
         spec = lowered.spec
         self.inputs = lowered.inputs
         self.results: tuple[int, ...] = ()
-        self.uses_blas = any(workspace.tiled_level >= 0 for workspace in spec.workspaces)
-        gemm = blas.gemm_address(dtype) if self.uses_blas else 0
+        tiled = any(workspace.tiled_level >= 0 for workspace in spec.workspaces)
+        gemm = blas.gemm_address(dtype) if tiled else 0
+        self.uses_blas = gemm != 0
         self.nest = Nest(spec, dtype, native.loops_address(dtype), gemm)
         self.bounds, self.policy = bounds, policy
         self.threads = min(threads, len(bounds) - 1)
@@ -73,11 +74,11 @@ class NestStep:
             for member, strand in enumerate(strands):
                 strand.attach(operands, cancelled, on_main and member == 0)
             task = task_for(strands)
-            work = partial(share, task, len(self.bounds) - 1, self.threads, cancelled)
+            work = partial(share, task, len(self.bounds) - 1, cancelled=cancelled)
             if self.uses_blas:
-                blas.single_threaded(work)
+                blas.single_threaded(work, self.threads)
             else:
-                work()
+                work(self.threads)
         except MemoryError as error:
             raise MemoryLimitError(f"{error} (the limit is {limit:,.0f} bytes)") from None
         for strand in strands:

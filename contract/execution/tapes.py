@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -92,10 +93,10 @@ class TapeStep:
         )
         products = [op.blocks[:, :3] for op in operations if op.blocks is not None]
         largest = max((int(shapes.prod(axis=1).max()) for shapes in products), default=0)
-        self.holds_blas = largest > _BLAS_THREADS_FROM and dtype.kind in "fc"
+        gemm = blas.gemm_address(dtype) if products else 0
+        self.holds_blas = largest > _BLAS_THREADS_FROM and gemm != 0
         self.scratch_bytes = size * dtype.itemsize
         keeps_scratch = self.scratch_bytes <= _LARGEST_KEPT_SCRATCH
-        gemm = blas.gemm_address(dtype) if products else 0
         self.tape = Tape(self.spec, dtype, native.loops_address(dtype), gemm, keeps_scratch)
         self.is_one_call = not self.holds_blas and all(
             stretch.bounds is None and stretch[:2] == (0, len(operations))
@@ -112,21 +113,21 @@ class TapeStep:
         if self.is_one_call:
             results = self.tape.run(inputs)
         elif self.holds_blas:
-            results = blas.single_threaded(self._run_stretches, inputs)
+            results = blas.single_threaded(partial(self._run_stretches, inputs), self.threads)
         else:
-            results = self._run_stretches(inputs)
+            results = self._run_stretches(inputs, self.threads)
         if results is None:
             raise PaddingMetNaN
         return results
 
-    def _run_stretches(self, inputs: Sequence[Array]) -> list[Array] | None:
+    def _run_stretches(self, inputs: Sequence[Array], most_threads: int) -> list[Array] | None:
         run = Pass(self.tape, inputs)
         for first, last, bounds, threads in self.stretches:
             if bounds is None:
                 run.run_whole(first, last)
             else:
                 run.divide(first, bounds)
-                share(run, len(bounds) - 1, threads)
+                share(run, len(bounds) - 1, min(threads, most_threads))
         return run.finish()
 
     def run_batch(self, inputs: Sequence[Array], count: int) -> list[Array]:

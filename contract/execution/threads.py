@@ -7,9 +7,13 @@ import threading
 from contextlib import suppress
 from typing import Protocol
 
+from fiberfuse.execution.memory import address_room
 from fiberfuse.kernels.crew import Crew
 
 SMALLEST_SHARED_JOB = 50_000.0  # nanoseconds
+# Of a capped address space. A thread maps a stack, an arena and a buffer of BLAS, and most of the
+# room must stay for the work.
+ROOM_PER_THREAD = 2**29
 
 
 class Task(Protocol):
@@ -42,7 +46,7 @@ class _Pool:
     def grow(self, helpers: int) -> None:
         """Where no thread can start, as at exit, the threads that there are take all parts."""
         with suppress(RuntimeError):
-            while self.helpers < helpers:
+            while self.helpers < helpers and address_room() >= ROOM_PER_THREAD:
                 threading.Thread(target=self.crew.serve, name="fiberfuse", daemon=True).start()
                 self.helpers += 1
 

@@ -79,7 +79,7 @@ def test_the_first_hold_on_blas_covers_scipys():
     script = """
 import threadpoolctl
 from fiberfuse.execution import blas
-def work():
+def work(_):
     import scipy.linalg
     print({x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"})
 blas.single_threaded(work)

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -87,15 +88,19 @@ def test_failed_allocations_leak_nothing(route):
     assert min(growth) < 256
 
 
+def leave_address_space(megabytes):
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    limit = pages * os.sysconf("SC_PAGE_SIZE") + megabytes * 2**20
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+
+
 def exhaust_the_address_space():
     rng = np.random.default_rng(0)
     small = scattered(rng, (900, 900), 30_000)
     expected = ff.contract("ij,jk->ik", small, small, threads=2)
     ff.contract("ij,jk->ik", small.todense(), small.todense(), threads=2)
     column, tall = scattered(rng, (10**6, 3), 60_000), np.ones((20_000, 2))
-    pages = int(Path("/proc/self/statm").read_text().split()[0])
-    limit = pages * os.sysconf("SC_PAGE_SIZE") + 200 * 2**20
-    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    leave_address_space(200)
     growth = []
     for threads in (1, 2):
         before = allocated_bytes()
@@ -113,3 +118,34 @@ def exhaust_the_address_space():
 @pytest.mark.memory
 def test_the_system_refuses_memory(in_fresh_process):
     in_fresh_process(exhaust_the_address_space)
+
+
+def first_blas_product(size, megabytes, threads):
+    import scipy.linalg  # noqa: F401  (its own size depends on the number of cores)
+
+    signal.alarm(60)  # ends a process that OpenBLAS keeps trying for a buffer
+    a = np.ones((size, size))
+    leave_address_space(megabytes)
+    assert (ff.contract("ij,jk->ik", a, a, threads=threads) == size).all()
+
+
+@needs_glibc
+@pytest.mark.memory
+@pytest.mark.parametrize("case", [(600, 25, 1), (1500, 400, 8), (1500, 1000, 16)], ids=str)
+def test_blas_is_never_left_waiting_for_address_space(case, in_fresh_process):
+    in_fresh_process(first_blas_product, *case)
+
+
+def blocks_without_room_for_blas():
+    signal.alarm(60)
+    rng = np.random.default_rng(0)
+    array = np.kron(np.eye(3), np.ones((150, 150))) * (rng.random((450, 450)) < 0.9)
+    a, expected = ff.SparseTensor.from_dense(array), np.einsum("ij,jk->ik", array, array)
+    leave_address_space(60)
+    np.testing.assert_array_equal(ff.contract("ij,jk->ik", a, a, threads=16).todense(), expected)
+
+
+@needs_glibc
+@pytest.mark.memory
+def test_blocks_give_way_where_blas_has_no_room(in_fresh_process):
+    in_fresh_process(blocks_without_room_for_blas)

@@ -157,11 +157,11 @@ def test_blas_is_held_and_restored_from_any_thread():
     """The other thread is the first to come and the first to leave."""
     entered, may_leave = threading.Event(), threading.Event()
 
-    def first():
+    def first(_):
         entered.set()
         may_leave.wait(60)
 
-    def second():
+    def second(_):
         may_leave.set()
         holding.result()
         return blas_threads()
@@ -185,7 +185,7 @@ def test_blas_is_restored_wherever_control_c_lands():
 
         sys.setprofile(press)
         try:
-            blas.single_threaded(lambda: None)
+            blas.single_threaded(lambda _: None)
         except KeyboardInterrupt:
             return True
         finally:
@@ -216,7 +216,7 @@ def fork_after_using_threads():
     use_threads()
     # As if another of the parent's threads were in the middle of a call.
     child = multiprocessing.get_context("fork").Process(target=child_work, daemon=True)
-    blas.single_threaded(child.start)
+    blas.single_threaded(lambda _: child.start())
     child.join(120)
     assert child.exitcode == 0
     use_threads()
