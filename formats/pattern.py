@@ -160,6 +160,14 @@ class Pattern:
                 digest.update(array[start : start + STRETCH].data)
         return digest.digest()
 
+    @computed_once
+    def counts(self) -> dict[Any, Any]:
+        """Where planning keeps what it has counted, which is no larger than the pattern.
+
+        A weak dictionary would run a callback as each pattern dies, and lose a Ctrl-C in it.
+        """
+        return {}
+
     def permuted(self, axes: Sequence[int]) -> "Pattern":
         """The pattern whose mode k is our mode `axes[k]`. Values keep their order."""
         permuted = Pattern(*self._permuted_modes(axes), self.levels, self.nnz, self.borrowed)

@@ -146,9 +146,7 @@ class _Builder:
     def product(self, number: int, node: Product) -> tuple[Stored, list[int]]:
         """The region's result, and the nodes that it has read."""
         graph, optimize = self.graph, self.recorder.policy.optimize
-        network, pairs = region_network(
-            graph, number, self.inner, self.statistics, self.planned.samples
-        )
+        network, pairs = region_network(self.planned, number, self.inner, self.statistics)
         surprised = any(
             not 1 / SURPRISE
             < (leaf.statistics.nnz + 1) / (graph.statistics[leaf.node].nnz + 1)

@@ -133,7 +133,7 @@ class _Walk:
             elif isinstance(node, Given):
                 self.operand(number, names[number], node.position in converted)
             else:
-                self.derived(number, node, names[number], names[node.source])
+                self.derived(number, node, names[number])
             for source in sources:
                 reads_left[source] -= 1
                 held = self.held[source]
@@ -173,22 +173,20 @@ class _Walk:
         if not held.dense:
             self.ledger.scratch(held.nnz * COUNTING, indices)
 
-    def derived(
-        self, number: int, node: Selection | Conjugate, indices: Indices, source_indices: Indices
-    ) -> None:
+    def derived(self, number: int, node: Selection | Conjugate, indices: Indices) -> None:
         source, held = self.held[node.source], self.given(number, indices)
         if isinstance(node, Conjugate):
             values = self.ledger.allocate(source.nnz * self.itemsize, indices)
             held = held._replace(nnz=source.nnz, values=values)
         elif not source.dense:
-            self.ledger.scratch(source.nnz * 2 * KEY * len(source_indices), source_indices)
+            self.ledger.scratch(held.nnz * 2 * KEY * len(indices), indices)
             self.ledger.recorded(held.nnz * (KEY * len(indices) + KEY + POSITION), indices)
             held = held._replace(order=None)
         self.held[number] = held
 
     def foresee(self, number: int, node: Product, inner: Collection[int]) -> Foreseen:
         graph = self.graph
-        network, pairs = region_network(graph, number, inner, self.statistics, self.planned.samples)
+        network, pairs = region_network(self.planned, number, inner, self.statistics)
         tree = refined(network, network.tree_of(pairs), self.thorough)
         scheduled = schedule(network, tree, graph.wanted_order(number, node.indices), self.policy)
         nnz = {step: step.size.nnz for step in tree.walk()}

@@ -22,14 +22,13 @@ _MOST_SAMPLED_CYCLES = 24
 
 class Samples:
     """What one whole planning has found out: sampled sizes, by the factors and the indices that
-    are kept, and the network and tree that it chose for each term."""
+    are kept."""
 
     def __init__(self, memory_limit: float = math.inf, care: int = 1) -> None:
         self.memory_limit = memory_limit
         self.sampler = Sampler(memory_limit, care)
         self.profiles = Profiles()
         self.known: dict[tuple[frozenset[TreeLeaf], frozenset[str]], float | None] = {}
-        self.chosen: dict[Hashable, tuple[Network, Pairs]] = {}
         self._cycles: dict[Hashable, float | None] = {}
 
     def cycle_count(self, leaves: Sequence[TreeLeaf]) -> float | None:
@@ -176,7 +175,6 @@ class Network:
         """Settle on a tree, so that whoever meets these factors again finds its estimates."""
         pairs = tree.pairs()
         self._trees[pairs] = tree
-        self.samples.chosen[network_key(self.leaves, self.output)] = self, pairs
         return pairs
 
     def sample(self, tree: Tree, allowance: float) -> int:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from fiberfuse.expression.program import Coefficient, Factor, Program, Statement, Term
@@ -17,7 +16,7 @@ from fiberfuse.planning.graph import (
     Use,
     canonical_product,
 )
-from fiberfuse.planning.networks import Network, Samples
+from fiberfuse.planning.networks import Network, Samples, network_key
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.paths import TermPaths
@@ -39,6 +38,7 @@ class Planned(NamedTuple):
     graph: Graph
     trees: tuple[Pairs, ...]
     samples: Samples
+    chosen: dict[Hashable, tuple[Network, Pairs]]  # for each term, by `network_key`
     cost: float
     factored: tuple[tuple[int, tuple[int, ...]], ...]  # a common factor's node, and its terms
 
@@ -72,6 +72,7 @@ class _Planner:
         self.graph = Graph()
         self.samples = Samples(policy.memory_limit)
         self.trees: list[Pairs] = []
+        self.chosen: dict[Hashable, tuple[Network, Pairs]] = {}
         self.factored: list[tuple[int, tuple[int, ...]]] = []
         self.certain: set[object] = set()
         self.cost = 0.0
@@ -102,12 +103,8 @@ class _Planner:
             self.graph.names[use.node] = self.graph.names[use.node] or statement.name
             results[source] = Output(use, statement.indices)
         self.graph.outputs = [results[source] for source in self.program.outputs]
-        planned = Planned(
-            self.graph, tuple(self.trees), self.samples, self.cost, tuple(self.factored)
-        )
-        # Networks and their samples refer to each other, and hold large arrays until they part.
-        weakref.finalize(self.graph, self.samples.chosen.clear)
-        return planned
+        trees, factored = tuple(self.trees), tuple(self.factored)
+        return Planned(self.graph, trees, self.samples, self.chosen, self.cost, factored)
 
     def foresee(self) -> None:
         """Note the products that some term needs whatever the trees, for earlier terms to share."""
@@ -128,6 +125,7 @@ class _Planner:
             number = len(self.trees)
             network, tree = self.choose_tree(term, statement.indices, mask)
             self.trees.append(network.choose(tree))
+            self.chosen[network_key(network.leaves, network.output)] = network, self.trees[-1]
             self.cost += tree.cost
             if len(tree.children) == 2 and len(statement.terms) > 1:
                 factors = tuple(self.add_tree(child, term, number) for child in tree.children)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 
-from fiberfuse.planning.graph import Graph, Product, Use
-from fiberfuse.planning.networks import Network, Samples, network_key
+from fiberfuse.planning.graph import Product, Use
+from fiberfuse.planning.networks import Network, network_key
+from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.planning.trees import Pairs, TreeLeaf
 
 
 def region_network(
-    graph: Graph,
+    planned: Planned,
     root: int,
     inner: Container[int],
     statistics: Mapping[int, Statistics] | Sequence[Statistics],
-    samples: Samples,
 ) -> tuple[Network, Pairs]:
     """The region's factors under one set of index names, and the tree that the graph holds."""
+    graph = planned.graph
     top = graph.nodes[root]
     assert isinstance(top, Product)
     taken = set(top.indices)
@@ -44,7 +45,7 @@ def region_network(
         if len(node.factors) == 2:
             outline.append(None)
         stack.extend(factor.renamed(names) for factor in reversed(node.factors))
-    if chosen := samples.chosen.get(network_key(leaves, top.indices)):
+    if chosen := planned.chosen.get(network_key(leaves, top.indices)):
         return chosen
     pairs: list[tuple[int, int]] = []
     finished: list[int] = []
@@ -53,4 +54,4 @@ def region_network(
             pairs.append((finished.pop(), finished.pop()))
             number = len(leaves) + len(pairs) - 1
         finished.append(number)
-    return Network(leaves, top.indices, samples), tuple(pairs)
+    return Network(leaves, top.indices, planned.samples), tuple(pairs)

@@ -8,9 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fiberfuse.formats.keys import Array, pack, sort_words
-from fiberfuse.formats.pattern import CoordinatePattern
-from fiberfuse.planning.entries import places_in
+from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.formats.stretches import concatenate
+from fiberfuse.planning.entries import columns_at, places_in
 from fiberfuse.planning.statistics import PatternStatistics, Statistics, dense_statistics, volume
+
+_ENTRIES_AT_ONCE = 2**15  # so that a selection takes memory only for what it keeps
 
 
 class Selection(NamedTuple):
@@ -28,24 +31,44 @@ class Selection(NamedTuple):
         return tuple(extents.values())
 
 
+def _selected_among(
+    selection: Selection, source: Pattern, start: int, stop: int
+) -> tuple[Array, list[Array]]:
+    """Of the source's entries in that stretch, the selected ones' positions and new coordinates."""
+    positions = np.arange(start, stop)
+    # The coordinates of a short pattern are kept, and quicker to get.
+    whole = len(positions) == source.nnz
+    coords = source.coords if whole else columns_at(source, positions, range(source.ndim))
+    keep = np.ones(len(positions), np.bool_)
+    first: dict[int, Array] = {}
+    for old, (cut, mode) in enumerate(zip(selection.cuts, selection.modes, strict=True)):
+        column = coords[old]
+        if cut is not None:
+            column, inside = places_in(cut, column)
+            keep &= inside
+        if first.setdefault(mode, column) is not column:
+            keep &= column == first[mode]
+    kept = np.flatnonzero(keep)
+    return kept + start, [column.take(kept) for column in first.values()]
+
+
 class SelectedStatistics(PatternStatistics):
     """`positions` are those of the selected entries among the source's."""
 
     def __init__(self, selection: Selection, source: Statistics) -> None:
         assert source.pattern is not None
-        coords = source.pattern.coords
-        keep = np.ones(source.pattern.nnz, np.bool_)
-        first: dict[int, Array] = {}
-        for column, cut, mode in zip(coords, selection.cuts, selection.modes, strict=True):
-            if cut is not None:
-                column, inside = places_in(cut, column)
-                keep &= inside
-            if first.setdefault(mode, column) is not column:
-                keep &= column == first[mode]
-        positions = np.flatnonzero(keep)
+        nnz = source.pattern.nnz
+        found = [
+            _selected_among(selection, source.pattern, start, min(start + _ENTRIES_AT_ONCE, nnz))
+            for start in range(0, max(nnz, 1), _ENTRIES_AT_ONCE)
+        ]
+        positions = concatenate([positions for positions, _ in found])
         shape = selection.shape(source.shape)
+        selected = np.empty((len(shape), len(positions)), np.int64)
+        for mode, row in enumerate(selected):
+            np.concatenate([columns[mode] for _, columns in found], out=row)
+        del found
         order = tuple(dict.fromkeys(selection.modes[mode] for mode in source.pattern.mode_order))
-        selected = np.array([column.take(positions) for column in first.values()])
         if any(cut is not None and cut.step < 0 for cut in selection.cuts):
             extents = [shape[mode] for mode in order]
             moves = sort_words(pack(selected[list(order)], extents, len(positions)))[1]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -31,9 +30,6 @@ _FEWEST_CONNECTED_ENTRIES = 2**15
 _HUB_SAMPLE = 2048
 _LEAST_HUB_SHARE = 1 / 1024
 _LINKS = 4  # entries of a sample for each line that it must connect
-
-# Counts that outlive one plan. They are no larger than their pattern, and die with it.
-_remembered: weakref.WeakKeyDictionary[Pattern, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 def occupied(cells: float, draws: float) -> float:
@@ -120,7 +116,7 @@ class PatternStatistics(Statistics):
         self.pattern = pattern
 
     def _once(self, key: Any, count: Callable[[], T]) -> T:
-        known = _remembered.setdefault(self.pattern, {})
+        known = self.pattern.counts
         if key not in known:
             known[key] = count()
         return known[key]  # type: ignore[no-any-return]

@@ -111,7 +111,8 @@ class _Forecaster:
         self.visited = [n for n in sorted(needed) if n not in self.inner]
         self.read = {source for n in needed for source in sources_of(graph.nodes[n])}
         # Execution takes fewer samples than we do, and must not seem to know ours.
-        self.theirs, self.ours = _copy(planned.samples), Samples(policy.memory_limit, _CARE)
+        self.theirs = planned._replace(samples=_copy(planned.samples))
+        self.ours = Samples(policy.memory_limit, _CARE)
         self.stored: dict[int, Statistics] = {}
         self.regions: dict[int, RegionForecast] = {}
         self.tracing_left = tracing.MOST_WORK
@@ -121,8 +122,7 @@ class _Forecaster:
         self.sampled = set(roots[:_MOST_SAMPLED_REGIONS])
 
     def quick_cost(self, root: int) -> float:
-        graph = self.graph
-        network, pairs = region_network(graph, root, self.inner, graph.statistics, self.theirs)
+        network, pairs = region_network(self.theirs, root, self.inner, self.graph.statistics)
         return network.tree_of(pairs).cost
 
     def statistics_of(self, number: int) -> Statistics:
@@ -138,7 +138,7 @@ class _Forecaster:
         return known
 
     def product(self, number: int, node: Product, shape: tuple[int, ...]) -> Statistics:
-        network, pairs = region_network(self.graph, number, self.inner, self.stored, self.theirs)
+        network, pairs = region_network(self.theirs, number, self.inner, self.stored)
         best = tree = refined(network, network.tree_of(pairs))
         if number in self.sampled:
             twin = Network(network.leaves, network.output, self.ours)
@@ -176,7 +176,6 @@ class _Forecaster:
 def _copy(samples: Samples) -> Samples:
     copy = Samples()
     copy.sampler, copy.known = samples.sampler, dict(samples.known)
-    copy.chosen = samples.chosen
     return copy
 
 

@@ -19,6 +19,7 @@ from fiberfuse import options, routes
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.execution.jobs import statistics_of
 from fiberfuse.expression import parse
+from fiberfuse.planning import selection
 from fiberfuse.planning.footprint import footprint
 from fiberfuse.planning.statistics import Statistics
 from fiberfuse.slicing import hubs
@@ -86,6 +87,27 @@ def test_a_dense_intermediate_is_sliced(tmp_path):
     given = {"optimize": [(0, 1), (0, 1), (0, 1)], "threads": 2, "memory_limit": 16_000_000}
     found = measured(tmp_path, "ik,jk,il,jl->", [m] * 4, **given)
     assert found == pytest.approx(((m.T @ m) ** 2).sum())
+
+
+@on_linux
+@pytest.mark.parametrize(("expression", "twin"), [("iji->j", 2), ("iij->j", 1)])
+def test_a_diagonal_takes_memory_only_for_what_it_keeps(tmp_path, expression, twin):
+    coords = np.random.default_rng(0).integers(1000, size=(3, 2_000_000))
+    tensor = ff.SparseTensor.from_coo(coords, 1.0, (1000,) * 3)
+    found = measured(tmp_path, expression, [tensor], threads=1, memory_limit=12_000_000)
+    assert found == np.count_nonzero(coords[0] == coords[twin])
+
+
+@pytest.mark.parametrize("layout", ["csf", "coo"])
+@pytest.mark.parametrize("cut", [slice(2, 9), slice(10, 1, -3), slice(0, 0)])
+def test_selections_do_not_depend_on_the_stretch(monkeypatch, layout, cut):
+    monkeypatch.setattr(selection, "_ENTRIES_AT_ONCE", 7)
+    ff.clear_cache()
+    rng = np.random.default_rng(0)
+    array = rng.integers(3, size=(12,) * 3)
+    tensor = ff.SparseTensor.from_dense(array, layout=layout)
+    found = ff.contract("X(j,i) = A(i,j,i)", tensor, spaces={"i": cut}, format="dense")
+    assert_array_equal(found, np.einsum("iji->ji", array[cut, :, cut]))
 
 
 def test_a_result_that_fits_only_after_dropping(graph, square):

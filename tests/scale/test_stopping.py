@@ -1,10 +1,13 @@
 """Sliced calls that end early, by Ctrl-C or by an error, leave no task behind."""
 
+import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -140,3 +143,25 @@ def interrupt_each_kind_of_worker():
 
 def test_control_c(in_fresh_process):
     in_fresh_process(interrupt_each_kind_of_worker)
+
+
+def test_slices_run_no_finalizer_that_would_swallow_control_c():
+    """Python discards what is raised in `__del__` or in the callback of a weak reference."""
+    a = scattered(np.random.default_rng(0), (1500, 1500), 15_000)
+    finalizers = []
+
+    def note(frame, event, _):
+        code = frame.f_code
+        if code.co_filename == weakref.__file__ or code.co_name == "__del__":
+            finalizers.append(code.co_qualname)
+
+    blocks = ff.contract_slices("ij,jk->ik", a, a, memory_limit="1MB")
+    next(blocks)
+    gc.collect()  # what other tests left
+    sys.setprofile(note)
+    try:
+        count = sum(1 for _ in blocks)
+    finally:
+        sys.setprofile(None)
+    assert count > 3
+    assert not finalizers
