@@ -154,6 +154,9 @@ def dense(nnz: int) -> Iterator[Work]:
     side = int(nnz**0.25)
     t = np.ones((side,) * 4)
     yield contraction("dense, transposing", side**5, "abcd,be->deca", t, t[0, 0])
+    size = int((6 * nnz) ** 0.5)
+    half = np.ones((size, size), np.float16)
+    yield contraction("dense, converting", size**2, "ij,j->i", half, np.ones(size))
 
 
 def search(_: int) -> Iterator[Work]:

@@ -13,6 +13,7 @@ from fiberfuse.call import Call
 from fiberfuse.execution.jobs import Operand
 from fiberfuse.expression import Binding, Expression, parse
 from fiberfuse.formats.interop import as_operand
+from fiberfuse.formats.values import checked_dtype
 from fiberfuse.options import Options, checked_options
 from fiberfuse.results import checked_targets, write_results
 from fiberfuse.routes import evaluate
@@ -101,7 +102,7 @@ def run_call(
         if options.dtype is None:
             # As in numpy.einsum, a wider `out` widens the arithmetic.
             dtypes = dict.fromkeys(x.dtype for x in operands)
-            wider = np.result_type(*dtypes, *(target.dtype for target in targets))
+            wider = np.result_type(*dtypes, *(checked_dtype(target.dtype) for target in targets))
             if wider != np.result_type(*dtypes):
                 call = call._replace(
                     options=checked_options(**options._asdict() | {"dtype": wider})

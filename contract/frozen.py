@@ -18,6 +18,7 @@ from fiberfuse.expression import parse
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import copied, in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import numeric_array
 from fiberfuse.kernels.tape import Shortcut
@@ -123,16 +124,17 @@ class Frozen(Shortcut):
                 f"{self.dtype}; freeze it with dtype={np.result_type(array.dtype, self.dtype)}"
             )
         if slot.pattern is None and array.shape == slot.shape:
-            array = array.reshape(slot.length)
+            array = in_order(array).reshape(slot.length)
         elif slot.pattern is None and array.ndim and array.shape[1:] == slot.shape != ():
-            array = array.reshape(len(array), slot.length)
+            rows = array if array[:1].flags.c_contiguous else in_order(array)
+            array = rows.reshape(len(array), slot.length)
         if array.ndim not in (1, 2) or array.shape[-1] != slot.length:
             raise ShapeError(
                 f"{name} takes {slot.length} values, or (batch, {slot.length}), "
                 f"not shape {array.shape}"
             )
         array = readable(array, self.dtype)
-        return array if array.strides[-1] == array.itemsize else array.copy()
+        return array if array.strides[-1] == array.itemsize else copied(array, order="C")
 
     def _run(self, arrays: Sequence[Array]) -> list[Array]:
         try:

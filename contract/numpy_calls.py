@@ -15,6 +15,7 @@ from fiberfuse.expression.messages import shortened
 from fiberfuse.expression.sublists import from_sublists, tensordot_subscripts
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.layouts import checked_permutation
+from fiberfuse.formats.stretches import copied, in_order
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
 
@@ -89,15 +90,19 @@ def _einsum(
         if not np.can_cast(source, target, casting):
             raise OperandTypeError(f"{source} cannot be cast to {target} by the rule {casting!r}")
     # `contract` promotes before it narrows, and uint64 with int8 would no longer be an integer.
-    converted = [x if np.can_cast(x.dtype, common) else x.astype(common) for x in converted]
+    converted = [x if np.can_cast(x.dtype, common) else _as_type(x, common) for x in converted]
     if targets and not np.can_cast(common, targets[0], "same_kind"):
-        result = contract(text, *converted, dtype=common, optimize=optimize).astype(targets[0])
+        result = _as_type(contract(text, *converted, dtype=common, optimize=optimize), targets[0])
         return contract("...->...", result, out=out)
     result = contract(text, *converted, out=out, dtype=common, optimize=optimize)
     if out is not None or not isinstance(result, np.ndarray) or order == "K":
         return result
     fortran = order == "F" or (order == "A" and all(np.isfortran(np.asarray(x)) for x in converted))
-    return np.asarray(result, order="F" if fortran else "C")
+    return in_order(result, "F" if fortran else "C")
+
+
+def _as_type(tensor: Any, dtype: np.dtype[Any]) -> Any:
+    return copied(tensor, dtype) if isinstance(tensor, np.ndarray) else tensor.astype(dtype)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:

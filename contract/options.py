@@ -19,6 +19,7 @@ from fiberfuse.execution.memory import available_bytes
 from fiberfuse.execution.threads import default_threads
 from fiberfuse.expression import Program
 from fiberfuse.formats.interop import as_operand
+from fiberfuse.formats.magnitudes import nearest_float
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
@@ -129,8 +130,6 @@ def checked_options(
 ) -> Options:
     if format is not None and (not isinstance(format, str) or format not in ("sparse", "dense")):
         raise OptionError(f"format must be 'sparse' or 'dense', not {format!r}")
-    if drop_tol is not None and not (isinstance(drop_tol, numbers.Real) and float(drop_tol) >= 0):
-        raise OptionError(f"drop_tol must be a number of at least 0, not {drop_tol!r}")
     if spaces is not None and not isinstance(spaces, Mapping):
         raise OperandTypeError(f"spaces must map indices to slices, not be {spaces!r}")
     if threads is not None and not (_is_integer(threads) and 1 <= threads <= _MOST_THREADS):
@@ -144,7 +143,7 @@ def checked_options(
         format,
         _checked_optimize(optimize),
         None if onto is None else _patterns(onto),
-        None if drop_tol is None else float(drop_tol),
+        None if drop_tol is None else _tolerance(drop_tol),
         None if spaces is None else dict(spaces),
         outputs,
         None if threads is None else int(threads),
@@ -181,8 +180,16 @@ def _patterns(onto: Any) -> tuple[Pattern | None, ...]:
     return tuple(patterns)
 
 
+def _tolerance(tol: Any) -> float:
+    """An integer stays one, since it may be compared with integers that floats cannot hold."""
+    if not (isinstance(tol, numbers.Real) and nearest_float(tol) >= 0):
+        raise OptionError(f"drop_tol must be a number of at least 0, not {tol!r}")
+    return operator.index(tol) if isinstance(tol, numbers.Integral) else nearest_float(tol)
+
+
 def _byte_count(size: Any) -> int:
-    count = float(size) if isinstance(size, numbers.Real) and not isinstance(size, bool) else 0
+    is_number = isinstance(size, numbers.Real) and not isinstance(size, bool)
+    count = nearest_float(size) if is_number else 0
     if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
         number, prefix, binary = match.groups()
         count = float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower())

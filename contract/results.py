@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
+from fiberfuse.formats.stretches import assign
 from fiberfuse.formats.tensor import SparseTensor, overwrite
 from fiberfuse.planning.entries import columns_at
 
@@ -29,7 +30,7 @@ def checked_targets(out: Any, several: bool) -> list[Any]:
 
 
 def write_results(results: Sequence[Any], targets: Sequence[Any]) -> None:
-    """Results are complete before this, so a target may be an operand. All or none is written."""
+    """Results are complete before this, so a target may be an operand. A refusal writes none."""
     if len(targets) != len(results):
         raise OptionError(f"out has {len(targets)} items for {len(results)} outputs")
     for result, target in zip(results, targets, strict=True):
@@ -48,7 +49,7 @@ def write_results(results: Sequence[Any], targets: Sequence[Any]) -> None:
         pattern = target.pattern
         same = pattern is result.pattern or pattern.fingerprint == result.pattern.fingerprint
         if same and target.data.flags.writeable:
-            target.data[...] = result.data  # so that views of the values stay current
+            assign(target.data, result.data)  # so that views of the values stay current
         else:
             overwrite(target, result.pattern, result.data.astype(target.dtype, copy=False))
 
@@ -56,9 +57,9 @@ def write_results(results: Sequence[Any], targets: Sequence[Any]) -> None:
 def _fill(target: Any, result: Any) -> None:
     """A large sparse result goes into its array without a dense copy in between."""
     if not isinstance(result, SparseTensor) or result.size <= _VALUES_AT_ONCE:
-        target[...] = result.todense() if isinstance(result, SparseTensor) else result
+        assign(target, result.todense() if isinstance(result, SparseTensor) else result)
         return
-    target[...] = 0
+    assign(target, 0)
     for start in range(0, result.nnz, _VALUES_AT_ONCE):
         places = np.arange(start, min(start + _VALUES_AT_ONCE, result.nnz))
         columns = columns_at(result.pattern, places, range(result.ndim))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fiberfuse.formats.stretches import runs_of_cells
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.planning.entries import GOLDEN_RATIO
 
@@ -42,4 +43,5 @@ def sparsified(operands: Sequence[Any], positions: Sequence[int]) -> list[Any]:
 def _is_finite(operand: Any) -> bool:
     if not isinstance(operand, np.ndarray | SparseTensor) or operand.dtype.kind not in "fc":
         return True
-    return bool(np.isfinite(operand.data if isinstance(operand, SparseTensor) else operand).all())
+    values = operand.data if isinstance(operand, SparseTensor) else operand
+    return all(np.isfinite(run).all() for run in runs_of_cells(values))

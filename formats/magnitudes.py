@@ -1,6 +1,7 @@
 """The size of values: which of them matter, and their norm."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,17 +16,26 @@ from fiberfuse.formats.stretches import select
 _SMALLEST_SAFE_SUM = 1e-280
 
 
+def nearest_float(number: Any) -> float:
+    """Infinite for an integer beyond the largest float."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
 def significant(values: Array, tol: float) -> Array:
     """Flags for the values whose magnitude exceeds `tol`, and for NaN."""
     if not isinstance(tol, int | float | np.integer | np.floating) or not tol >= 0:
         raise OptionError(f"tol must be a number that is not negative, not {tol!r}")
     if tol == 0:
         return np.asarray(values != 0)
+    if values.dtype.kind in "iu":
+        # Floats would round large integers, and the most negative one has no absolute value.
+        whole = 2**64 if tol == math.inf else int(tol)
+        return np.asarray((values > whole) | (values < -whole))
     # A Python float would be rounded to the values' precision.
-    bound = np.float64(tol)
-    if values.dtype.kind == "i":
-        # The most negative integer has no absolute value.
-        return np.asarray((values > bound) | (values < -bound))
+    bound = np.float64(nearest_float(tol))
     return np.asarray(~(np.abs(values) <= bound))
 
 

@@ -1,12 +1,13 @@
 """NumPy's passes over long arrays, a stretch at a time: it answers no signal within a call."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 STRETCH = 2**17  # entries; a stretch's temporaries stay in the cache
+_COPIED_AT_ONCE = 2**20
 
 
 def stretches(count: int) -> Iterator[slice]:
@@ -21,11 +22,44 @@ def runs_of_cells(array: NDArray[Any]) -> Iterable[NDArray[Any]]:
     return cast(Iterable[NDArray[Any]], runs)
 
 
+def assign(target: NDArray[Any], source: ArrayLike) -> None:
+    """`target[...] = source`, for arrays of any layout that do not overlap"""
+    if target.size <= _COPIED_AT_ONCE:
+        target[...] = source
+        return
+    source = np.broadcast_to(source, target.shape)
+    # Where the layouts agree this is the outermost axis. A transposition gets square tiles.
+    spans = [
+        (extent - 1) * (min(abs(ours), abs(theirs or ours)) + 1)
+        for extent, ours, theirs in zip(target.shape, target.strides, source.strides, strict=True)
+    ]
+    axis = spans.index(max(spans))
+    middle = target.shape[axis] // 2
+    for half in (slice(middle), slice(middle, None)):
+        place = (slice(None),) * axis + (half,)
+        assign(target[place], source[place])
+
+
+def copied(
+    array: NDArray[Any], dtype: DTypeLike | None = None, order: Literal["K", "C", "F"] = "K"
+) -> NDArray[Any]:
+    """`np.array(array, dtype, order=order)`"""
+    if array.size <= _COPIED_AT_ONCE:
+        return np.array(array, dtype, order=order)
+    copy = np.empty_like(array, dtype, order, subok=False)
+    assign(copy, array)
+    return copy
+
+
+def in_order(array: NDArray[Any], order: Literal["C", "F"] = "C") -> NDArray[Any]:
+    """`np.asarray(array, order=order)`"""
+    return array if array.flags[order] else copied(array, order=order)
+
+
 def full(count: int, value: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     """`np.full(count, value, dtype)`"""
     array = np.empty(count, dtype)
-    for part in stretches(count):
-        array[part] = value
+    assign(array, value)
     return array
 
 

@@ -16,6 +16,7 @@ from fiberfuse.execution.tapes import PaddingMetNaN
 from fiberfuse.expression import Program
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.kernels.tape import Direct
 from fiberfuse.planning.planner import Planned, plan_program
@@ -69,15 +70,15 @@ def readable(values: Array, dtype: np.dtype[Any]) -> Array:
     ):
         return values
     if 0 not in values.strides:
-        return values.astype(working)
+        return copied(values, working)
     # A broadcast array may stand for more values than memory could hold.
     distinct = values[tuple(slice(None if stride else 1) for stride in values.strides)]
-    return np.broadcast_to(distinct.astype(working), values.shape)
+    return np.broadcast_to(copied(distinct, working), values.shape)
 
 
 def in_dtype(values: Array, dtype: np.dtype[Any]) -> Array:
     """Back from the working dtype."""
-    return values.view(dtype) if values.itemsize == dtype.itemsize else values.astype(dtype)
+    return values.view(dtype) if values.itemsize == dtype.itemsize else copied(values, dtype)
 
 
 class Runner:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fiberfuse.errors import MemoryLimitError
+from fiberfuse.formats.stretches import assign
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.slicing import refusals
 from fiberfuse.slicing.blocks import Finished
@@ -36,8 +37,10 @@ def whole_result(work: Work, blocks: Finished, room: float, streamable: bool) ->
         if total is None:
             shape = (int(work.slices.result_nnz),) if listed else work.statement.shape
             total = np.empty(shape, work.finish.dtype)
-        place = block.positions if listed else tuple(map(as_slice, work.ranges(block.box)))
-        total[place] = values
+        if listed:
+            total[block.positions] = values
+        else:
+            assign(total[tuple(map(as_slice, work.ranges(block.box)))], values)
         del values
     return total
 

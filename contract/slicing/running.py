@@ -13,6 +13,7 @@ from fiberfuse.errors import OptionError
 from fiberfuse.execution.jobs import Job, Operand, Runner, statistics_of
 from fiberfuse.execution.stored import full_pattern
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.planning.planner import Planned
 from fiberfuse.slicing.allocator import return_freed_pages
@@ -105,7 +106,7 @@ def _typed(result: Any, job: Job, onto: Pattern | None) -> Any:
         return result[()]
     if job.form == "array":
         return result
-    return wrap(onto or full_pattern(result.shape), np.ascontiguousarray(result).reshape(-1))
+    return wrap(onto or full_pattern(result.shape), in_order(result).reshape(-1))
 
 
 def workers_for(executor: Any) -> Workers:

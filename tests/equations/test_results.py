@@ -132,3 +132,31 @@ def test_operands_are_widened_before_any_term():
     small = ff.SparseTensor.from_dense(np.full((2, 2), 100, np.int8))
     result = ff.contract("X(i,j) = A(i,k) A(k,j) + B(i,j)", A=small, B=np.ones((2, 2), np.int32))
     np.testing.assert_array_equal(dense(result), np.full((2, 2), 20001))
+
+
+@pytest.mark.parametrize(
+    ("values", "tol", "kept"),
+    [
+        (np.array([2**53 + 1, 2**53, -(2**53) - 1]), 2**53, [0, 2]),
+        (np.array([2**53 + 1, 2**53, -(2**63)]), 2.0**53, [0, 2]),
+        (np.array([2**64 - 1, 2**64 - 2], "u8"), np.uint64(2**64 - 2), [0]),
+        (np.array([-128, 127, 2, -3], "i1"), 2.5, [0, 1, 3]),
+        (np.array([-128, 127], "i1"), 300, []),
+        (np.array([-(2**63), 1]), np.inf, []),
+        (np.array([1e308, np.nan]), 10**400, [1]),
+        (np.array([1, 2**62]), 10**400, []),
+    ],
+)
+def test_tolerances_are_compared_exactly(values, tol, kept):
+    tensor = ff.SparseTensor.from_dense(values)
+    assert ff.contract("i->i", tensor, drop_tol=tol).coords[0].tolist() == kept
+    assert tensor.prune(tol).coords[0].tolist() == kept
+
+
+def test_extreme_options_are_taken_or_refused_by_name():
+    assert ff.contract("i->", np.ones(3), memory_limit=10**400) == 3
+    for option in ("memory_limit", "drop_tol"):
+        with pytest.raises(ValueError, match=option):
+            ff.contract("i->", np.ones(3), **{option: -(10**400)})
+    with pytest.raises(ff.FiberfuseError, match="datetime64"):
+        ff.contract("i->i", np.ones(3), out=np.zeros(3, "datetime64[s]"))

@@ -125,3 +125,33 @@ def test_numpy_s_passes_do_not_depend_on_the_stretch(count, monkeypatch):
         assert_array_equal(ranks([keys], [2**50])[1], np.unique(keys, return_inverse=True)[1])
     summed = ff.SparseTensor.from_coo([values], order, (9,))
     assert_array_equal(summed.todense(), np.bincount(values, order, 9))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_arrays_are_copied_in_pieces_as_numpy_copies_them(seed, monkeypatch):
+    monkeypatch.setattr(stretches, "_COPIED_AT_ONCE", 5)
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(1, 9, rng.integers(1, 5))
+    array = rng.integers(99, size=shape).transpose(rng.permutation(len(shape)))
+    array = array[tuple(slice(None, None, rng.choice([1, 1, 2, -1])) for _ in shape)]
+    if seed % 3 == 0:
+        array = np.broadcast_to(array, (7, *array.shape))
+    for order in "KCF":
+        copy = stretches.copied(array, np.float32, order)
+        assert_array_equal(copy, array.astype(np.float32), strict=True)
+        assert order == "K" or (copy.flags[order] and stretches.in_order(array, order).flags[order])
+    stretches.assign(copy, 3)
+    assert (copy == 3).all()
+
+
+def test_calls_convert_and_write_arrays_in_pieces(monkeypatch):
+    monkeypatch.setattr(stretches, "_COPIED_AT_ONCE", 50)
+    a = np.random.default_rng(0).integers(9, size=(40, 40)).astype(np.float16)
+    v, out = np.arange(40.0), a.astype(float)
+    assert_array_equal(ff.contract("ij,j->i", a, v), a @ v)
+    assert_array_equal(ff.contract("ij->ji", a), a.T, strict=True)
+    assert_array_equal(ff.contract("ij->ji", out, out=out), a.T)
+    assert ff.einsum("ij->ij", a, order="F").flags.f_contiguous
+    frozen = ff.freeze("ij,j->i", a, v)
+    assert_array_equal(frozen(a.T, v), a.T @ v)
+    assert_array_equal(frozen(np.stack([a, a.T]).swapaxes(1, 2), v), [a.T @ v, a @ v])
