@@ -63,6 +63,14 @@ def full(count: int, value: ArrayLike, dtype: DTypeLike) -> NDArray[Any]:
     return array
 
 
+def arange(count: int) -> NDArray[np.int64]:
+    """`np.arange(count)`"""
+    array = np.empty(count, np.int64)
+    for part in stretches(count):
+        array[part] = np.arange(part.start, part.stop)
+    return array
+
+
 def take(array: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
     """`array[places]`"""
     if len(places) <= STRETCH:

@@ -19,7 +19,7 @@ from fiberfuse.execution.stored import Sparse, Stored, from_sorted_words, narrow
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks, sort_words
-from fiberfuse.formats.stretches import put, take
+from fiberfuse.formats.stretches import arange, put, take
 from fiberfuse.kernels.tape_spec import Kind, Operation
 from fiberfuse.planning import costs
 
@@ -79,7 +79,7 @@ class _Side:
             recorder.move(out, places, source, origins, len(places))
             return out
         gather = np.empty(cells, places.dtype if origins is None else origins.dtype)
-        put(gather, places, np.arange(cells) if origins is None else origins)
+        put(gather, places, arange(cells) if origins is None else origins)
         return (
             source
             if gather[0] == 0 and _is_identity(gather)
@@ -89,7 +89,7 @@ class _Side:
     def line_words(self, words: list[Array], count: int) -> list[Array]:
         """From a word for each of the tensor's entries to one for each line."""
         example = np.empty(count, np.int64)
-        entries = np.arange(len(self.lines)) if self.entries is None else self.entries
+        entries = arange(len(self.lines)) if self.entries is None else self.entries
         put(example, self.lines, entries)
         return [word.take(example) for word in words]
 

@@ -117,6 +117,7 @@ def test_numpy_s_passes_do_not_depend_on_the_stretch(count, monkeypatch):
     assert_array_equal(stretches.select(values, values > 3), values[values > 3])
     pieces = [order.astype(np.int32), values[:0], values + 2**40]
     assert_array_equal(stretches.concatenate(pieces), np.concatenate(pieces), strict=True)
+    assert_array_equal(stretches.arange(count), np.arange(count), strict=True)
     restored = stretches.full(count, -1, np.int64)
     assert_array_equal(restored, np.full(count, -1))
     stretches.put(restored, order, values[order])
