@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fiberfuse.call import Call
-from fiberfuse.contraction import bound_operands
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.execution.jobs import Operand, Runner, in_dtype, readable
 from fiberfuse.execution.tapes import PaddingMetNaN
@@ -20,13 +19,18 @@ from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import copied, in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
-from fiberfuse.formats.values import numeric_array
+from fiberfuse.formats.value_order import (
+    ValueOrder,
+    pattern_in_own_order,
+    values_on,
+    with_value_order,
+)
 from fiberfuse.kernels.tape import Shortcut
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.results import checked_targets, write_results
 
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2  # which adds the orders of values; a pickle that needs none keeps version 1
 
 
 class _Slot(NamedTuple):
@@ -34,6 +38,7 @@ class _Slot(NamedTuple):
 
     shape: tuple[int, ...]
     pattern: Pattern | None
+    order: ValueOrder | None = None
 
     @property
     def length(self) -> int:
@@ -46,9 +51,10 @@ class _Slot(NamedTuple):
 class Frozen(Shortcut):
     """A contraction on fixed patterns. Call it with one array of values for each operand.
 
-    Values come in the order of the operand's `.data`; a dense operand's are its array, flat or
-    not. Any of them may have a leading batch axis. The call returns the values on `pattern`, a
-    tensor of zeros that shows where they lie, or a tuple of them for several `outputs`.
+    Values come in the order that the operand's own `.data` had when it was frozen; a dense
+    operand's are its array, flat or not. Any of them may have a leading batch axis. The call
+    returns the values on `pattern`, a tensor of zeros that shows where they lie, or a tuple of
+    them for several `outputs`.
     """
 
     def __init__(self, call: Call, slots: Sequence[_Slot], dtypes: Sequence[np.dtype[Any]]) -> None:
@@ -80,6 +86,7 @@ class Frozen(Shortcut):
             and step.is_one_call
             and recording.dtype == job.dtype
             and not isinstance(self.pattern, tuple)
+            and not any(slot.order for slot in slots)
         ):
             self._set_shortcut(step.tape, tuple(slot.length for slot in slots))
 
@@ -113,11 +120,7 @@ class Frozen(Shortcut):
     def _checked(self, position: int, given: Any) -> Array:
         """The values as one contiguous row, or one such row for each problem."""
         name, slot = self._names[position], self._slots[position]
-        if isinstance(given, SparseTensor):
-            if slot.pattern is None or given.pattern.fingerprint != slot.pattern.fingerprint:
-                raise ShapeError(f"{name} does not have the pattern that was frozen")
-            given = given.data
-        array = numeric_array(given, f"the values of {name}")
+        array = values_on(slot.pattern, slot.order, given, name)
         if not np.can_cast(array.dtype, self.dtype, "safe"):
             raise OperandTypeError(
                 f"the values of {name} are {array.dtype}, but the contraction was frozen for "
@@ -165,8 +168,11 @@ class Frozen(Shortcut):
             "binding": call.binding,
             "options": call.options._replace(dtype=self.dtype, optimize=optimize)._asdict(),
             "trees": call.trees,
-            "operands": [tuple(slot) for slot in self._slots],
+            "operands": [(slot.shape, slot.pattern) for slot in self._slots],
         }
+        if not any(slot.order for slot in self._slots):
+            return _unpickle, (1, state)
+        state["orders"] = [slot.order and tuple(slot.order) for slot in self._slots]
         return _unpickle, (PICKLE_VERSION, state)
 
     def __repr__(self) -> str:
@@ -182,7 +188,11 @@ def _unpickle(version: int, state: dict[str, Any]) -> Frozen:
         )
     options = Options(**state["options"])
     call = Call(parse(state["expression"]), state["binding"], options, state["trees"])
-    slots = [_Slot(*slot) for slot in state["operands"]]
+    orders = state["orders"] if version > 1 else [None] * len(state["operands"])
+    slots = [
+        _Slot(shape, pattern, order and ValueOrder(*order))
+        for (shape, pattern), order in zip(state["operands"], orders, strict=True)
+    ]
     return Frozen(call, slots, [np.dtype(options.dtype)] * len(slots))
 
 
@@ -203,6 +213,9 @@ def freeze(
 
     The operands' values are not read: stored zeros count like any other entry.
     """
+    if onto is not None:
+        masks = onto if isinstance(onto, list | tuple) else [onto]
+        onto = [pattern_in_own_order(mask, "onto") for mask in masks]
     options = checked_options(
         dtype, None, optimize, onto, None, spaces, outputs, threads, memory_limit
     )
@@ -210,6 +223,7 @@ def freeze(
     for name in ("out", "format", "drop_tol", "executor", "progress"):
         if name in named and name not in parsed.names:
             raise OptionError(f"{name} does not apply to freeze, whose result has a fixed pattern")
-    tensors, binding = bound_operands(parsed, operands, named)
-    slots = [_Slot(x.shape, x.pattern if isinstance(x, SparseTensor) else None) for x in tensors]
-    return Frozen(Call(parsed, binding, options), slots, [tensor.dtype for tensor in tensors])
+    given, binding = parsed.bind(operands, named)
+    read = [with_value_order(operand) for operand in given]
+    slots = [_Slot(x.shape, getattr(x, "pattern", None), order) for x, order in read]
+    return Frozen(Call(parsed, binding, options), slots, [x.dtype for x, _ in read])

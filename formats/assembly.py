@@ -78,7 +78,7 @@ def assemble_words(
     values = concatenate([values]) if order is None else take(values, order)
     starts = run_starts(words)
     if not starts.all():
-        words, values = [select(word, starts) for word in words], _sums_of_runs(values, starts)
+        words, values = [select(word, starts) for word in words], sums_of_runs(values, starts)
     if layout.coo:
         coords = unpack(words, extents)
         if list(layout.mode_order) != sorted(layout.mode_order):
@@ -90,7 +90,7 @@ def assemble_words(
     return Pattern.from_sorted_words(shape, layout.mode_order, words, layout.dense), values
 
 
-def _sums_of_runs(values: Array, starts: Array) -> Array:
+def sums_of_runs(values: Array, starts: Array) -> Array:
     sums, seen = select(values, starts), 0
     for part in stretches(len(values)):
         repeats = np.flatnonzero(~starts[part]) + part.start

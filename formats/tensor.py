@@ -59,10 +59,11 @@ class SparseTensor:
     Any number of threads may read a tensor at once, but a write needs it to itself.
     """
 
-    # `kernels.tape.Recall` reads and fills these too.
-    __slots__ = ("__weakref__", "_data", "_inserts", "_pattern")
+    # `kernels.tape.Recall` reads and fills these too. Other libraries take an attribute named
+    # `_data` or `_values` for the whole array.
+    __slots__ = ("__weakref__", "_entry_values", "_inserts", "_pattern")
     _pattern: Pattern
-    _data: Array
+    _entry_values: Array
     _inserts: Inserts | None
 
     def __init__(
@@ -132,7 +133,7 @@ class SparseTensor:
         """The stored values, lined up with `coords`. An insert replaces this array."""
         if self._inserts is not None:
             self._merge_inserts()
-        return self._data
+        return self._entry_values
 
     @data.setter
     def data(self, values: ArrayLike) -> None:
@@ -166,7 +167,7 @@ class SparseTensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._data.dtype
+        return self._entry_values.dtype
 
     @property
     def nnz(self) -> int:
@@ -213,7 +214,7 @@ class SparseTensor:
 
     def _stored_value(self, point: tuple[int, ...]) -> Any:
         position = self._pattern.locate(point)
-        return self._data[position] if position >= 0 else self._data.dtype.type(0)
+        return self._entry_values[position] if position >= 0 else self._entry_values.dtype.type(0)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """Overwrite or insert one entry."""
@@ -222,12 +223,12 @@ class SparseTensor:
             raise OperandTypeError(
                 f"assignment takes one integer for each of the {self.ndim} modes, not {key!r}"
             )
-        entry = as_entry(value, self._data.dtype)
+        entry = as_entry(value, self._entry_values.dtype)
         position = self._pattern.locate(point)
         if position >= 0:
-            if not self._data.flags.writeable:
-                self._data = self._data.copy()
-            self._data[position] = entry
+            if not self._entry_values.flags.writeable:
+                self._entry_values = self._entry_values.copy()
+            self._entry_values[position] = entry
         else:
             inserts = self._inserts or Inserts()
             inserts.entries[point] = entry
@@ -238,7 +239,7 @@ class SparseTensor:
         if inserts is not None:
             with inserts.lock:
                 if self._inserts is inserts:
-                    overwrite(self, *inserts.merged(self._pattern, self._data))
+                    overwrite(self, *inserts.merged(self._pattern, self._entry_values))
 
     def items(self) -> Iterator[tuple[tuple[int, ...], Any]]:
         """The stored entries as (coordinates, value), in the order of `data`."""
@@ -263,7 +264,7 @@ class SparseTensor:
         """A tensor with the same pattern and other values. It views `data` where it can."""
         pattern = self.pattern
         values = as_values(data, pattern.nnz)
-        if np.may_share_memory(values, self._data):
+        if np.may_share_memory(values, self._entry_values):
             return wrap(pattern, values.copy())  # An edit of either must not show in the other.
         return wrap(pattern, values.view())  # The caller may still set its array's shape or dtype.
 
@@ -416,7 +417,7 @@ def wrap(pattern: Pattern, data: Array) -> SparseTensor:
     """A tensor of `pattern.nnz` contiguous, aligned and native values. Nothing is checked."""
     tensor = object.__new__(SparseTensor)
     tensor._pattern = pattern
-    tensor._data = data
+    tensor._entry_values = data
     tensor._inserts = None
     return tensor
 
@@ -424,7 +425,7 @@ def wrap(pattern: Pattern, data: Array) -> SparseTensor:
 def overwrite(tensor: SparseTensor, pattern: Pattern, data: Array) -> None:
     """Replace all that `tensor` holds, pending inserts included. Nothing is checked."""
     tensor._pattern = pattern
-    tensor._data = data
+    tensor._entry_values = data
     # Last, because a reader that sees no inserts takes no lock.
     tensor._inserts = None
 

@@ -82,7 +82,7 @@ cdef class Recall:
             if PyObject_TypeCheck(operand, <PyTypeObject*>self.tensor_type):
                 if operand._inserts is not None:
                     operand._merge_inserts()
-                array, layout = operand._data, operand._pattern.fingerprint
+                array, layout = operand._entry_values, operand._pattern.fingerprint
             elif cnp.PyArray_CheckExact(operand):
                 array, layout = operand, layout_of(operand)
             else:
@@ -113,7 +113,7 @@ cdef class Recall:
         if direct.pattern is None:
             return direct.finish(result)
         tensor = PyType_GenericAlloc(<PyTypeObject*>self.tensor_type, 0)
-        tensor._pattern, tensor._data, tensor._inserts = direct.pattern, result, None
+        tensor._pattern, tensor._entry_values, tensor._inserts = direct.pattern, result, None
         return tensor
 
 

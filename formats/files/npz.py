@@ -9,7 +9,7 @@ import numpy as np
 
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.files import npy
-from fiberfuse.formats.foreign import require_pointers
+from fiberfuse.formats.foreign_entries import require_pointers
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import checked_shape
 from fiberfuse.formats.stretches import STRETCH

@@ -163,3 +163,15 @@ def test_torch_refusals(torch):
 def test_an_integer_beyond_64_bits_is_named(number):
     with pytest.raises(OperandTypeError, match="integer that does not fit in 64 bits"):
         as_operand(number)
+
+
+def test_masked_arrays_do_not_take_the_values_for_the_array():
+    tensor = SparseTensor.from_dense(np.diag([1.0, 2, 3]))
+    np.testing.assert_array_equal(np.ma.getdata(tensor), tensor.todense())
+    np.testing.assert_array_equal(np.ma.array(np.ones((3, 3))) * tensor, tensor.todense())
+    np.testing.assert_array_equal(np.ma.add(tensor, 1), tensor.todense() + 1)
+
+
+def test_a_full_sum_of_pydata_is_a_number(sparse):
+    total = sparse.COO.from_numpy(CUBE).sum()
+    assert as_operand(total) == pytest.approx(CUBE.sum())

@@ -11,6 +11,7 @@ from equations.programs import Program
 from networks import dense
 
 import fiberfuse as ff
+from fiberfuse.frozen import PICKLE_VERSION
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "frozen_version1.pickle"
 
@@ -74,6 +75,6 @@ def test_a_pickle_holds_no_values():
 
 
 def test_a_newer_version_is_refused():
-    load, (version, state) = fixture_source().__reduce__()
+    load, (_, state) = fixture_source().__reduce__()
     with pytest.raises(ff.FiberfuseError, match="upgrade"):
-        load(version + 1, state)
+        load(PICKLE_VERSION + 1, state)

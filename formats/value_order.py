@@ -1,0 +1,107 @@
+"""How the values of another library's sparse array map to the sorted entries of our pattern."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fiberfuse.errors import OptionError, ShapeError
+from fiberfuse.formats import foreign
+from fiberfuse.formats.assembly import convert, sums_of_runs
+from fiberfuse.formats.foreign_entries import Compressed
+from fiberfuse.formats.keys import Array, pack, run_starts, sort_words
+from fiberfuse.formats.layouts import layout_of
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import arange, take
+from fiberfuse.formats.tensor import SparseTensor, wrap
+
+
+class ValueOrder(NamedTuple):
+    """An array of values has `shape`, and its flat `places` are sorted as our entries are.
+
+    With duplicates, `starts` flags the first of the places that add up to each entry.
+    Frozen pickles hold these fields.
+    """
+
+    shape: tuple[int, ...]
+    places: Array
+    starts: Array | None
+
+    def arranged(self, array: Array, name: str) -> Array:
+        """Values in their owner's order, flat or not, as our row; or a batch of them as rows."""
+        size = math.prod(self.shape)
+        if array.shape in (self.shape, (size,)):
+            values = take(array.reshape(size), self.places)
+            return values if self.starts is None else sums_of_runs(values, self.starts)
+        if array.shape[1:] not in (self.shape, (size,)):
+            raise ShapeError(
+                f"{name} takes values of shape {self.shape}, as in its .data, or a batch of them, "
+                f"not shape {array.shape}"
+            )
+        length = len(self.places) if self.starts is None else np.count_nonzero(self.starts)
+        rows = np.empty((len(array), length), array.dtype)
+        for row, values in zip(rows, array, strict=True):
+            row[:] = self.arranged(values, name)
+        return rows
+
+
+def with_value_order(given: Any) -> tuple[SparseTensor | Array, ValueOrder | None]:
+    """An operand with every entry that it stores, and its order of values unless that is ours.
+
+    Only the pattern and dtype of a sparse one are meant to be read.
+    """
+    if isinstance(given, SparseTensor):
+        return given, None
+    stored = foreign.as_stored(given)
+    if isinstance(stored, np.ndarray):
+        return stored, None
+    if isinstance(stored, Compressed):
+        content = foreign.sorted_matrix(stored)
+        if content and content[0].nnz == len(stored.data):
+            return wrap(*content), None
+        stored = stored.entries()
+    tensor = wrap(*foreign.content_of(stored._replace(data=np.zeros(stored.data.shape, bool))))
+    count = stored.data.size if stored.places is None else len(stored.places)
+    modes = tensor.mode_order
+    columns, extents = [stored.columns[m] for m in modes], [stored.shape[m] for m in modes]
+    words, order = sort_words(pack(columns, extents, count))
+    starts = None if tensor.nnz == count else run_starts(words)
+    tensor = tensor.astype(stored.data.dtype)
+    if order is None and starts is None and stored.data.shape == (count,):
+        return tensor, None
+    places = arange(count) if order is None else order
+    if stored.places is not None:
+        places = take(stored.places, places)
+    return tensor, ValueOrder(stored.data.shape, places, starts)
+
+
+def pattern_in_own_order(given: Any, name: str) -> Any:
+    """`given` as our tensor if it is another library's, whose values must lie as ours do."""
+    if given is None or isinstance(given, Pattern):
+        return given
+    tensor, order = with_value_order(given)
+    if order is not None and not (
+        order.starts is None and np.array_equal(order.places, np.arange(math.prod(order.shape)))
+    ):
+        raise OptionError(
+            f"results come in sorted order, and would not line up with the values of {name}, a "
+            f"{type(given).__name__} that stores them otherwise. Pass "
+            f"t = SparseTensor.from_sparse({name}), and line values up with t.data"
+        )
+    return tensor
+
+
+def values_on(pattern: Pattern | None, order: ValueOrder | None, given: Any, name: str) -> Array:
+    """What was passed for a frozen operand, in the order of `pattern`. A dense one has none."""
+    if isinstance(given, SparseTensor):
+        found, values = given.pattern, given.data
+    else:
+        stored = foreign.as_stored(given, f"the values of {name}")
+        if isinstance(stored, np.ndarray):
+            return stored if order is None else order.arranged(stored, name)
+        found, values = foreign.content_of(stored)
+        if pattern is not None and found.shape == pattern.shape:
+            found, values = convert(found, values, layout_of(pattern))
+    if pattern is None or found.fingerprint != pattern.fingerprint:
+        raise ShapeError(f"{name} does not have the pattern that was frozen")
+    return values
