@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -36,6 +37,7 @@ def default_threads() -> int:
 
 class _Pool:
     def __init__(self) -> None:
+        self.prepare: Callable[[], None] = lambda: None
         self.reset()
 
     def reset(self) -> None:
@@ -43,16 +45,30 @@ class _Pool:
         self.crew = Crew()
         self.helpers = 0
 
+    def serve(self) -> None:
+        crew = self.crew  # first, so that no helper joins a newer crew unprepared
+        self.prepare()
+        crew.serve()
+
     def grow(self, helpers: int) -> None:
         """Where no thread can start, as at exit, the threads that there are take all parts."""
         with suppress(RuntimeError):
             while self.helpers < helpers and address_room() >= ROOM_PER_THREAD:
-                threading.Thread(target=self.crew.serve, name="fiberfuse", daemon=True).start()
+                threading.Thread(target=self.serve, name="fiberfuse", daemon=True).start()
                 self.helpers += 1
 
 
 _pool = _Pool()
 os.register_at_fork(after_in_child=_pool.reset)
+
+
+def prepare_helpers(prepare: Callable[[], None]) -> None:
+    """Have each helper call this before its first part.
+
+    Those that already serve cannot be reached, so new ones take their place while they sleep.
+    """
+    _pool.prepare = prepare
+    _pool.reset()
 
 
 def share(task: Task, parts: int, threads: int, cancelled: bytearray | None = None) -> None:

@@ -191,11 +191,11 @@ def test_blas_is_restored_wherever_control_c_lands():
         finally:
             sys.setprofile(None)
 
-    blas.single_threaded(int)
+    libraries = list(itertools.chain(*blas._blas_threads.libraries))
     with threadpoolctl.threadpool_limits(3, user_api="blas"):
         at = 0
         while interrupted(at):
-            assert {x.get_num_threads() for x in blas._blas_threads.libraries} == {3}, at
+            assert {x.get_num_threads() for x in libraries} == {3}, at
             at += 1
     assert at > 10
 
