@@ -32,7 +32,7 @@ def draw(figures: Figures, path: str | os.PathLike[str] | None) -> Any:
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
-        raise ImportError("pictures need matplotlib: pip install 'fiberfuse[plot]'") from error
+        raise ImportError("pictures need matplotlib: pip install matplotlib") from error
     term = max(figures["terms"], key=lambda term: term["multiplies"])
     nodes = _tree_of(figures, term["number"])
     inputs = sum(not node.children for node in nodes)

@@ -46,7 +46,7 @@ class Cluster:
         try:
             import ray
         except ImportError:
-            raise OptionError("executor='ray' needs Ray: pip install 'fiberfuse[ray]'") from None
+            raise OptionError("executor='ray' needs Ray: pip install ray") from None
         if not ray.is_initialized():
             raise OptionError(
                 "executor='ray' needs a connection, and fiberfuse never starts Ray by itself: "
@@ -54,9 +54,18 @@ class Cluster:
             )
         self.ray, self.run = ray, run
         self.remote = {f: ray.remote(f) for f in (run_on_worker, add_on_worker, finish_on_worker)}
-        # A task that asks for more than any node has would wait for ever.
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        self.most_cpus, self.most_bytes = max((n.get("CPU", 0), n.get("memory", 0)) for n in nodes)
+        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        # A head without CPUs runs no task. It stands for the workers only until some have started.
+        working = [node for node in alive if node.get("CPU", 0) >= 1] or alive
+        self.nodes = {(node.get("memory", 0), node.get("CPU", 0)) for node in working}
+
+    def request(self, threads: int, peak_bytes: float) -> dict[str, int]:
+        """As much of both as one node has, since a task that fits no node would wait for ever.
+
+        Memory comes first: too few CPUs make a task slow, but too little memory gets it killed.
+        """
+        memory, cpus = max((min(peak_bytes, m), min(threads, c)) for m, c in self.nodes)
+        return {"num_cpus": max(int(cpus), 1), "memory": int(memory)}
 
     def submit(self, work: Work, submitted: _Submitted, stored: dict[Part, Any]) -> None:
         """Slices are entered as they are submitted, so that Ctrl-C can cancel those so far."""
@@ -65,10 +74,8 @@ class Cluster:
             for part in task.parts:
                 if part not in stored:
                     stored[part] = self.ray.put(work.operand(part))
-            remote = self.remote[run_on_worker].options(
-                num_cpus=max(min(work.job.threads, self.most_cpus), 1),
-                memory=int(min(task.peak_bytes, self.most_bytes)),
-            )
+            request = self.request(work.job.threads, task.peak_bytes)
+            remote = self.remote[run_on_worker].options(**request)
             slices.append(remote.remote(self.run, task.slice, *map(stored.get, task.parts)))
         partials, finish = list(slices), work.finish
         while len(partials) > _FAN_IN:

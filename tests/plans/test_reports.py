@@ -319,7 +319,7 @@ def test_pictures_of_odd_networks(text, tmp_path):
 
 def test_a_picture_without_matplotlib_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(ImportError, match=r"fiberfuse\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         ff.plan("ij,jk", Spec((4, 4)), Spec((4, 4))).report.plot()
 
 
