@@ -11,10 +11,10 @@ from timing import best_time, command_line, print_header, print_row
 
 import fiberfuse as ff
 from fiberfuse.call import Call
+from fiberfuse.estimation import costs
 from fiberfuse.execution.jobs import Runner
 from fiberfuse.expression import parse
 from fiberfuse.options import checked_options
-from fiberfuse.planning import costs
 
 rng = np.random.default_rng(0)
 

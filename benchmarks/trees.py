@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 
 import fiberfuse as ff
-from fiberfuse.planning.networks import Network, Samples
+from fiberfuse.estimation.networks import Network, Samples
+from fiberfuse.estimation.statistics import PatternStatistics, dense_statistics
+from fiberfuse.estimation.trees import Pairs, TreeLeaf
 from fiberfuse.planning.search.paths import path_of
 from fiberfuse.planning.search.strategy import refined
-from fiberfuse.planning.statistics import PatternStatistics, dense_statistics
-from fiberfuse.planning.trees import Pairs, TreeLeaf
 
 HOPELESS = 50
 QUICK_TREES = 6

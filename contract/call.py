@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation.trees import Pairs
 from fiberfuse.execution.jobs import Job, Operand
 from fiberfuse.execution.tiny import TinyRunner, tiny_runner
 from fiberfuse.expression import Binding, Expression
 from fiberfuse.kernels.listing import MOST_FACTORS
 from fiberfuse.options import Options
-from fiberfuse.planning.trees import Pairs
 
 
 class Call(NamedTuple):

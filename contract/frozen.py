@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 from fiberfuse.call import Call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.execution.jobs import Operand, Runner, in_dtype, readable
-from fiberfuse.execution.tapes import PaddingMetNaN
 from fiberfuse.expression import parse
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
@@ -28,6 +27,7 @@ from fiberfuse.formats.value_order import (
 from fiberfuse.kernels.tape import Shortcut
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.search.strategy import is_automatic
+from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.results import checked_targets, write_results
 
 PICKLE_VERSION = 2  # which adds the orders of values; a pickle that needs none keeps version 1

@@ -13,20 +13,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
+from fiberfuse.estimation import costs
 from fiberfuse.execution.builder import Form
 from fiberfuse.execution.jobs import Job
-from fiberfuse.execution.memory import available_bytes
-from fiberfuse.execution.threads import default_threads
 from fiberfuse.expression import Program
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.magnitudes import nearest_float
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
-from fiberfuse.planning import costs
 from fiberfuse.planning.policy import LONE_LIST_LIMIT, REPEATED_LIST_LIMIT, Policy
 from fiberfuse.planning.search.paths import checked_paths, external_optimizer
 from fiberfuse.planning.search.strategy import is_automatic
+from fiberfuse.runtime.memory import available_bytes
+from fiberfuse.runtime.threads import default_threads
 
 _MOST_THREADS = 1024
 _NONES = itertools.repeat(None)

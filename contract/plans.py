@@ -14,6 +14,8 @@ from fiberfuse.cache import recall
 from fiberfuse.call import Call
 from fiberfuse.contraction import bound_operands, run_call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError
+from fiberfuse.estimation.statistics import Statistics
+from fiberfuse.estimation.trees import Pairs
 from fiberfuse.execution.jobs import Job, Operand, statistics_of
 from fiberfuse.expression import Binding, parse
 from fiberfuse.formats.interop import as_operand
@@ -21,8 +23,6 @@ from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
-from fiberfuse.planning.statistics import Statistics
-from fiberfuse.planning.trees import Pairs
 from fiberfuse.routes import positions_to_scan
 from fiberfuse.scanning import sparsified
 from fiberfuse.slicing.budgets import affordable, planned_within

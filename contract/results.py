@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
+from fiberfuse.formats.positions import columns_at
 from fiberfuse.formats.stretches import assign
 from fiberfuse.formats.tensor import SparseTensor, overwrite
-from fiberfuse.planning.entries import columns_at
 
 _VALUES_AT_ONCE = 2**14
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from fiberfuse.cache import Entry, calls, recall
 from fiberfuse.call import Call
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.execution.jobs import Job, Operand, Runner, statistics_of
-from fiberfuse.execution.memory import available_bytes
 from fiberfuse.execution.tiny import TinyRunner
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.options import Options
 from fiberfuse.planning.planner import Planned
-from fiberfuse.planning.statistics import Statistics
+from fiberfuse.runtime.memory import available_bytes
 from fiberfuse.scanning import sparsified, worth_scanning
 from fiberfuse.slicing.budgets import affordable, planned_within
 from fiberfuse.slicing.cuts import Wishes

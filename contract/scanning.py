@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fiberfuse.formats.positions import GOLDEN_RATIO
 from fiberfuse.formats.stretches import runs_of_cells
 from fiberfuse.formats.tensor import SparseTensor
-from fiberfuse.planning.entries import GOLDEN_RATIO
 
 _SMALLEST_ARRAY = 4096
 _WORK_PER_VALUE = 8.0  # nanoseconds of planned work for each value that a conversion would read

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
+from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.execution.jobs import Operand
 from fiberfuse.formats.layouts import checked_permutation
 from fiberfuse.formats.limits import checked_shape
 from fiberfuse.formats.values import checked_dtype
-from fiberfuse.planning.statistics import Statistics, volume
 
 _DRIFT = 2  # the factor by which an extent or a count may change before the trees are stale
 _SLACK = 4  # added to both sides, since nothing hinges on small numbers

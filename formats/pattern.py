@@ -16,11 +16,11 @@ from fiberfuse.formats.keys import (
     run_starts,
     word_ranges,
 )
-from fiberfuse.formats.lazy import computed_once
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.stretches import STRETCH, stretches, take, take_rows
 from fiberfuse.kernels import packing
 from fiberfuse.kernels.levels import locate, weighted_keys
+from fiberfuse.runtime.lazy import computed_once
 
 # Larger expansions of the coordinates last only as long as someone else holds them.
 KEPT_COORDS_BYTES = 2**20

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import fiberfuse as ff
-from fiberfuse.execution import matrices, nests, sharing, tapes
+from fiberfuse.methods.nest import parts as nests
+from fiberfuse.recording import matrices, sharing, tapes
 
 TESTS = Path(__file__).resolve().parent
 

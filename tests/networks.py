@@ -7,9 +7,9 @@ import numpy as np
 import fiberfuse as ff
 from fiberfuse.call import Call
 from fiberfuse.execution.jobs import Runner
-from fiberfuse.execution.nest_steps import NestStep
 from fiberfuse.expression import parse
 from fiberfuse.kernels import nest_spec
+from fiberfuse.methods.nest.routine import NestRoutine
 from fiberfuse.options import checked_options
 
 DTYPES = [
@@ -159,7 +159,7 @@ def assert_identical(found, expected):
 
 
 def nest_steps(runner):
-    return [step for step in runner.recording.steps if isinstance(step, NestStep)]
+    return [step for step in runner.recording.routines if isinstance(step, NestRoutine)]
 
 
 def _nodes(node):
@@ -171,8 +171,8 @@ def _nodes(node):
 def features(runner):
     """Names for the parts of the executor that a runner goes through."""
     found = set()
-    for step in runner.recording.steps:
-        if not isinstance(step, NestStep):
+    for step in runner.recording.routines:
+        if not isinstance(step, NestRoutine):
             found |= {f"{op.kind.name} operation" for op in step.spec.operations}
             found |= {"runs" for op in step.spec.operations if op.in_runs}
             if step.threads > 1 and any(np.size(s.bounds) > 2 for s in step.stretches):

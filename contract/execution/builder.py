@@ -8,23 +8,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fiberfuse.execution import stored
+from fiberfuse.estimation.selection import SelectedStatistics, Selection
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.execution.products import SURPRISE, Region
-from fiberfuse.execution.recorder import Recorder
-from fiberfuse.execution.recording import ArrayLayout, Recording, Result
-from fiberfuse.execution.stored import Dense, Sparse, Stored
-from fiberfuse.execution.strided import record_copy
-from fiberfuse.execution.sums import record_dense_sum, record_onto, record_sum
-from fiberfuse.execution.views import View
 from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.methods.nest.views import View
 from fiberfuse.planning.graph import Conjugate, Given, Product, Sum, Use, sources_of
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.regions import region_network
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
-from fiberfuse.planning.selection import SelectedStatistics, Selection
 from fiberfuse.planning.stages import Method, Stage
-from fiberfuse.planning.statistics import Statistics
+from fiberfuse.recording import stored
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.recording import ArrayLayout, Recording, Result
+from fiberfuse.recording.stored import Dense, Sparse, Stored
+from fiberfuse.recording.strided import record_copy
+from fiberfuse.recording.sums import record_dense_sum, record_onto, record_sum
 
 # "array": every result is dense. "values": those of a sparse tensor, on a pattern of its own.
 Form = Literal["array", "values"]
@@ -50,7 +50,7 @@ def build(
         for (use, indices), pattern in zip(planned.graph.outputs, onto, strict=True)
     ]
     recorder.flush([result.buffer for result in results], last=True)
-    recording = Recording(recorder.steps, len(layouts), recorder.dtype, results, recorder.sizes)
+    recording = Recording(recorder.routines, len(layouts), recorder.dtype, results, recorder.sizes)
     return recording, [recorder.arrays[result.buffer] for result in results]
 
 

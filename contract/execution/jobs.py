@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.errors import ShapeError
+from fiberfuse.estimation.statistics import PatternStatistics, Statistics, dense_statistics
+from fiberfuse.estimation.trees import Pairs
 from fiberfuse.execution.builder import Form, Observer, build
-from fiberfuse.execution.native import working_dtype
-from fiberfuse.execution.recorder import Recorder
-from fiberfuse.execution.recording import ArrayLayout
-from fiberfuse.execution.tapes import PaddingMetNaN
 from fiberfuse.expression import Program
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
@@ -21,8 +19,10 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.kernels.tape import Direct
 from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.policy import Policy
-from fiberfuse.planning.statistics import PatternStatistics, Statistics, dense_statistics
-from fiberfuse.planning.trees import Pairs
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.recording import ArrayLayout
+from fiberfuse.recording.tapes import PaddingMetNaN
+from fiberfuse.runtime.native import working_dtype
 
 Operand = SparseTensor | Array
 

@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
-from fiberfuse.execution.blocks import cheaper_blocks
-from fiberfuse.execution.dense_products import record_product
-from fiberfuse.execution.filling import filled_pair
-from fiberfuse.execution.lists import Join, record_list
-from fiberfuse.execution.lowering import Lowering
-from fiberfuse.execution.nests import record_nest
-from fiberfuse.execution.recorder import Recorder
-from fiberfuse.execution.stored import Dense, Sparse, Stored, as_sparse, empty
-from fiberfuse.execution.views import View
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.trees import Tree, TreeLeaf
 from fiberfuse.expression.program import Indices
-from fiberfuse.planning import costs
+from fiberfuse.methods.blocks import cheaper_blocks
+from fiberfuse.methods.dense import record_product
+from fiberfuse.methods.lists import Join, record_list
+from fiberfuse.methods.nest.filling import filled_pair
+from fiberfuse.methods.nest.lowering import Lowering
+from fiberfuse.methods.nest.parts import record_nest
+from fiberfuse.methods.nest.views import View
 from fiberfuse.planning.methods import longest_list, may_join, may_use_blocks
-from fiberfuse.planning.networks import Network
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 from fiberfuse.planning.stages import Method, Stage
-from fiberfuse.planning.trees import Tree, TreeLeaf
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.stored import Dense, Sparse, Stored, as_sparse, empty
 
 # Called after each stage with the method that it took and the entries that it stored.
 StageObserver = Callable[[Stage, Method, int], None]

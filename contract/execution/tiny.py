@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fiberfuse.execution import native
+from fiberfuse.estimation.trees import Pairs
 from fiberfuse.execution.jobs import Operand, values_of
-from fiberfuse.execution.recording import Recording, Result, held_bytes
-from fiberfuse.execution.tapes import OPERATION_BYTES, TapeStep
 from fiberfuse.expression import Program
-from fiberfuse.formats.listing import Listing, listed_product
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.kernels.tape import Direct, Tape
 from fiberfuse.kernels.tape_spec import Kind, Operation, TapeSpec
-from fiberfuse.planning.trees import Pairs
+from fiberfuse.methods.tiny import Listing, listed_product
+from fiberfuse.recording.recording import Recording, Result, held_bytes
+from fiberfuse.recording.tapes import OPERATION_BYTES, TapeRoutine
+from fiberfuse.runtime import native
 
 
 class TinyRunner:
@@ -68,7 +68,7 @@ class TinyRunner:
         result = spec.input_count
         zeros = {op.out: op.inner_count for op in spec.operations if op.kind == Kind.ZERO}
         sizes = [zeros.get(buffer, 0) for buffer in range(max(zeros) + 1)]
-        step = TapeStep(spec.operations, range(result), [result], sizes, self.dtype, threads)
+        step = TapeRoutine(spec.operations, range(result), [result], sizes, self.dtype, threads)
         return Recording([step], result, self.dtype, [Result(result, self.pattern)], sizes)
 
 

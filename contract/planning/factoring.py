@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Coefficient
-from fiberfuse.planning import costs
 from fiberfuse.planning.graph import Graph, Use, canonical_product
-from fiberfuse.planning.statistics import Statistics, volume
-from fiberfuse.planning.trees import Tree
 
 
 class LastStep(NamedTuple):

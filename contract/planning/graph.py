@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fiberfuse.estimation.selection import Selection
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.expression.program import Coefficient
-from fiberfuse.planning.selection import Selection
-from fiberfuse.planning.statistics import Statistics
 
 
 class Use(NamedTuple):

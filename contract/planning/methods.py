@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fiberfuse.planning import costs, sizes
+from fiberfuse.estimation import costs, sizes
+from fiberfuse.estimation.components import block_count
+from fiberfuse.estimation.statistics import occupied
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.stages import Stage
-from fiberfuse.planning.statistics import occupied
-from fiberfuse.planning.symmetry import block_count
-from fiberfuse.planning.trees import Tree
 
 _LIST_OVERRUN = 8  # how far past its estimate a list may go before a nest takes over
 _MOST_THINNED_STEPS = 12

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from fiberfuse.estimation.networks import Network, Samples, network_key
+from fiberfuse.estimation.selection import Selection, selected_statistics
+from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
 from fiberfuse.expression.program import Coefficient, Factor, Program, Statement, Term
 from fiberfuse.planning.factoring import Group, LastStep, common_factors, sum_statistics
 from fiberfuse.planning.graph import (
@@ -16,14 +20,10 @@ from fiberfuse.planning.graph import (
     Use,
     canonical_product,
 )
-from fiberfuse.planning.networks import Network, Samples, network_key
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
-from fiberfuse.planning.selection import Selection, selected_statistics
-from fiberfuse.planning.statistics import Statistics, volume
-from fiberfuse.planning.trees import Pairs, Tree, TreeLeaf
 
 _WORTH_A_MASK = 100_000.0  # nanoseconds of work
 _SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree

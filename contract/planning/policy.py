@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Literal, NamedTuple
 
-from fiberfuse.planning import costs
+from fiberfuse.estimation import costs
 
 WorkspaceName = Literal["block", "flagged", "listed", "hashed", "ordered"]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 
+from fiberfuse.estimation.networks import Network, network_key
+from fiberfuse.estimation.statistics import Statistics
+from fiberfuse.estimation.trees import Pairs, TreeLeaf
 from fiberfuse.planning.graph import Product, Use
-from fiberfuse.planning.networks import Network, network_key
 from fiberfuse.planning.planner import Planned
-from fiberfuse.planning.statistics import Statistics
-from fiberfuse.planning.trees import Pairs, TreeLeaf
 
 
 def region_network(

@@ -6,8 +6,13 @@ import math
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from fiberfuse.planning import costs
-from fiberfuse.planning.loops import loop_cost
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.trees import Tree
+from fiberfuse.methods.nest.loops import loop_cost
+from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct, Order, restricted
+from fiberfuse.methods.nest.orders import least_cost, promising_orders
+from fiberfuse.methods.nest.targets import choose_target
 from fiberfuse.planning.methods import (
     ListCost,
     all_lists,
@@ -16,13 +21,8 @@ from fiberfuse.planning.methods import (
     list_cost,
     may_be_listed,
 )
-from fiberfuse.planning.multiway import Filter, MultiwayProduct, Order, restricted
-from fiberfuse.planning.networks import Network
-from fiberfuse.planning.orders import least_cost, promising_orders
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.stages import Assignment, Method, Read, Schedule, Stage, Target
-from fiberfuse.planning.targets import choose_target
-from fiberfuse.planning.trees import Tree
 
 _MOST_ASSIGNMENTS = 8  # in one nest
 _MOST_FACTORS = 12  # in one assignment

@@ -7,8 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from fiberfuse.expression.program import Indices
-from fiberfuse.planning.ledger import (
+from fiberfuse.estimation.ledger import (
     KEY,
     POSITION,
     SORTING,
@@ -18,12 +17,13 @@ from fiberfuse.planning.ledger import (
     level_bytes,
     sorting_bytes,
 )
-from fiberfuse.planning.multiway import restricted
-from fiberfuse.planning.networks import Network
+from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.statistics import volume
+from fiberfuse.estimation.trees import Tree
+from fiberfuse.expression.program import Indices
+from fiberfuse.methods.nest.multiway import restricted
 from fiberfuse.planning.policy import NOTE_BYTES, Policy
 from fiberfuse.planning.stages import Assignment, Schedule, Stage
-from fiberfuse.planning.statistics import volume
-from fiberfuse.planning.trees import Tree
 
 _JOINING = 16  # bytes for each entry of the factors of a list or of blocks
 _PAIRING = 44  # for each multiply of a list

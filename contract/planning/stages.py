@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.planning.policy import WorkspaceName
-from fiberfuse.planning.trees import Tree
 
 # "list": a recorded list of multiply-adds. "dense": strided loops or BLAS on dense operands.
 # "blocks": the pattern's independent blocks, gathered for BLAS. "nest": a fused loop nest.

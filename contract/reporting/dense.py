@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from fiberfuse.estimation.networks import Network, Samples
+from fiberfuse.estimation.statistics import dense_statistics
+from fiberfuse.estimation.trees import Pairs, TreeLeaf
 from fiberfuse.expression import Term
-from fiberfuse.planning.networks import Network, Samples
 from fiberfuse.planning.search.exact import best_trees
 from fiberfuse.planning.search.greedy import greedy_tree
-from fiberfuse.planning.statistics import dense_statistics
-from fiberfuse.planning.trees import Pairs, TreeLeaf
 
 _MOST_EXACT_FACTORS = 8
 

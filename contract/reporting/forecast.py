@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fiberfuse.planning import costs
-from fiberfuse.planning.bounds import nnz_bounds
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.bounds import nnz_bounds
+from fiberfuse.estimation.networks import Network, Samples
+from fiberfuse.estimation.selection import Selection, selected_statistics
+from fiberfuse.estimation.statistics import Statistics
+from fiberfuse.estimation.trees import Tree, TreeLeaf
 from fiberfuse.planning.factoring import sum_statistics
 from fiberfuse.planning.graph import Conjugate, Product, Sum, sources_of
 from fiberfuse.planning.methods import blocks_cost
-from fiberfuse.planning.networks import Network, Samples
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.policy import Policy
 from fiberfuse.planning.regions import region_network
 from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.strategy import refined
-from fiberfuse.planning.selection import Selection, selected_statistics
 from fiberfuse.planning.stages import Assignment, Schedule, Stage, Target
-from fiberfuse.planning.statistics import Statistics
-from fiberfuse.planning.trees import Tree, TreeLeaf
 from fiberfuse.reporting import tracing
 
 _CARE = 4  # a report is read by someone who can wait for larger samples

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fiberfuse.planning.ledger import KEY, tensor_bytes
+from fiberfuse.estimation.ledger import KEY, tensor_bytes
+from fiberfuse.estimation.statistics import volume
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.planning.stages import Stage
-from fiberfuse.planning.statistics import volume
-from fiberfuse.planning.trees import Tree
 from fiberfuse.reporting.forecast import RegionForecast, target_of
 
 

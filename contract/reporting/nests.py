@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping
 
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.planning.stages import Assignment, Read
-from fiberfuse.planning.trees import Tree
 from fiberfuse.reporting.figures import FactorFigures
 from fiberfuse.reporting.labels import written
 

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from fiberfuse.execution.builder import build
 from fiberfuse.execution.jobs import Job, Operand, readable, values_of
-from fiberfuse.execution.native import working_dtype
-from fiberfuse.execution.recorder import Recorder, Step
-from fiberfuse.execution.recording import ArrayLayout, Recording
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.stages import Method, Stage
+from fiberfuse.recording.recorder import Recorder, Routine
+from fiberfuse.recording.recording import ArrayLayout, Recording
 from fiberfuse.reporting.figures import Figures, ProfileFigures, Unplanned, count
 from fiberfuse.reporting.steps import step_key
 from fiberfuse.reporting.survey import survey
+from fiberfuse.runtime.native import working_dtype
 
 
 class _Ran(NamedTuple):
@@ -32,7 +32,7 @@ class _Ran(NamedTuple):
 class _Timed:
     """A step of a recording that keeps its shortest time."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Routine) -> None:
         self.step = step
         self.inputs, self.results, self.nbytes = step.inputs, step.results, step.nbytes
         self.seconds = float("inf")
@@ -56,7 +56,7 @@ def profiled(expression: str, job: Job, planned: Planned, operands: Sequence[Ope
     stages: list[_Ran] = []
 
     def observe(root: int, stage: Stage, method: Method, nnz: int) -> None:
-        stages.append(_Ran(root, stage, method, nnz, len(recorder.steps)))
+        stages.append(_Ran(root, stage, method, nnz, len(recorder.routines)))
 
     start = time.perf_counter()
     recording, results = build(planned, layouts, recorder, job.form, job.onto, observe)
@@ -93,9 +93,9 @@ def profiled(expression: str, job: Job, planned: Planned, operands: Sequence[Ope
 
 
 def _step_seconds(recording: Recording, values: Sequence[Array]) -> list[float]:
-    steps = [_Timed(step) for step in recording.steps]
+    steps = [_Timed(step) for step in recording.routines]
     timed = copy.copy(recording)
-    timed.steps, timed.only_tape = tuple(steps), None
+    timed.routines, timed.only_tape = tuple(steps), None
     timed.run(values)
     if sum(step.seconds for step in steps) < 0.1:
         timed.run(values)  # so short a run is mostly cold caches

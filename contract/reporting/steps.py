@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from fiberfuse.estimation.selection import Selection
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression import Program
+from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct, restricted, stored_order
 from fiberfuse.planning.graph import Conjugate, Given, Graph, Product, Sum
-from fiberfuse.planning.multiway import Filter, MultiwayProduct, restricted, stored_order
 from fiberfuse.planning.policy import Policy
-from fiberfuse.planning.selection import Selection
 from fiberfuse.planning.stages import Stage
-from fiberfuse.planning.trees import Tree
 from fiberfuse.reporting.figures import FactorFigures, Reordering, StepFigures, count
 from fiberfuse.reporting.forecast import Forecast, RegionForecast, target_of
 from fiberfuse.reporting.labels import Label, short_name, temporary_prefix

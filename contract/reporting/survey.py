@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.trees import Pairs
 from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Program, Term
-from fiberfuse.planning.footprint import footprint
 from fiberfuse.planning.graph import Product, Sum
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import path_of
 from fiberfuse.planning.stage_bytes import Foreseen
-from fiberfuse.planning.statistics import Statistics, volume
-from fiberfuse.planning.trees import Pairs
 from fiberfuse.reporting.dense import dense_multiplies
 from fiberfuse.reporting.figures import (
     Factored,
@@ -29,6 +28,7 @@ from fiberfuse.reporting.figures import (
 from fiberfuse.reporting.forecast import Forecast, forecast
 from fiberfuse.reporting.labels import short_name, written
 from fiberfuse.reporting.steps import StepList
+from fiberfuse.scheduling.footprint import footprint
 from fiberfuse.slicing.decision import Slicing
 
 

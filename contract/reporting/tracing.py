@@ -10,12 +10,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from fiberfuse.estimation.statistics import PatternStatistics, Statistics
+from fiberfuse.estimation.trees import Pairs, TreeLeaf
 from fiberfuse.execution.jobs import Job, Operand, Runner
 from fiberfuse.expression import Factor, Program, Statement, Term
 from fiberfuse.formats.tensor import wrap
 from fiberfuse.planning.policy import Policy
-from fiberfuse.planning.statistics import PatternStatistics, Statistics
-from fiberfuse.planning.trees import Pairs, TreeLeaf
 
 MOST_WORK = 2e7  # multiplies, for one whole report
 _MOST_ENTRIES = 2**23

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from fiberfuse.estimation.statistics import LONGEST_PROFILE, PatternStatistics, Statistics
 from fiberfuse.execution.jobs import Job
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.footprint import COUNTING
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.policy import LONE_LIST_LIMIT, Policy
-from fiberfuse.planning.statistics import LONGEST_PROFILE, PatternStatistics, Statistics
+from fiberfuse.scheduling.footprint import COUNTING
 
 # Below this, the interpreter's own objects outweigh a slice's arrays.
 SMALLEST_BUDGET = 2**17

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from fiberfuse.planning.trees import Pairs
+from fiberfuse.estimation.trees import Pairs
 
 
 class Wishes(NamedTuple):

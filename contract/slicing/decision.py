@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.errors import MemoryLimitError
+from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.execution.jobs import Job
-from fiberfuse.execution.native import working_dtype
-from fiberfuse.planning.footprint import footprint, generous_bytes
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.strategy import is_automatic
-from fiberfuse.planning.statistics import Statistics, volume
+from fiberfuse.runtime.native import working_dtype
+from fiberfuse.scheduling.footprint import footprint, generous_bytes
 from fiberfuse.slicing import programs
 from fiberfuse.slicing.budgets import affordable, planned_within
 from fiberfuse.slicing.cuts import StatementSlices, Wishes

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation.statistics import LARGEST_COUNT, Statistics, volume
 from fiberfuse.formats.keys import Array, pack, ranks, unpack
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.entries import columns_at, sampled_column
-from fiberfuse.planning.statistics import LARGEST_COUNT, Statistics, volume
+from fiberfuse.formats.positions import columns_at, sampled_column
 from fiberfuse.slicing.budgets import pattern_of
 
 KnownFactor = tuple[Statistics, tuple[str, ...]]  # no index occurs twice

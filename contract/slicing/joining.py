@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import MemoryLimitError
+from fiberfuse.estimation.ledger import sorting_bytes
 from fiberfuse.formats.assembly import assemble_words
 from fiberfuse.formats.keys import Array, pack
 from fiberfuse.formats.layouts import natural_layout
 from fiberfuse.formats.tensor import SparseTensor, wrap
-from fiberfuse.planning.ledger import sorting_bytes
 from fiberfuse.slicing.parts import pattern_part
 
 Corner = Sequence[int]

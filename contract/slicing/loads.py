@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.entries import columns_at, sampled_column
-from fiberfuse.planning.trees import Tree
+from fiberfuse.formats.positions import columns_at, sampled_column
 from fiberfuse.slicing.parts import ENTRIES_AT_ONCE
 
 _SAMPLED_ENTRIES = 2**13

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.ledger import KEY, POSITION, level_bytes, tensor_bytes
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import Array
-from fiberfuse.planning import costs
-from fiberfuse.planning.footprint import Footprint
-from fiberfuse.planning.ledger import KEY, POSITION, level_bytes, tensor_bytes
-from fiberfuse.planning.statistics import Statistics
+from fiberfuse.scheduling.footprint import Footprint
 from fiberfuse.slicing.loads import Load
 
 Counts = Mapping[str, int]

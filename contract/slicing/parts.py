@@ -10,8 +10,8 @@ import numpy as np
 from fiberfuse.execution.jobs import Operand
 from fiberfuse.formats.keys import Array, pack, sort_words
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed
+from fiberfuse.formats.positions import columns_at, places_in
 from fiberfuse.formats.tensor import SparseTensor, wrap
-from fiberfuse.planning.entries import columns_at, places_in
 
 Ranges = Sequence[range | None]
 

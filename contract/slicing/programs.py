@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from fiberfuse.estimation.trees import Pairs
 from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Factor, Program, Statement, Term
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.trees import Pairs
 
 # An index of extent 1. It gives a scalar intermediate a pattern, so that it can be absent.
 _UNIT = "·"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from fiberfuse.estimation.ledger import StoredStep
 from fiberfuse.expression import Statement, Term
-from fiberfuse.planning.ledger import StoredStep
 
 ADVICE = ". Raise memory_limit, or take the result block by block with contract_slices"
 

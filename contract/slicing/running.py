@@ -11,12 +11,12 @@ import numpy as np
 
 from fiberfuse.errors import OptionError
 from fiberfuse.execution.jobs import Job, Operand, Runner, statistics_of
-from fiberfuse.execution.stored import full_pattern
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.planning.planner import Planned
-from fiberfuse.slicing.allocator import return_freed_pages
+from fiberfuse.recording.stored import full_pattern
+from fiberfuse.runtime.allocator import return_freed_pages
 from fiberfuse.slicing.blocks import Progress, blocks_of
 from fiberfuse.slicing.budgets import SMALLEST_BUDGET, affordable, planned_within
 from fiberfuse.slicing.cluster import Cluster

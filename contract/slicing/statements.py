@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from fiberfuse.estimation.ledger import POSITION, tensor_bytes
+from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.execution.jobs import Job
-from fiberfuse.planning.ledger import POSITION, tensor_bytes
-from fiberfuse.planning.statistics import Statistics, volume
 from fiberfuse.slicing import refusals
 from fiberfuse.slicing.budgets import LEAST_SHARE, SMALLEST_BUDGET, UNSURE_SHARE
 from fiberfuse.slicing.counts import MOST_SLICES, cut_as_wished, cut_once_more, cut_to_fit

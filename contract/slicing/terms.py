@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Mapping
 
+from fiberfuse.estimation.networks import Network, Samples
+from fiberfuse.estimation.selection import Selection, selected_statistics
+from fiberfuse.estimation.statistics import PatternStatistics, Statistics
+from fiberfuse.estimation.trees import Pairs, TreeLeaf
 from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Factor, Statement, Term
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.footprint import footprint
-from fiberfuse.planning.networks import Network, Samples
 from fiberfuse.planning.search.greedy import greedy_tree
 from fiberfuse.planning.search.strategy import find_trees, is_automatic
-from fiberfuse.planning.selection import Selection, selected_statistics
-from fiberfuse.planning.statistics import PatternStatistics, Statistics
-from fiberfuse.planning.trees import Pairs, TreeLeaf
+from fiberfuse.scheduling.footprint import footprint
 from fiberfuse.slicing.budgets import Outline, pattern_of, planned_within, slice_policy
 from fiberfuse.slicing.hubs import KnownFactor
 from fiberfuse.slicing.loads import Load, load_along

@@ -32,7 +32,7 @@ def test_integrals_are_one_fused_nest(integrals, mask, nnz, norm):
     (nest,) = nest_steps(runner)
     assert nest.nest.spec.operand_count == 3 + bool(mask)
     assert features(runner) >= {"fusion", "shared nest"}
-    tapes = [step for step in runner.recording.steps if step is not nest]
+    tapes = [step for step in runner.recording.routines if step is not nest]
     assert all(op.kind in (Kind.ZERO, Kind.MOVE) for tape in tapes for op in tape.spec.operations)
 
 

@@ -5,8 +5,8 @@ import pytest
 from networks import ROUTES, forced_runner, random_values, scattered
 
 import fiberfuse as ff
+from fiberfuse.estimation.sampling import Sampler
 from fiberfuse.execution.products import Region
-from fiberfuse.planning.sampling import Sampler
 
 
 @pytest.mark.parametrize("route", ["chosen", "no lists", "unfused"])

@@ -10,7 +10,7 @@ from networks import assert_matches_einsum, dense, operands_for, scattered
 import fiberfuse as ff
 from fiberfuse.cache import calls
 from fiberfuse.execution.tiny import TinyRunner
-from fiberfuse.formats.listing import listed_product
+from fiberfuse.methods.tiny import listed_product
 
 
 def random_product(rng):

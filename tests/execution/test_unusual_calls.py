@@ -78,7 +78,7 @@ def test_a_batch_too_large_for_memory_is_refused():
 def test_the_first_hold_on_blas_covers_scipys():
     script = """
 import threadpoolctl
-from fiberfuse.execution import blas
+from fiberfuse.runtime import blas
 def work(_):
     import scipy.linalg
     print({x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"})

@@ -8,11 +8,11 @@ import scipy.sparse
 from networks import presence, random_network
 
 import fiberfuse as ff
+from fiberfuse.estimation.bounds import nnz_bounds
+from fiberfuse.estimation.networks import Network, Samples
+from fiberfuse.estimation.trees import TreeLeaf
 from fiberfuse.execution.jobs import statistics_of
-from fiberfuse.planning.bounds import nnz_bounds
-from fiberfuse.planning.networks import Network, Samples
 from fiberfuse.planning.search.strategy import find_trees, refined
-from fiberfuse.planning.trees import TreeLeaf
 
 N, NNZ = 3000, 20_000
 

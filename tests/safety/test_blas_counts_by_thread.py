@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 import threadpoolctl
 
-from fiberfuse.execution import blas, threads
 from fiberfuse.kernels.crew import Calls
+from fiberfuse.runtime import blas, threads
 
 
 class Library:

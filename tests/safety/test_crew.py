@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fiberfuse.execution import threads as threads_module
-from fiberfuse.execution.threads import share
 from fiberfuse.kernels.crew import Calls
+from fiberfuse.runtime import threads as threads_module
+from fiberfuse.runtime.threads import share
 
 
 def parts_run(parts, threads):

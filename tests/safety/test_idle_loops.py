@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from fiberfuse.execution import native
 from fiberfuse.kernels.nest import Nest, Strand
 from fiberfuse.kernels.nest_spec import (
     Emit,
@@ -16,6 +15,7 @@ from fiberfuse.kernels.nest_spec import (
     Workspace,
     WorkspaceKind,
 )
+from fiberfuse.runtime import native
 
 FIBERS = 100_000
 FLOAT = np.dtype(np.float64)

@@ -15,7 +15,7 @@ import threadpoolctl
 from networks import ROUTES, assert_identical, dense, features, forced_runner, operands_for
 
 import fiberfuse as ff
-from fiberfuse.execution import blas
+from fiberfuse.runtime import blas
 
 # Large enough for threads, and between them a list, nests, blocks and dense products.
 PROBLEMS = [

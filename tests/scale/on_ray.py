@@ -167,7 +167,7 @@ def tensors_plans_and_frozen_contractions_work_in_users_tasks(nodes, folder):
 
     @ray.remote(num_cpus=2)
     def square(a, plan, frozen):
-        from fiberfuse.execution.threads import default_threads
+        from fiberfuse.runtime.threads import default_threads
 
         by_call = ff.contract("ij,jk->ik", a, a)
         return (

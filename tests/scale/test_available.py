@@ -2,7 +2,7 @@
 
 import pytest
 
-from fiberfuse.execution import memory
+from fiberfuse.runtime import memory
 
 GB = 10**9
 SYSTEM = {"proc/meminfo": "MemTotal: 64000000 kB\nMemFree: 1000 kB\nMemAvailable: 8000000 kB\n"}

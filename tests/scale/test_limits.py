@@ -17,11 +17,11 @@ from scale import peaks
 import fiberfuse as ff
 from fiberfuse import options, routes
 from fiberfuse.errors import MemoryLimitError
+from fiberfuse.estimation import selection
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.execution.jobs import statistics_of
 from fiberfuse.expression import parse
-from fiberfuse.planning import selection
-from fiberfuse.planning.footprint import footprint
-from fiberfuse.planning.statistics import Statistics
+from fiberfuse.scheduling.footprint import footprint
 from fiberfuse.slicing import hubs
 from fiberfuse.slicing.decision import converted_positions, plan_slices
 from fiberfuse.slicing.growing import GrowingTensor

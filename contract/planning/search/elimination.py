@@ -6,9 +6,9 @@ import heapq
 import random
 from collections.abc import Iterator, Sequence
 
-from fiberfuse.planning.networks import Network
+from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.planning.search.greedy import greedy_tree, join_smallest
-from fiberfuse.planning.trees import Tree
 
 
 def eliminating_tree(network: Network, order: Sequence[str]) -> Tree:

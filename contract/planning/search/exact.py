@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import attrgetter
 
-from fiberfuse.planning.networks import Network
-from fiberfuse.planning.trees import Tree
+from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.trees import Tree
 
 _by_cost = attrgetter("cost")
 _REWORKED_PARTS = 6

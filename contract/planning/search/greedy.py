@@ -7,8 +7,8 @@ import math
 import random
 from collections.abc import Sequence
 
-from fiberfuse.planning.networks import Network
-from fiberfuse.planning.trees import Tree
+from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.trees import Tree
 
 _PARTNERS = 6  # tried for each index, so that an index in every factor does not cost n squared
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fiberfuse.errors import OptionError
-from fiberfuse.planning.networks import Network
+from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.trees import Pairs, Tree
 from fiberfuse.planning.search.exact import best_trees
 from fiberfuse.planning.search.greedy import greedy_tree
-from fiberfuse.planning.trees import Pairs, Tree
 
 Path = list[tuple[int, ...]]
 Steps = tuple[tuple[int, ...], ...]

@@ -6,11 +6,11 @@ import random
 from operator import attrgetter
 from typing import Any
 
-from fiberfuse.formats.listing import listed_product
-from fiberfuse.planning import costs
-from fiberfuse.planning.networks import Network
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.trees import Pairs, Tree
+from fiberfuse.methods.tiny import listed_product
 from fiberfuse.planning.search import elimination, exact, greedy, paths
-from fiberfuse.planning.trees import Pairs, Tree
 
 _by_cost = attrgetter("cost")
 

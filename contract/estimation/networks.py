@@ -1,0 +1,232 @@
+"""The factors of one product, and the estimates from which its trees are built."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from fiberfuse.estimation import costs, sizes
+from fiberfuse.estimation.components import block_limit
+from fiberfuse.estimation.profiles import Profiles
+from fiberfuse.estimation.sampling import Sampler
+from fiberfuse.estimation.sizes import Size
+from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
+from fiberfuse.runtime.lazy import computed_once
+
+_FEW_ENTRIES = 4096  # in all sparse factors; reading their degrees would cost more than a run
+_MOST_SAMPLED_FACTORS = 12
+_MOST_SAMPLED_CYCLES = 24
+
+
+class Samples:
+    """What one whole planning has found out: sampled sizes, by the factors and the indices that
+    are kept."""
+
+    def __init__(self, memory_limit: float = math.inf, care: int = 1) -> None:
+        self.memory_limit = memory_limit
+        self.sampler = Sampler(memory_limit, care)
+        self.profiles = Profiles()
+        self.known: dict[tuple[frozenset[TreeLeaf], frozenset[str]], float | None] = {}
+        self._cycles: dict[Hashable, float | None] = {}
+
+    def cycle_count(self, leaves: Sequence[TreeLeaf]) -> float | None:
+        """The entries of a join that sums nothing. One sample serves all joins of its form."""
+        number: dict[str, int] = {}
+        key = tuple(
+            (leaf.statistics.pattern, *(number.setdefault(i, len(number)) for i in leaf.indices))
+            for leaf in sorted(leaves, key=lambda leaf: leaf.indices)
+        )
+        if key not in self._cycles and len(self._cycles) < _MOST_SAMPLED_CYCLES:
+            factors = [(leaf.statistics, leaf.indices) for leaf in leaves]
+            self._cycles[key] = self.sampler.nnz(factors, number)
+        return self._cycles.get(key)
+
+
+def network_key(leaves: Sequence[TreeLeaf], output: tuple[str, ...]) -> Hashable:
+    factors = sorted([(leaf.node, leaf.indices, id(leaf.statistics)) for leaf in leaves])
+    return tuple(factors), frozenset(output)
+
+
+class Network:
+    def __init__(
+        self, leaves: Sequence[TreeLeaf], output: tuple[str, ...], samples: Samples
+    ) -> None:
+        self.leaves = leaves
+        self.output = output
+        self.samples = samples
+        self.everything = (1 << len(leaves)) - 1
+        self.extents: dict[str, int] = {}
+        # The factors that hold each index; the result counts as one more.
+        self.holders = dict.fromkeys(output, 1 << len(leaves))
+        for number, leaf in enumerate(leaves):
+            for index, extent in zip(leaf.indices, leaf.statistics.shape, strict=True):
+                self.extents[index] = extent
+                self.holders[index] = self.holders.get(index, 0) | 1 << number
+        # The sets of factors that have one pattern under the same indices.
+        alike: dict[Hashable, int] = {}
+        for number, leaf in enumerate(leaves):
+            if leaf.statistics.pattern is not None:
+                key = leaf.statistics.pattern, leaf.indices
+                alike[key] = alike.get(key, 0) | 1 << number
+        self._twins = [members for members in alike.values() if members.bit_count() > 1][:16]
+        self.joins = 0  # estimated so far: the measure of a search's effort
+        self._sizes: dict[int, Size] = {}
+        self._trees: dict[Pairs, Tree] = {}
+        self.schedules: dict[Hashable, Any] = {}  # kept here by `schedule`
+        self.start(
+            detailed=sum(x.statistics.nnz for x in leaves if not x.statistics.dense) > _FEW_ENTRIES
+        )
+
+    def start(self, detailed: bool) -> None:
+        """Make the tree of each factor, summed over the indices that only it holds."""
+        self.detailed = detailed
+        self._forget_estimates()
+        self.factors = []
+        profiles = self.samples.profiles if detailed else None
+        for number, leaf in enumerate(self.leaves):
+            size = sizes.size_of(leaf.statistics, leaf.indices, profiles)
+            tree = Tree(1 << number, size, leaf=leaf)
+            kept = [index for index in leaf.indices if self.holders[index] != tree.members]
+            if len(kept) < len(leaf.indices):
+                nnz = None
+                if detailed:
+                    nnz = leaf.statistics.distinct(tuple(map(leaf.indices.index, kept)))
+                summed = sizes.projected(size, kept, nnz)
+                tree = Tree(tree.members, summed, (tree,), size.nnz, size.nnz * costs.MOVE)
+            self.factors.append(tree)
+
+    @computed_once
+    def is_cyclic(self) -> bool:
+        """Whether factors remain when those that another covers are taken away, again and again."""
+        parts = [set(factor.indices) for factor in self.factors if not factor.size.dense]
+        while len(parts) <= _MOST_SAMPLED_FACTORS * 4:
+            counts = Counter(index for part in parts for index in part)
+            shared = sorted(({i for i in part if counts[i] > 1} for part in parts), key=len)
+            left = [p for n, p in enumerate(shared) if not any(p <= q for q in shared[n + 1 :])]
+            if len(left) == len(parts):
+                return len(left) > 1
+            parts = left
+        return True
+
+    def _key(self, members: int, kept: Sequence[str]) -> tuple[frozenset[TreeLeaf], frozenset[str]]:
+        leaves = (leaf for number, leaf in enumerate(self.leaves) if members >> number & 1)
+        return frozenset(leaves), frozenset(kept)
+
+    def _sampled(self, members: int, kept: Sequence[str]) -> float | None:
+        if not self.samples.known or members.bit_count() > _MOST_SAMPLED_FACTORS:
+            return None
+        return self.samples.known.get(self._key(members, kept))
+
+    def _repeated(self, left: Tree, right: Tree) -> float | None:
+        """The multiplies, if one side only repeats patterns that the other has met already."""
+        if not self._twins:
+            return None
+        for one, other in ((left, right), (right, left)):
+            rest = other.members
+            for twins in self._twins:
+                rest &= ~twins if one.members & twins else -1
+            if not rest and other.size.spreads.keys() <= one.size.spreads.keys():
+                return one.size.nnz
+        return None
+
+    def join(self, left: Tree, right: Tree) -> Tree:
+        self.joins += 1
+        members = left.members | right.members
+        indices = [*(left.size.spreads | right.size.spreads)]
+        pairs = self._sampled(members, indices)
+        if pairs is None:
+            pairs = self._repeated(left, right) or sizes.multiplies(left.size, right.size)
+        size = self._sizes.get(members)
+        if size is None:
+            outside = ~members
+            kept = [index for index in indices if self.holders[index] & outside]
+            size = sizes.product_size(left.size, right.size, kept, pairs)
+            nnz = self._sampled(members, kept)
+            if nnz is None and self.detailed and len(kept) < len(indices):
+                # The size of the whole bears on no choice among its trees, and gets a sample.
+                whole = members == self.everything and len(self.leaves) > 2
+                nnz = block_limit(left, right, size, pairs, self.samples.memory_limit, frugal=whole)
+            if nnz is not None:
+                size = sizes.with_nnz(size, nnz)
+            self._sizes[members] = size
+        if len(indices) == len(size.spreads):
+            pairs = size.nnz
+        stored = len(indices) > len(size.spreads) or members == self.everything
+        own = _step_cost(left.size, right.size, size, max(pairs, size.nnz), stored)
+        return Tree(
+            members, size, (left, right), max(pairs, size.nnz), left.cost + right.cost + own
+        )
+
+    def _forget_estimates(self) -> None:
+        self._sizes.clear()
+        self._trees.clear()
+
+    def tree_of(self, pairs: Pairs) -> Tree:
+        if pairs not in self._trees:
+            nodes = list(self.factors)
+            for left, right in pairs:
+                nodes.append(self.join(nodes[left], nodes[right]))
+            self._trees[pairs] = nodes[-1]
+        return self._trees[pairs]
+
+    def choose(self, tree: Tree) -> Pairs:
+        """Settle on a tree, so that whoever meets these factors again finds its estimates."""
+        pairs = tree.pairs()
+        self._trees[pairs] = tree
+        return pairs
+
+    def sample(self, tree: Tree, allowance: float) -> int:
+        """Measure the tree's costliest steps, for about `allowance` nanoseconds; say how many."""
+        if allowance < costs.SAMPLED_ESTIMATE:
+            return 0
+        sampler = self.samples.sampler
+        limit = sampler.effort + allowance
+        steps = [
+            node
+            for node in tree.walk()
+            if len(node.children) == 2
+            and not node.size.dense
+            and node.members.bit_count() <= _MOST_SAMPLED_FACTORS
+        ]
+        steps.sort(key=lambda node: -node.own_cost)
+        taken = 0
+        for node in steps:
+            leaves = [leaf for n, leaf in enumerate(self.leaves) if node.members >> n & 1]
+            factors = [(leaf.statistics, leaf.indices) for leaf in leaves]
+            # Degree profiles count the pairs of two factors that share one index exactly.
+            shared = sum(len(child.indices) for child in node.children) - len(node.step_indices)
+            counted = shared <= 1 and all(child.leaf for child in node.children)
+            for kept in (node.indices, node.step_indices):
+                if not kept or (counted and len(kept) == len(node.step_indices) and self.detailed):
+                    continue
+                key = self._key(node.members, kept)
+                if key in self.samples.known:
+                    continue
+                if sampler.effort + sampler.reading_effort(factors, kept) < limit:
+                    self.samples.known[key] = sampler.nnz(factors, key[1])
+                    taken += 1
+        if taken:
+            self._forget_estimates()
+        return taken
+
+
+def _step_cost(left: Size, right: Size, result: Size, pairs: float, stored: bool) -> float:
+    """A quick stand-in for the cost that scheduling will find.
+
+    A step that sums nothing need not be stored: it becomes part of a multi-way join.
+    """
+    read = left.nnz + right.nnz
+    if result.dense:
+        return costs.OPERATION + pairs * costs.BLAS_MULTIPLY + (read + result.nnz) * costs.STORE / 2
+    width = 1.0
+    for one, other in ((left, right), (right, left)):
+        for index, spread in one.spreads.items():
+            if spread.full and (
+                index not in other.spreads or (one is left and other.spreads[index].full)
+            ):
+                width *= spread.distinct
+    multiply = min(costs.SCATTER_MULTIPLY, costs.ROW_MULTIPLY + costs.LEAF_FIBER / max(width, 1.0))
+    entry = costs.STORE + costs.LISTED_ENTRY / max(width, 1.0) if stored else 0.0
+    return costs.OPERATION + pairs * multiply + result.nnz * entry + read * multiply / 2

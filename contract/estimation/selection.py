@@ -1,0 +1,95 @@
+"""The part of a tensor that a factor uses: cut to its spaces, and on its diagonals."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fiberfuse.estimation.statistics import PatternStatistics, Statistics, dense_statistics, volume
+from fiberfuse.formats.keys import Array, pack, sort_words
+from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.formats.positions import columns_at, places_in
+from fiberfuse.formats.stretches import concatenate
+
+_ENTRIES_AT_ONCE = 2**15  # so that a selection takes memory only for what it keeps
+
+
+class Selection(NamedTuple):
+    """Mode m of the source is cut to `cuts[m]` and becomes mode `modes[m]` of the result."""
+
+    source: int
+    cuts: tuple[range | None, ...]
+    modes: tuple[int, ...]
+
+    def shape(self, source_shape: tuple[int, ...]) -> tuple[int, ...]:
+        extents = {
+            mode: extent if cut is None else len(cut)
+            for mode, cut, extent in zip(self.modes, self.cuts, source_shape, strict=True)
+        }
+        return tuple(extents.values())
+
+
+def _selected_among(
+    selection: Selection, source: Pattern, start: int, stop: int
+) -> tuple[Array, list[Array]]:
+    """Of the source's entries in that stretch, the selected ones' positions and new coordinates."""
+    positions = np.arange(start, stop)
+    # The coordinates of a short pattern are kept, and quicker to get.
+    whole = len(positions) == source.nnz
+    coords = source.coords if whole else columns_at(source, positions, range(source.ndim))
+    keep = np.ones(len(positions), np.bool_)
+    first: dict[int, Array] = {}
+    for old, (cut, mode) in enumerate(zip(selection.cuts, selection.modes, strict=True)):
+        column = coords[old]
+        if cut is not None:
+            column, inside = places_in(cut, column)
+            keep &= inside
+        if first.setdefault(mode, column) is not column:
+            keep &= column == first[mode]
+    kept = np.flatnonzero(keep)
+    return kept + start, [column.take(kept) for column in first.values()]
+
+
+class SelectedStatistics(PatternStatistics):
+    """`positions` are those of the selected entries among the source's."""
+
+    def __init__(self, selection: Selection, source: Statistics) -> None:
+        assert source.pattern is not None
+        nnz = source.pattern.nnz
+        found = [
+            _selected_among(selection, source.pattern, start, min(start + _ENTRIES_AT_ONCE, nnz))
+            for start in range(0, max(nnz, 1), _ENTRIES_AT_ONCE)
+        ]
+        positions = concatenate([positions for positions, _ in found])
+        shape = selection.shape(source.shape)
+        selected = np.empty((len(shape), len(positions)), np.int64)
+        for mode, row in enumerate(selected):
+            np.concatenate([columns[mode] for _, columns in found], out=row)
+        del found
+        order = tuple(dict.fromkeys(selection.modes[mode] for mode in source.pattern.mode_order))
+        if any(cut is not None and cut.step < 0 for cut in selection.cuts):
+            extents = [shape[mode] for mode in order]
+            moves = sort_words(pack(selected[list(order)], extents, len(positions)))[1]
+            if moves is not None:
+                positions, selected = positions.take(moves), selected.take(moves, axis=1)
+        super().__init__(CoordinatePattern(shape, order, selected))
+        self.positions = positions
+
+
+def selected_statistics(selection: Selection, source: Statistics) -> Statistics:
+    shape = selection.shape(source.shape)
+    order = source.mode_order and tuple(
+        dict.fromkeys(selection.modes[m] for m in source.mode_order)
+    )
+    if source.dense:
+        dense = dense_statistics(shape)
+        dense.mode_order = order
+        return dense
+    if source.pattern is not None:
+        return SelectedStatistics(selection, source)
+    share = math.prod(shape) / max(math.prod(source.shape), 1)
+    estimate = Statistics(shape, source.nnz * share, order)
+    estimate.nnz_bound = min(source.nnz_bound, volume(shape))
+    return estimate

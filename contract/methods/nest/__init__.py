@@ -1,0 +1,1 @@
+"""The nest method: several products fused into loops over compressed fibers."""

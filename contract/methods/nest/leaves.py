@@ -1,0 +1,140 @@
+"""Choosing the leaf for an assignment's last two loops, and describing its streams."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fiberfuse.estimation import costs
+from fiberfuse.expression.program import Indices
+from fiberfuse.kernels.nest_spec import Leaf, LeafKind, Level, Loop, Stream
+from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer, after_inner, after_outer
+from fiberfuse.planning.policy import Policy
+
+
+class LeafLoop(NamedTuple):
+    """A loop without indices runs once."""
+
+    indices: Indices
+    extent: int
+    moves: dict[Cursor, Move | None]
+
+    def level_of(self, cursor: Cursor | None) -> int:
+        move = None if cursor is None else self.moves.get(cursor)
+        return -1 if move is None or move.level is None else move.level
+
+    def driver(self, but: Cursor | None = None) -> Cursor | None:
+        return next((c for c in self.moves if c is not but and self.level_of(c) >= 0), None)
+
+
+def build_leaf(
+    writer: Writer,
+    outer: LeafLoop,
+    inner: LeafLoop,
+    probed: Cursor | None,
+    outermost: bool,
+    policy: Policy,
+) -> Leaf:
+    def parent(cursor: Cursor | None) -> Stream:
+        return Stream() if cursor is None else after_outer(cursor.stream, outer.moves.get(cursor))
+
+    def value(cursor: Cursor) -> Stream:
+        return after_inner(parent(cursor), inner.moves.get(cursor))
+
+    def written(offset: Offset) -> Stream:
+        moves = [offset.move(loop.indices) if loop.indices else None for loop in (outer, inner)]
+        return after_inner(after_outer(Stream(slot=offset.slot), moves[0]), moves[1])
+
+    leader, driver = outer.driver(), inner.driver(but=probed)
+    movers = [cursor for cursor in writer.cursors if inner.moves.get(cursor) is not None]
+    movers.sort(key=lambda cursor: (cursor is not driver, outer.moves.get(cursor) is None))
+    others = [cursor for cursor in writer.cursors if cursor not in movers]
+    leaf = Leaf(
+        kind=LeafKind.GENERAL,
+        workspace=writer.workspace,
+        outer_level=outer.level_of(leader),
+        outer_extent=outer.extent,
+        inner_level=inner.level_of(driver),
+        inner_extent=inner.extent,
+        probed_level=inner.level_of(probed),
+        outer_parent=Stream() if leader is None else leader.stream,
+        inner_parent=parent(driver),
+        probed_parent=parent(probed),
+        offset=written(writer.offset),
+        key=tuple(map(written, writer.key)),
+        fixed_factors=tuple(value(c) for c in others if outer.moves.get(c) is None),
+        outer_factors=tuple(value(c) for c in others if outer.moves.get(c) is not None),
+        inner_factors=tuple(map(value, movers)),
+        outermost=outermost,
+    )
+    far = [mover.nnz * policy.itemsize > costs.CACHE_BYTES / 2 for mover in movers]
+    kind = LeafKind.GENERAL if policy.general_leaves else _kind(leaf, writer)
+    return leaf._replace(kind=kind, fetches_ahead=any(far[:1]), fetches_others=any(far[1:]))
+
+
+def _rests(stream: Stream) -> bool:
+    return not stream.outer_coordinate and not stream.outer_position
+
+
+def _kind(leaf: Leaf, writer: Writer) -> LeafKind:
+    if leaf.probed_level >= 0:
+        return LeafKind.PROBE
+    movers = leaf.inner_factors
+    if len(leaf.key) == 1 and not (movers or leaf.outer_factors or leaf.outermost):
+        return LeafKind.POINT if leaf.inner_extent == leaf.outer_extent == 1 else LeafKind.GENERAL
+    if len(leaf.key) > 1 or not 1 <= len(movers) <= 2 or leaf.inner_extent >= 2**31:
+        return LeafKind.GENERAL
+    moves_key, offset_stride = leaf.key[0].inner_coordinate != 0, leaf.offset.inner_coordinate
+    if leaf.inner_level < 0:
+        if moves_key or any(stream.inner_coordinate != 1 for stream in movers):
+            return LeafKind.GENERAL
+        narrow = leaf.outer_level < 0 or leaf.outer_extent < 2**31
+        if offset_stride == 1:
+            summing = all(map(_rests, (leaf.offset, *leaf.key, *movers[1:])))
+            repeated = leaf.outer_extent > 1 and len(leaf.outer_factors) <= 1
+            return LeafKind.ROW_SUM if summing and repeated and narrow else LeafKind.ROWS
+        dots = offset_stride == 0 and len(movers) == 2 and narrow
+        return LeafKind.DOT if dots else LeafKind.GENERAL
+    if not moves_key and not offset_stride:
+        return LeafKind.GATHER
+    workspace = writer.assignment.target.workspace
+    if workspace in ("flagged", "listed") and moves_key and len(movers) == 1 == writer.width:
+        return LeafKind.SCATTER
+    if workspace == "ordered" and leaf.key[0].inner_coordinate == 1 == writer.width:
+        return LeafKind.SCALE
+    return LeafKind.GENERAL
+
+
+def stacked(loop: Loop, levels: Sequence[Level]) -> Loop | Leaf:
+    """The loop as the top loop of the leaf that is its body, if that leaf can run one."""
+    leaf = loop.body[0]
+    if not (
+        isinstance(leaf, Leaf)
+        and leaf.kind in (LeafKind.ROW_SUM, LeafKind.DOT)
+        and max(len(loop.body), len(loop.levels), len(leaf.outer_factors)) <= 1
+        and not leaf.top_extent
+    ):
+        return loop
+    advances = {advance.slot: advance for advance in loop.advances}
+
+    def moved(stream: Stream) -> Stream:
+        if loop.levels and stream.slot == levels[loop.levels[0]].slot:
+            return stream._replace(slot=0, top_position=stream.scale)
+        if stream.slot not in advances:
+            return stream
+        _, parent, scale, stride = advances[stream.slot]
+        return stream._replace(
+            slot=parent, scale=stream.scale * scale, top_coordinate=stream.scale * stride
+        )
+
+    return leaf._replace(
+        top_level=loop.levels[0] if loop.levels else -1,
+        top_extent=loop.extent,
+        outermost=loop.outermost,
+        outer_parent=moved(leaf.outer_parent),
+        offset=moved(leaf.offset),
+        key=tuple(map(moved, leaf.key)),
+        fixed_factors=tuple(map(moved, leaf.fixed_factors)),
+        outer_factors=tuple(map(moved, leaf.outer_factors)),
+        inner_factors=tuple(map(moved, leaf.inner_factors)),
+    )

@@ -1,0 +1,149 @@
+"""The cost of a product's loops in a given order, as the executor would run them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.trees import Tree
+from fiberfuse.methods.nest.multiway import MultiwayProduct, Order
+from fiberfuse.planning.stages import Target
+
+_LONGEST_TABLE = 2**22
+
+
+def fits_dense_level(cells: float, nnz: float) -> bool:
+    """Whether a level may be stored dense, so that it is indexed rather than searched."""
+    return cells <= 2 * nnz + 1024
+
+
+def fits_table(extent: float, work: float) -> bool:
+    return extent <= min(_LONGEST_TABLE, 8 * work + 4096)
+
+
+class _Loop(NamedTuple):
+    indices: Order
+    holders: list[Tree]
+    compressed: list[Tree]
+    calls: float
+    candidates: float  # coordinates of the driving fibers
+    turns: float
+
+
+def _loops(product: MultiwayProduct, order: Order, target: Target, inside: int) -> list[_Loop]:
+    starts = [
+        n
+        for n in range(len(order))
+        if n in (inside, target.depth) or not product.merges(order, n, target.indices)
+    ]
+    loops = []
+    for start, stop in itertools.pairwise([*starts, len(order)]):
+        outer, bound, indices = order[:start], order[:stop], order[start:stop]
+        extent = product.cells(indices)
+        calls, turns = product.turns(outer), product.turns(bound)
+        sparse = product.sparse_holders[indices[0]]
+        if len(sparse) < 2:
+            loops.append(_Loop(indices, product.holders[indices[0]], sparse, calls, turns, turns))
+            continue
+        lengths, searched = [], []
+        for factor in sparse:
+            parents = max(product.projection(factor, outer).nnz, 1e-9)
+            lengths.append((product.projection(factor, bound).nnz / parents, factor))
+        lengths.sort(key=lambda item: item[0])
+        for rank, (length, factor) in enumerate(lengths):
+            later = [i for i in order[stop:] if factor in product.sparse_holders[i]]
+            parents = product.projection(factor, outer).nnz
+            indexed = later and fits_dense_level(parents * extent, factor.size.nnz)
+            if not (rank and indexed and (2 * length >= extent or later[0] == order[stop])):
+                searched.append(factor)
+        candidates = min(product.reached(factor, outer, bound) for factor in searched)
+        if len(searched) > 1:
+            # Each call is driven by its shortest fiber, so the long fibers of hubs rarely drive.
+            candidates = min(candidates, math.sqrt(candidates * calls * lengths[0][0]))
+        candidates = max(candidates, turns)
+        loops.append(
+            _Loop(indices, product.holders[indices[0]], searched, calls, candidates, turns)
+        )
+    return loops
+
+
+def loop_cost(product: MultiwayProduct, order: Order, target: Target, inside: int) -> float:
+    """The loops and the multiplies, when the first `inside` loops cannot be part of a leaf."""
+    loops = _loops(product, order, target, inside)
+    free = sum(order.index(loop.indices[0]) >= inside for loop in loops)
+    outer = loops[-2] if free > 1 and len(loops[-2].compressed) <= 1 else None
+    inner = _inner_cost(product, order, target, loops[-1], outer) if free else None
+    if inner is None:
+        cost = product.multiplies * (costs.LEAF_CALL + costs.GENERAL_MULTIPLY)
+    elif outer is None:
+        cost = inner + loops.pop().calls * (costs.LEAF_CALL + costs.LEAF_FIBER)
+    else:
+        starts = [order.index(loop.indices[0]) for loop in loops[-2:]]
+        stacked = free > 2 and product.stacks(order, starts, target.indices)
+        turn = costs.ROW_TURN if stacked else costs.LEAF_FIBER
+        cost = inner + outer.candidates * turn
+        if any(_read_at_random(product, factor, order) for factor in loops[-1].holders):
+            cost += outer.turns * 2 * costs.CACHE_MISS
+        del loops[-2:]
+        if stacked:
+            outer = loops.pop()
+            cost += outer.turns * costs.TOP_TURN
+        cost += outer.calls * costs.LEAF_CALL
+    for loop in loops:
+        cost += loop.calls * costs.LOOP_CALL + loop.turns * costs.LOOP_TURN
+        for factor in loop.compressed[1:]:
+            tabled = fits_table(product.cells(loop.indices), loop.candidates)
+            moved = order.index(loop.indices[0]) > 0 and all(
+                order[order.index(loop.indices[0]) - 1] in other.size.spreads
+                for other in (factor, loop.compressed[0])
+            )
+            probe = costs.TABLE_PROBE if tabled and not moved else costs.SEARCH_PROBE
+            cost += loop.candidates * probe
+    return cost
+
+
+def _read_at_random(product: MultiwayProduct, factor: Tree, order: Order) -> bool:
+    large = factor.size.nnz * product.policy.itemsize > 2 * costs.CACHE_BYTES
+    return large and order[0] not in factor.size.spreads
+
+
+def _inner_cost(
+    product: MultiwayProduct, order: Order, target: Target, loop: _Loop, outer: _Loop | None
+) -> float | None:
+    """The innermost loop as a leaf's, or None if no leaf can run it."""
+    index, movers, multiplies = loop.indices[-1], len(loop.holders), product.multiplies
+    summed = index not in target.indices
+    if len(loop.compressed) > 1:
+        before = outer.indices[0] if outer else order[order.index(loop.indices[0]) - 1]
+        moving = [factor for factor in loop.holders if before in factor.size.spreads]
+        extent = product.cells(loop.indices)
+        driver = moving[0] if moving else loop.compressed[0]
+        probes = max(product.reached(driver, order[: -len(loop.indices)], order), multiplies)
+        if movers > 2 or not summed or len(moving) > 1 or not fits_table(extent, probes):
+            return None
+        probing, policy = probes * costs.PROBE + multiplies * costs.TABLE_PROBE, product.policy
+        if multiplies + loop.calls < policy.most_noted_hits:
+            return multiplies * costs.NOTED_HIT + probing * policy.setup_share
+        return probing
+    if loop.compressed:
+        if summed and movers <= 2:
+            return multiplies * costs.GATHER_MULTIPLY
+        scattering = target.workspace in ("flagged", "listed")
+        if movers == 1 and scattering and target.keyed == len(target.indices):
+            return _scatter_cost(product, order, target, loop)
+        if movers <= 2 and target.workspace == "ordered" and target.keyed == len(target.indices):
+            return multiplies * costs.GATHER_MULTIPLY
+    elif movers == 2 if summed else movers <= 2 and target.indices[target.keyed :][-1:] == (index,):
+        return multiplies * costs.ROW_MULTIPLY * product.policy.itemsize / 8
+    return multiplies * costs.GENERAL_MULTIPLY
+
+
+def _scatter_cost(product: MultiwayProduct, order: Order, target: Target, loop: _Loop) -> float:
+    (factor,) = loop.holders
+    options = [product.multiplies * costs.SCATTER_MULTIPLY, target.tile_cost]
+    if target.workspace == "flagged" and target.indices[-1] == order[-1]:
+        fill = product.octet_fill(factor, order[: -len(loop.indices)], loop.indices)
+        options.append(costs.octets(product.multiplies, factor.size.nnz, fill))
+    return min(options)

@@ -1,0 +1,332 @@
+"""From a scheduled assignment and the real patterns to the nest that the executor runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.statistics import octet_fill
+from fiberfuse.estimation.trees import Tree
+from fiberfuse.expression.program import Indices
+from fiberfuse.formats.pattern import Level as StoredLevel
+from fiberfuse.kernels.nest_spec import (
+    Advance,
+    Emit,
+    Leaf,
+    LeafKind,
+    Level,
+    Loop,
+    NestSpec,
+    Node,
+    Produce,
+    Workspace,
+    WorkspaceKind,
+)
+from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer
+from fiberfuse.methods.nest.leaves import LeafLoop, build_leaf, stacked
+from fiberfuse.methods.nest.levels import compressed_cursors, fibers_after, merged_loops
+from fiberfuse.methods.nest.loops import fits_table
+from fiberfuse.methods.nest.multiway import restricted
+from fiberfuse.methods.nest.views import Octets, View, build_octets, build_view
+from fiberfuse.planning.stages import Assignment
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.stored import Dense, Sparse, Stored, key_weights
+from fiberfuse.recording.strided import record_copy
+
+_TABLE_BYTES = 64  # of the memory limit, for each coordinate of each thread's table
+
+
+class Lowered(NamedTuple):
+    """`outer_extent` is that of the loop that threads share out, or 0 if there is none.
+
+    `weighing` has the levels and their extents for the largest tensor that this loop runs over.
+    """
+
+    spec: NestSpec
+    inputs: tuple[int, ...]
+    nbytes: int  # of the arrays that the nest holds
+    outer_extent: int
+    weighing: list[tuple[StoredLevel, int]]
+    scatters: bool  # the result comes from a leaf that can do without its workspace's flags
+
+
+class Lowering:
+    """Any reordering of the operands' values is recorded on the way."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        assignment: Assignment,
+        stored: Mapping[Tree, Stored],
+        extents: Mapping[str, int],
+        views: dict[Any, View],
+    ) -> None:
+        self.recorder = recorder
+        self.stored = stored
+        self.extents = extents
+        self.views = views
+        self.work = sum(max(s.multiplies, s.cost) for s in assignment.assignments())
+        self.operand_count = sum(
+            read.producer is None for nested in assignment.assignments() for read in nested.reads
+        )
+        self.operands: list[Cursor] = []
+        self.padded: dict[Cursor, Octets] = {}
+        self.writers: list[Writer] = []
+        self.levels: list[Level] = []
+        self.slot_count = 1
+        self.outer_loop: Indices = ()
+        self.scatters = False
+        self.root = self.add_writer(assignment)
+        indices, depth, keyed, *_ = assignment.target
+        self.prefix = [
+            Offset({index: weight for index, weight in weights.items() if index in indices[:depth]})
+            for weights in key_weights(indices[:keyed], extents)
+        ]
+
+    def add_writer(self, assignment: Assignment) -> Writer:
+        writer = Writer(assignment, len(self.writers), self.extents)
+        self.writers.append(writer)
+        for read in assignment.reads:
+            if read.producer is None:
+                source = self.readable(self.stored[read.tree], read.tree, assignment)
+                cursor = Cursor(read, assignment.loops, source, len(self.operands))
+                self.operands.append(cursor)
+            else:
+                producer = self.add_writer(read.producer)
+                number = self.operand_count + producer.workspace
+                cursor = Cursor(read, assignment.loops, producer, number)
+                # Sealing wants its levels side by side. Merged loops leave some of these unused.
+                producer.first_level = len(self.levels)
+                self.levels += [Level(None, None, 1, 0, 0)] * len(producer.key_extents)
+            writer.cursors.append(cursor)
+        return writer
+
+    def readable(self, tensor: Stored, tree: Tree, assignment: Assignment) -> Stored:
+        """A dense array is copied if that lets the innermost loop read it in order."""
+        if isinstance(tensor, Sparse):
+            return tensor
+        spreads = [read.tree.size.spreads for read in assignment.reads]
+        strided = any(
+            tensor.stride_of.get(index, 1) != 1
+            and all(s[index].full for s in spreads if index in s)
+            for index in assignment.loops[-1:]
+        )
+        if tensor.offset or (strided and tensor.nnz <= assignment.multiplies / 2):
+            return record_copy(self.recorder, tensor, restricted(assignment.loops, tree))
+        return tensor
+
+    def lowered(self) -> Lowered:
+        (root,) = self.body(self.root, 0)
+        inputs, weighing, heaviest = [], [], 0.0
+        for cursor in self.operands:
+            source = cursor.source
+            assert not isinstance(source, Writer)
+            if isinstance(source, Dense):
+                inputs.append(source.buffer)
+                continue
+            view = self.view(cursor, source)
+            buffer, origins = source.buffer, source.located(view.order)
+            if cursor in self.padded:
+                octets = self.padded[cursor]
+                view, buffer = octets.view, self.recorder.zeros(len(octets.present))
+                self.recorder.move(buffer, octets.places, source.buffer, origins, source.nnz)
+            elif origins is not None:
+                buffer = self.recorder.gathered(buffer, origins, source.nnz)
+            inputs.append(buffer)
+            for (_, number), (pos, crd) in zip(cursor.levels, view.levels, strict=True):
+                if number is not None:
+                    self.levels[number] = self.levels[number]._replace(pos=pos, crd=crd)
+            if cursor.levels and cursor.levels[0][0] == self.outer_loop and source.nnz > heaviest:
+                sizes = [self.extent(loop) for loop, _ in cursor.levels]
+                weighing, heaviest = list(zip(view.levels, sizes, strict=True)), source.nnz
+        spec = NestSpec(
+            root,
+            tuple(self.levels),
+            tuple(map(self.workspace, self.writers)),
+            self.slot_count,
+            self.operand_count,
+            len(self.prefix),
+            self.root.width,
+        )
+        extent = self.extent(self.outer_loop) if self.outer_loop else 0
+        arrays = {
+            id(a): a.nbytes
+            for level in self.levels
+            for a in (level.pos, level.crd)
+            if a is not None
+        }
+        nbytes = sum(arrays.values()) + sum(o.present.nbytes for o in self.padded.values())
+        return Lowered(spec, tuple(inputs), nbytes, extent, weighing, self.scatters)
+
+    def view(self, cursor: Cursor, source: Sparse) -> View:
+        groups = tuple(tuple(map(source.indices.index, loop)) for loop, _ in cursor.levels)
+        key = source.pattern, groups, tuple(number is None for _, number in cursor.levels)
+        if key not in self.views:
+            self.views[key] = build_view(*key)
+        return self.views[key]
+
+    def workspace(self, writer: Writer) -> Workspace:
+        kind = WorkspaceKind[writer.assignment.target.workspace.upper()]
+        cursors = (c for s in self.writers for c in s.cursors if c.source is writer)
+        levels = tuple(n for cursor in cursors for _, n in cursor.levels if n is not None)
+        keys = math.prod(writer.key_extents)
+        dense = kind in (WorkspaceKind.FLAGGED, WorkspaceKind.LISTED)
+        words, width = len(writer.key), writer.width
+        return Workspace(kind, keys if dense else 0, words, width, levels, writer.tiled_level)
+
+    def extent(self, loop: Indices) -> int:
+        return math.prod(self.extents[index] for index in loop)
+
+    def fits_table(self, extent: int) -> bool:
+        room = self.recorder.policy.memory_limit / self.recorder.threads
+        return fits_table(extent, self.work) and _TABLE_BYTES * extent <= room
+
+    def new_slot(self) -> int:
+        self.slot_count += 1
+        return self.slot_count - 1
+
+    def body(self, head: Writer, depth: int) -> tuple[Node, ...]:
+        """What runs for `head`, and for those that share its loops, inside `depth` of them."""
+        members = head.sharing(depth)
+        emits = head is self.root and head.assignment.target.depth == depth
+        key_slots = tuple(word.slot for word in self.prefix)
+        nodes: list[Node] = [
+            Produce(producer.workspace, self.body(producer, depth))
+            for member in members
+            for producer in member.producers()
+            if producer.assignment.target.depth == depth
+        ]
+        nodes.append(self.loops(head, members, depth))
+        return (Emit(head.workspace, key_slots, tuple(nodes)),) if emits else tuple(nodes)
+
+    def loops(self, head: Writer, members: list[Writer], depth: int) -> Node:
+        order = head.assignment.loops
+        # A workspace opens at each of these depths, so loops cannot merge or form a leaf there.
+        openings = {member.assignment.target.depth for member in members} - {*range(depth + 1)}
+        cursors = [
+            cursor
+            for member in members
+            for cursor in member.cursors
+            if not any(cursor.source is other for other in members)
+        ]
+        offsets = [*head.key, head.offset] if head.assignment.target.depth <= depth else []
+        if head is self.root and not offsets:
+            offsets = self.prefix
+        loops = merged_loops(self.extents, order[depth:], depth, openings, cursors, offsets)
+        if not openings and len(loops) <= 2:
+            leaf = self.leaf(head, loops, depth)
+            if leaf is not None:
+                return leaf
+        loop, extent = loops[0], self.extent(loops[0])
+        if depth == 0:
+            self.outer_loop = loop
+        compressed = compressed_cursors(cursors, loop, extent, order[depth + len(loop) :])
+        levels, advances = [], []
+        for cursor in cursors:
+            tabled = len(compressed) > 1 and cursor.depth < depth and self.fits_table(extent)
+            move = self.descend(cursor, loop, cursor in compressed, tabled)
+            if move is None:
+                continue
+            parent, cursor.slot, cursor.depth = cursor.slot, self.new_slot(), depth + len(loop)
+            if move.level is None:
+                advances.append(Advance(cursor.slot, parent, move.scale, move.stride))
+            else:
+                levels.append(move.level)
+                self.levels[move.level] = self.levels[move.level]._replace(slot=cursor.slot)
+        for offset in offsets:
+            if (move := offset.move(loop)) is not None:
+                parent, offset.slot = offset.slot, self.new_slot()
+                advances.append(Advance(offset.slot, parent, 1, move.stride))
+        body = self.body(head, depth + len(loop))
+        return stacked(Loop(extent, tuple(levels), tuple(advances), body, depth == 0), self.levels)
+
+    def descend(self, cursor: Cursor, loop: Indices, compressed: bool, tabled: bool) -> Move | None:
+        """Give the cursor its level for this loop."""
+        if not cursor.holds(loop[0]):
+            return None
+        source, extent, number = cursor.source, self.extent(loop), None
+        if compressed:
+            level = Level(None, None, extent, cursor.slot, 0, tabled)
+            if isinstance(source, Writer):
+                number = source.first_level + len(cursor.levels)
+                word = next(n for n, word in enumerate(source.key) if loop[0] in word.strides)
+                self.levels[number] = level._replace(word=word)
+            else:
+                number = len(self.levels)
+                self.levels.append(level)
+        cursor.fibers = (
+            max(fibers_after(cursor, loop, extent), 1e-9) if compressed else cursor.fibers * extent
+        )
+        cursor.levels.append((loop, number))
+        del cursor.waiting[: len(loop)]
+        if isinstance(source, Dense):
+            return Move(stride=source.stride_of[loop[-1]])
+        return Move(number, extent, 1)
+
+    def leaf(self, head: Writer, loops: list[Indices], depth: int) -> Leaf | None:
+        """The last loops, two at most, as a leaf; None if the first must be interpreted."""
+        cursors = head.cursors
+        inner = loops[-1] if loops else ()
+        outer = loops[0] if len(loops) == 2 else ()
+        outer_fibers = (
+            compressed_cursors(cursors, outer, self.extent(outer), inner) if outer else []
+        )
+        inner_fibers = [
+            c for c in cursors if inner and c.holds(inner[0]) and inner[0] not in c.full
+        ]
+        if len(outer_fibers) > 1:
+            return None
+        probed = None
+        if len(inner_fibers) > 1:
+            resting = [c for c in inner_fibers if not (outer and c.holds(outer[0]))]
+            if (
+                sum(cursor.holds(inner[0]) for cursor in cursors) > 2
+                or not resting
+                or inner[0] in head.assignment.target.indices
+                or len(head.key) > 1
+                or not self.fits_table(self.extent(inner))
+                or self.recorder.policy.general_leaves
+            ):
+                return None
+            probed = min(resting, key=lambda cursor: (cursor.depth, cursor.nnz))
+        if depth == 0:
+            self.outer_loop = outer
+        leaf_loops = []
+        for loop, fibers in ((outer, outer_fibers), (inner, inner_fibers)):
+            moves = {
+                cursor: self.descend(
+                    cursor, loop, cursor in fibers, cursor is probed and loop is inner
+                )
+                for cursor in (cursors if loop else ())
+            }
+            leaf_loops.append(LeafLoop(loop, self.extent(loop), moves))
+        outermost, policy = depth == 0 and bool(outer), self.recorder.policy
+        leaf = build_leaf(head, leaf_loops[0], leaf_loops[1], probed, outermost, policy)
+        if leaf.kind == LeafKind.SCATTER:
+            leaf = self.vectorised(leaf, head, inner_fibers[0])
+            self.scatters |= head is self.root and leaf.kind != LeafKind.NOTE
+        return leaf
+
+    def vectorised(self, leaf: Leaf, head: Writer, cursor: Cursor) -> Leaf:
+        """A scattering leaf as dense tiles or as octets, where its fibers are full enough."""
+        source, assignment = cursor.source, head.assignment
+        if not (
+            isinstance(source, Sparse)
+            and assignment.target.workspace == "flagged"
+            and leaf.key[0].inner_coordinate == 1
+            and source.nnz < 2**27  # fibers and padded values are numbered in 32 bits
+        ):
+            return leaf
+        view = self.view(cursor, source)
+        multiplies = assignment.multiplies
+        scattered = multiplies * costs.SCATTER_MULTIPLY
+        in_octets = costs.octets(multiplies, source.nnz, octet_fill(view.levels[-1]))
+        if assignment.target.tile_cost < min(scattered, in_octets):
+            head.tiled_level = leaf.inner_level
+            return leaf._replace(kind=LeafKind.NOTE)
+        if in_octets >= scattered and not self.recorder.policy.always_octets:
+            return leaf
+        self.padded[cursor] = octets = build_octets(view)
+        return leaf._replace(kind=LeafKind.OCTETS, present=octets.present)

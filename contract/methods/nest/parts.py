@@ -1,0 +1,93 @@
+"""A stage as a loop nest: cutting it into parts for threads, and joining the parts' results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from fiberfuse.formats.keys import ranks
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.methods.nest.lowering import Lowered
+from fiberfuse.methods.nest.routine import NestRoutine
+from fiberfuse.planning.stages import Assignment, Stage
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.stored import Sparse, Stored, empty, simplest
+from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
+
+_PARTS_PER_THREAD = 24  # taken as threads come free, which evens out what the weights miss
+_SHORTEST_PART = 25_000.0  # nanoseconds
+_WEIGHED_FIBERS = 4096
+_LONGEST_SINGLE_SUM = 4096  # terms
+_MOST_SUMMED_PARTS = 1024
+
+
+def _part_bounds(lowered: Lowered, parts: int) -> list[int]:
+    """Coordinates of the outer loop that cut it into parts with about as many entries each."""
+    extent = lowered.outer_extent
+    if parts == 1 or not lowered.weighing:
+        return sorted({extent * part // parts for part in range(parts + 1)} | {max(extent, 1)})
+    crd = lowered.weighing[0][0].crd
+    count = extent if crd is None else len(crd)
+    nodes = np.arange(0, count, max(count // _WEIGHED_FIBERS, 1))
+    before = np.append(nodes, count)
+    for level, level_extent in lowered.weighing[1:]:
+        before = before * level_extent if level.pos is None else level.pos[before].astype(np.int64)
+    weights = before + np.append(nodes, count)
+    cuts = np.searchsorted(weights[:-1], np.arange(1, parts) * (weights[-1] / parts))
+    starts = nodes[cuts[cuts < len(nodes)]]
+    return sorted({0, *(starts if crd is None else crd[starts]).tolist(), extent})
+
+
+def _part_count(stage: Stage, disjoint: bool, threads: int) -> int:
+    """Parts that may reach the same entries each add a result of their own to be merged."""
+    if stage.cost <= SMALLEST_SHARED_JOB:
+        return 1
+    if not disjoint and stage.tree.size.nnz * 1000 * threads >= stage.cost:
+        return threads
+    return int(max(min(stage.cost / _SHORTEST_PART, _PARTS_PER_THREAD * threads), threads))
+
+
+def _parts_for_accuracy(assignment: Assignment) -> int:
+    """Each part is one running sum, which in single precision must not grow long."""
+    terms = assignment.multiplies / max(assignment.tree.size.nnz, 1.0)
+    return int(min(terms / _LONGEST_SINGLE_SUM, math.sqrt(terms) / 4, _MOST_SUMMED_PARTS))
+
+
+def record_nest(
+    recorder: Recorder,
+    stage: Stage,
+    lowered: Lowered,
+    extents: Mapping[str, int],
+    live: Collection[int],
+) -> Stored:
+    assert stage.assignment is not None
+    indices, _, keyed, *_ = stage.assignment.target
+    # Unless the outer loop is the result's first index, every part may reach every entry.
+    disjoint = keyed > 0 and stage.assignment.loops[0] == indices[0]
+    parts = _part_count(stage, disjoint, recorder.threads)
+    if not disjoint and recorder.dtype in (np.float32, np.complex64):
+        parts = max(parts, _parts_for_accuracy(stage.assignment))
+    bounds, policy = _part_bounds(lowered, parts if lowered.outer_extent else 1), recorder.policy
+    step = NestRoutine(lowered, bounds, recorder.dtype, policy, recorder.threads)
+    recorder.flush({*live, *step.inputs})
+    inputs = [recorder.arrays[buffer] for buffer in step.inputs]
+    notes_keys = lowered.scatters and stage.tree.size.nnz < policy.most_noted_keys
+    words, values = step.collect(inputs, notes_keys)
+    shape = tuple(extents[index] for index in indices)
+    if not len(values):
+        return empty(indices, shape)
+    buffer = recorder.buffer(len(values))
+    recorder.arrays[buffer] = values
+    step.results = (buffer,)
+    recorder.routines.append(step)
+    if not disjoint and len(bounds) > 2:
+        words, cells = ranks(words, shape[:keyed])
+        width = lowered.spec.result_width
+        total = recorder.zeros(len(words[0]) * width)
+        recorder.move_rows(total, cells, buffer, width, accumulate=True, collides=True)
+        buffer = total
+    dense = [depth >= keyed for depth in range(len(shape))]
+    pattern = Pattern.from_sorted_words(shape, range(len(shape)), words, dense)
+    return simplest(Sparse(buffer, indices, pattern))

@@ -1,0 +1,1 @@
+"""What a first run writes down and later runs repeat: buffers, tapes of operations, routines."""

@@ -1,0 +1,126 @@
+"""The first run of a contraction, which records the routines that later runs repeat.
+
+Operations pile up until a loop nest needs their values, since only running a nest shows its
+result's pattern. Later runs do the same arithmetic in the same order, so they give the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from fiberfuse.errors import MemoryLimitError
+from fiberfuse.formats.keys import Array
+from fiberfuse.kernels.tape_spec import Axis, Kind, Operation
+from fiberfuse.planning.policy import Policy
+from fiberfuse.recording.gathers import blocked_order
+from fiberfuse.recording.simplifying import simplified
+from fiberfuse.recording.stored import narrowed
+from fiberfuse.recording.tapes import PaddingMetNaN, TapeRoutine
+
+
+class Routine(Protocol):
+    inputs: tuple[int, ...]
+    results: tuple[int, ...]
+    nbytes: int
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+
+
+class Recorder:
+    """Buffers are numbered: the operands' values, then one that holds a 1, then the others."""
+
+    def __init__(
+        self, values: Sequence[Array], dtype: np.dtype[Any], policy: Policy, threads: int
+    ) -> None:
+        self.dtype = dtype
+        self.policy = policy
+        self.threads = threads
+        self.one = len(values)
+        self.arrays: dict[int, Array] = dict(enumerate([*values, np.ones(1, dtype)]))
+        self.sizes = [array.size for array in self.arrays.values()]
+        self.routines: list[Routine] = []
+        self.pending: list[Operation] = []
+        self.met_nan = False
+
+    def buffer(self, size: int) -> int:
+        self.require(size * self.dtype.itemsize, f"a step's {size:,} values")
+        self.sizes.append(size)
+        return len(self.sizes) - 1
+
+    def require(self, nbytes: float, what: str) -> None:
+        if nbytes > self.policy.memory_limit:
+            raise MemoryLimitError(
+                f"{what} would take {nbytes:,.0f} bytes, and the memory limit is "
+                f"{self.policy.memory_limit:,.0f}"
+            )
+
+    def zeros(self, size: int) -> int:
+        buffer = self.buffer(size)
+        self.pending.append(Operation(Kind.ZERO, buffer, inner_count=size))
+        return buffer
+
+    def move(
+        self,
+        out: int,
+        places: Axis | None,
+        source: int,
+        origins: Axis | None,
+        count: int,
+        **how: Any,
+    ) -> None:
+        """out[places[n]] = source[origins[n]], where None counts up from 0."""
+        self.pending.append(
+            Operation(
+                Kind.MOVE,
+                out,
+                source,
+                inner_count=count,
+                out_inner=1 if places is None else places,
+                left_inner=1 if origins is None else origins,
+                **how,
+            )
+        )
+
+    def move_rows(self, out: int, rows: Array, source: int, width: int, **how: Any) -> None:
+        """Row n of the source goes to row `rows[n]`."""
+        starts = narrowed(rows.astype(np.int64) * width)
+        if width == 1:
+            self.move(out, starts, source, None, len(rows), **how)
+        else:
+            outer = {"outer_count": len(rows), "out_outer": starts, "left_outer": width}
+            self.move(out, None, source, None, width, **outer, **how)
+
+    def gathered(self, source: int, origins: Array | None, count: int, **how: Any) -> int:
+        out = self.buffer(count)
+        places = None if origins is None else blocked_order(origins)
+        if origins is not None and places is not None:
+            origins = origins.take(places)
+        self.move(out, places, source, origins, count, **how)
+        return out
+
+    def flush(self, live: Collection[int], last: bool = False) -> None:
+        """Run the pending operations. Afterwards only the `live` buffers can be read."""
+        written = {op.out for op in self.pending}
+        results = [buffer for buffer in live if buffer in written]
+        operations = simplified(self.pending, results, self.sizes)
+        self.pending = []
+        if operations:
+            read = [b for op in operations for b in (op.left, op.right) if b in self.arrays]
+            # A lone tape takes the operands as they come, which spares each call their sorting.
+            lone = last and not self.routines
+            inputs = list(range(self.one + (self.one in read)) if lone else dict.fromkeys(read))
+            routine = TapeRoutine(operations, inputs, results, self.sizes, self.dtype, self.threads)
+            self.require(routine.scratch_bytes, "the intermediate results")
+            self.routines.append(routine)
+            try:
+                values = routine.run([self.arrays[buffer] for buffer in inputs])
+            except PaddingMetNaN:
+                # The patterns are right whatever the values, so recording can go on.
+                self.met_nan = True
+                values = [np.zeros(self.sizes[buffer], self.dtype) for buffer in results]
+            self.arrays.update(zip(results, values, strict=True))
+        kept = {*live, *range(self.one + 1)}
+        self.arrays = {buffer: array for buffer, array in self.arrays.items() if buffer in kept}

@@ -1,0 +1,110 @@
+"""What a first run leaves behind: routines that depend on patterns alone and run on any values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.pattern import KEPT_COORDS_BYTES, Pattern
+from fiberfuse.kernels.crew import Calls
+from fiberfuse.kernels.tape import LANES
+from fiberfuse.recording.recorder import Routine
+from fiberfuse.recording.tapes import TapeRoutine
+from fiberfuse.runtime.threads import share
+
+
+class ArrayLayout(NamedTuple):
+    """Strides count values."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class Result(NamedTuple):
+    buffer: int
+    layout: Pattern | ArrayLayout
+
+
+def held_bytes(pattern: Pattern) -> int:
+    """With the coordinates that a pattern keeps once someone has read them."""
+    coords = 8 * pattern.ndim * pattern.nnz
+    return pattern.nbytes + coords * (coords <= KEPT_COORDS_BYTES)
+
+
+class Recording:
+    """Keeps nothing that a later run reads, and may be run by several threads at once."""
+
+    def __init__(
+        self,
+        routines: Sequence[Routine],
+        operand_count: int,
+        dtype: np.dtype[Any],
+        results: Sequence[Result],
+        sizes: Sequence[int],
+    ) -> None:
+        self.routines = tuple(routines)
+        self.dtype = dtype
+        self.layouts = [result.layout for result in results]
+        self.buffers = tuple(result.buffer for result in results)
+        self.one = np.ones(1, dtype)
+        last_read = {buffer: n for n, routine in enumerate(routines) for buffer in routine.inputs}
+        self.spent = [
+            [
+                b
+                for b in dict.fromkeys(routine.inputs)
+                if last_read[b] == n and b not in self.buffers
+            ]
+            for n, routine in enumerate(routines)
+        ]
+        held = self.peak_bytes = 0
+        for routine, spent in zip(routines, self.spent, strict=True):
+            held += dtype.itemsize * sum([sizes[buffer] for buffer in routine.results])
+            scratch = routine.scratch_bytes if isinstance(routine, TapeRoutine) else 0
+            self.peak_bytes = max(self.peak_bytes, held + scratch)
+            held -= dtype.itemsize * sum([sizes[b] for b in spent if b > operand_count])
+        patterns = [held_bytes(layout) for layout in self.layouts if isinstance(layout, Pattern)]
+        self.nbytes = sum(routine.nbytes for routine in routines) + sum(patterns) + 2000
+        # The tape that does everything, straight from the operands, if there is one.
+        self.only_tape = None
+        if len(routines) == 1 and isinstance(routines[0], TapeRoutine):
+            straight = routines[0].inputs[:operand_count] == tuple(range(operand_count))
+            if straight and routines[0].results == self.buffers:
+                self.only_tape = routines[0]
+
+    def run(self, values: Sequence[Array]) -> list[Array]:
+        """`values` must be of the recording's dtype and laid out as on the first run."""
+        if self.only_tape is not None:
+            return self.only_tape.run([*values, self.one])
+        arrays = dict(enumerate([*values, self.one]))
+        for routine, spent in zip(self.routines, self.spent, strict=True):
+            arrays.update(
+                zip(routine.results, routine.run([arrays[b] for b in routine.inputs]), strict=True)
+            )
+            for buffer in spent:
+                del arrays[buffer]
+        return [arrays[buffer] for buffer in self.buffers]
+
+    def run_batch(
+        self, rows: Sequence[Array], count: int, run_one: Callable[[Sequence[Array]], list[Array]]
+    ) -> list[Array]:
+        """Each operand has a contiguous row of values for each problem, and so has each result."""
+        routine = self.only_tape
+        if routine is not None and routine.runs_in_lanes and count >= LANES:
+            ones = np.broadcast_to(self.one, (count, 1))
+            return routine.run_batch([*rows, ones][: len(routine.inputs)], count)
+        sizes = [layout.nnz for layout in self.layouts if isinstance(layout, Pattern)]
+        results = [np.empty((count, size), self.dtype) for size in sizes]
+
+        def run(_: int, problem: int) -> None:
+            for result, values in zip(results, run_one([x[problem] for x in rows]), strict=True):
+                result[problem] = values
+
+        # Problems too small to share out by themselves are shared out whole.
+        unshared = routine is not None and all(
+            stretch.bounds is None for stretch in routine.stretches
+        )
+        share(Calls(run), count, routine.threads if routine is not None and unshared else 1)
+        return results

@@ -1,0 +1,170 @@
+"""Tensors as execution sees them: a numbered buffer of values, and where each entry lies in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fiberfuse.estimation.statistics import PatternStatistics, Statistics, dense_statistics
+from fiberfuse.expression.program import Indices
+from fiberfuse.formats.keys import Array, Word, index_dtype, unpack, word_ranges
+from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern
+from fiberfuse.formats.stretches import take
+
+
+class Dense(NamedTuple):
+    """Strides and the offset count values, and may be negative or zero."""
+
+    buffer: int
+    indices: Indices
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @property
+    def nnz(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def stride_of(self) -> dict[str, int]:
+        return dict(zip(self.indices, self.strides, strict=True))
+
+    def transposed(self, indices: Indices) -> Dense:
+        axes = [self.indices.index(index) for index in indices]
+        shape, strides = tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes)
+        return Dense(self.buffer, indices, shape, strides, self.offset)
+
+    def statistics(self) -> Statistics:
+        return dense_statistics(self.shape, self.strides)
+
+
+class Sparse(NamedTuple):
+    """Entry n of the pattern is at `positions[n]` in the buffer, or at n if there are none."""
+
+    buffer: int
+    indices: Indices
+    pattern: Pattern
+    positions: Array | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pattern.shape
+
+    @property
+    def nnz(self) -> int:
+        return self.pattern.nnz
+
+    def transposed(self, indices: Indices) -> Sparse:
+        if indices == self.indices:
+            return self
+        pattern = self.pattern.permuted([self.indices.index(index) for index in indices])
+        return Sparse(self.buffer, indices, pattern, self.positions)
+
+    def statistics(self) -> Statistics:
+        return PatternStatistics(self.pattern)
+
+    def words(self, indices: Sequence[str]) -> list[Word]:
+        return self.pattern.words([self.indices.index(index) for index in indices])
+
+    def share_of_words(
+        self, order: Indices, extents: Mapping[str, int], without: Indices = ()
+    ) -> list[Word]:
+        """What this tensor's indices, but for some, add to keys that pack `order`."""
+        words = []
+        for weights in key_weights(order, extents):
+            own = [0 if index in without else weights.get(index, 0) for index in self.indices]
+            words.append(self.pattern.keys(own))
+        return words
+
+    def located(self, entries: Array | None) -> Array | None:
+        """The buffer positions of some entries, where None means all of them in order."""
+        if self.positions is None or entries is None:
+            return entries if self.positions is None else self.positions
+        return take(self.positions, entries)
+
+
+Stored = Dense | Sparse
+
+NO_BUFFER = -1
+
+
+def extents_of(*tensors: Stored) -> dict[str, int]:
+    return {i: n for tensor in tensors for i, n in zip(tensor.indices, tensor.shape, strict=True)}
+
+
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides, stride = [], 1
+    for extent in reversed(shape):
+        strides.append(stride)
+        stride *= extent
+    return tuple(reversed(strides))
+
+
+def key_weights(order: Indices, extents: Mapping[str, int]) -> list[dict[str, int]]:
+    """For each word of the keys that pack `order`, the weight of each index in it."""
+    shape = [extents[index] for index in order]
+    return [
+        dict(zip(order[r.start : r.stop], row_major_strides(shape[r.start : r.stop]), strict=True))
+        for r in word_ranges(shape)
+    ]
+
+
+def narrowed(positions: Array) -> Array:
+    if positions.itemsize == 4 or not len(positions):
+        return positions.astype(np.int32, copy=False)
+    largest = max(int(positions.max()), -int(positions.min()))
+    return positions.astype(index_dtype(largest), copy=False)
+
+
+def contiguous(buffer: int, indices: Indices, shape: tuple[int, ...]) -> Dense:
+    return Dense(buffer, indices, shape, row_major_strides(shape))
+
+
+def empty(indices: Indices, shape: tuple[int, ...]) -> Sparse:
+    coords = np.empty((len(shape), 0), np.int64)
+    return Sparse(NO_BUFFER, indices, CoordinatePattern(shape, tuple(range(len(shape))), coords))
+
+
+def full_pattern(shape: tuple[int, ...], mode_order: tuple[int, ...] | None = None) -> Pattern:
+    order = tuple(range(len(shape))) if mode_order is None else mode_order
+    return Pattern(shape, order, (DENSE,) * len(shape), math.prod(shape))
+
+
+def from_sorted_words(
+    buffer: int,
+    indices: Indices,
+    shape: tuple[int, ...],
+    words: Sequence[Word],
+    positions: Array | None = None,
+) -> Stored:
+    if positions is None and len(words[0]) == math.prod(shape) > 0:
+        return contiguous(buffer, indices, shape)
+    pattern = CoordinatePattern(shape, tuple(range(len(shape))), unpack(words, shape))
+    return Sparse(buffer, indices, pattern, positions)
+
+
+def simplest(tensor: Stored) -> Stored:
+    """A pattern with no gaps is a dense array, and an array with no cells is an empty pattern."""
+    if isinstance(tensor, Dense):
+        return tensor if tensor.nnz else empty(tensor.indices, tensor.shape)
+    if tensor.positions is not None or not 0 < tensor.nnz == math.prod(tensor.shape):
+        return tensor
+    order = tensor.pattern.mode_order
+    indices = tuple(tensor.indices[mode] for mode in order)
+    shape = tuple(tensor.shape[mode] for mode in order)
+    return contiguous(tensor.buffer, indices, shape).transposed(tensor.indices)
+
+
+def as_sparse(tensor: Stored) -> Sparse:
+    if isinstance(tensor, Sparse):
+        return tensor
+    order = tensor.statistics().mode_order or ()
+    pattern = full_pattern(tensor.shape, order)
+    in_order = row_major_strides([tensor.shape[mode] for mode in order])
+    if not tensor.offset and in_order == tuple(tensor.strides[mode] for mode in order):
+        return Sparse(tensor.buffer, tensor.indices, pattern)
+    positions = narrowed(pattern.keys(tensor.strides) + tensor.offset)
+    return Sparse(tensor.buffer, tensor.indices, pattern, positions)

@@ -1,0 +1,109 @@
+"""Sums of tensors, and bringing a tensor onto a given pattern."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fiberfuse.expression.program import Coefficient, Indices
+from fiberfuse.formats.keys import Array, ranks
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import concatenate, take
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.stored import (
+    Dense,
+    Sparse,
+    Stored,
+    as_sparse,
+    contiguous,
+    empty,
+    extents_of,
+    from_sorted_words,
+    narrowed,
+)
+from fiberfuse.recording.strided import record_move
+
+Addend = tuple[Coefficient, Stored]
+
+_KEYS_AT_ONCE = 2**22
+
+
+def _add_entries(
+    recorder: Recorder, out: int, places: Array, tensor: Sparse, coefficient: Coefficient
+) -> None:
+    origins = tensor.positions
+    if origins is None:
+        origins = narrowed(np.arange(tensor.nnz))
+    recorder.move(
+        out, places, tensor.buffer, origins, tensor.nnz, coefficient=coefficient, accumulate=True
+    )
+
+
+def record_dense_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) -> Dense:
+    extents = extents_of(addends[0][1])
+    shape = tuple(extents[index] for index in indices)
+    total = contiguous(recorder.zeros(math.prod(shape)), indices, shape)
+    for coefficient, tensor in addends:
+        if isinstance(tensor, Dense):
+            record_move(recorder, total, tensor, coefficient=coefficient, accumulate=True)
+        elif tensor.nnz:
+            places = narrowed(tensor.words(indices)[0])
+            _add_entries(recorder, total.buffer, places, tensor, coefficient)
+    return total
+
+
+def record_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) -> Stored:
+    if any(isinstance(tensor, Dense) for _, tensor in addends):
+        return record_dense_sum(recorder, addends, indices)
+    extents = extents_of(addends[0][1])
+    shape = tuple(extents[index] for index in indices)
+    present = [(number, as_sparse(tensor)) for number, tensor in addends if tensor.nnz]
+    if not present:
+        return empty(indices, shape)
+    # The union grows a batch of terms at a time, so that thousands of terms need little memory.
+    union = [word[:0] for word in present[0][1].words(indices)]
+    batches: list[tuple[Array, Array]] = []  # the new places of the earlier keys and the batch's
+    waiting: list[list[Array]] = []
+    count = 0
+    for number, (_, tensor) in enumerate(present, start=1):
+        waiting.append(tensor.words(indices))
+        count += tensor.nnz
+        if number == len(present) or count > max(_KEYS_AT_ONCE, len(union[0])):
+            known = len(union[0])
+            union, places = ranks(
+                [concatenate(w) for w in zip(union, *waiting, strict=True)], shape
+            )
+            batches.append((places[:known], places[known:]))
+            waiting, count = [], 0
+    final, parts = None, []
+    for moved, places in reversed(batches):
+        parts.append(places if final is None else take(final, places))
+        final = moved if final is None else take(final, moved)
+    places, start = concatenate(parts[::-1]), 0
+    out = recorder.zeros(len(union[0]))
+    for coefficient, tensor in present:
+        _add_entries(recorder, out, places[start : start + tensor.nnz], tensor, coefficient)
+        start += tensor.nnz
+    return from_sorted_words(out, indices, shape, union)
+
+
+def record_onto(recorder: Recorder, tensor: Stored, pattern: Pattern) -> int:
+    """A buffer with the tensor's value, or zero, for each entry of a pattern of the same modes."""
+    if isinstance(tensor, Dense):
+        origins = narrowed(pattern.keys(tensor.strides) + tensor.offset)
+        return recorder.gathered(tensor.buffer, origins, pattern.nnz)
+    modes = pattern.mode_order
+    pairs = zip(pattern.words(modes), tensor.pattern.words(modes), strict=True)
+    union, places = ranks([concatenate(pair) for pair in pairs], [pattern.shape[m] for m in modes])
+    entry = np.full(len(union[0]), -1, places.dtype)
+    entry[places[pattern.nnz :]] = np.arange(tensor.nnz)
+    entries = take(entry, places[: pattern.nnz])
+    found = narrowed(np.flatnonzero(entries >= 0))
+    if len(found) == pattern.nnz > 0:
+        return recorder.gathered(tensor.buffer, tensor.located(entries), pattern.nnz)
+    out = recorder.zeros(pattern.nnz)
+    if len(found):
+        recorder.move(out, found, tensor.buffer, tensor.located(entries.take(found)), len(found))
+    return out

@@ -1,0 +1,147 @@
+"""A run of recorded operations as one native tape: its scratch space, and its runs."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fiberfuse.formats.keys import Array
+from fiberfuse.kernels.crew import Calls
+from fiberfuse.kernels.tape import LANES, Pass, Tape
+from fiberfuse.kernels.tape_spec import Kind, Operation, TapeSpec
+from fiberfuse.recording.sharing import LONGEST_PART, divided
+from fiberfuse.runtime import blas, native
+from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, share
+
+OPERATION_BYTES = 900  # of its description, beside its tables
+_LARGEST_KEPT_SCRATCH = 2**25  # bytes
+_BLAS_THREADS_FROM = 2**16  # multiplies; BLAS runs smaller products on the calling thread anyway
+_LARGEST_LANE_SCRATCH = 2**15  # values
+
+
+class PaddingMetNaN(Exception):
+    """A padded product holds a NaN, so the call must take a route without padding."""
+
+
+def _scratch_layout(
+    operations: Sequence[Operation], scratch: Sequence[int], sizes: Sequence[int]
+) -> tuple[tuple[int, ...], int]:
+    """An offset for each scratch buffer, so that those in use at one time do not overlap."""
+    last_use = {b: n for n, op in enumerate(operations) for b in (op.out, op.left, op.right)}
+    waiting = set(scratch)
+    spans: dict[int, tuple[int, int]] = {}
+    gaps: list[tuple[int, int]] = []
+    top = 0
+    for number, op in enumerate(operations):
+        if op.out in waiting:
+            waiting.remove(op.out)
+            size = -(-sizes[op.out] // 8) * 8
+            fitting = next((n for n, gap in enumerate(gaps) if gap[1] - gap[0] >= size), None)
+            if fitting is None:
+                start = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
+                top = start + size
+            else:
+                start, stop = gaps.pop(fitting)
+                if start + size < stop:
+                    gaps.insert(fitting, (start + size, stop))
+            spans[op.out] = start, start + size
+        for buffer in {op.left, op.right, op.out}:
+            if buffer in spans and last_use[buffer] == number:
+                start, stop = spans[buffer]
+                place = bisect.bisect(gaps, (start, stop))
+                if place < len(gaps) and gaps[place][0] == stop:
+                    stop = gaps.pop(place)[1]
+                if place and gaps[place - 1][1] == start:
+                    place -= 1
+                    start = gaps.pop(place)[0]
+                gaps.insert(place, (start, stop))
+    return tuple(spans[buffer][0] for buffer in scratch), top
+
+
+class TapeRoutine:
+    """Reads the buffers `inputs` and gives the buffers `results`."""
+
+    def __init__(
+        self,
+        operations: Sequence[Operation],
+        inputs: Sequence[int],
+        results: Sequence[int],
+        sizes: Sequence[int],
+        dtype: np.dtype[Any],
+        threads: int,
+    ) -> None:
+        self.inputs, self.results = tuple(inputs), tuple(results)
+        self.dtype, self.threads = dtype, threads
+        operations, self.stretches, self.cost = divided(operations, threads)
+        scratch = [b for b in dict.fromkeys(op.out for op in operations) if b not in results]
+        number = {b: n for n, b in enumerate(itertools.chain(inputs, results, scratch))} | {-1: -1}
+        offsets, size = _scratch_layout(operations, scratch, sizes)
+        self.spec = TapeSpec(
+            tuple(
+                op._replace(out=number[op.out], left=number[op.left], right=number[op.right])
+                for op in operations
+            ),
+            len(inputs),
+            tuple(sizes[buffer] for buffer in results),
+            offsets,
+            size,
+        )
+        products = [op.blocks[:, :3] for op in operations if op.blocks is not None]
+        largest = max((int(shapes.prod(axis=1).max()) for shapes in products), default=0)
+        gemm = blas.gemm_address(dtype) if products else 0
+        self.holds_blas = largest > _BLAS_THREADS_FROM and gemm != 0
+        self.scratch_bytes = size * dtype.itemsize
+        keeps_scratch = self.scratch_bytes <= _LARGEST_KEPT_SCRATCH
+        self.tape = Tape(self.spec, dtype, native.loops_address(dtype), gemm, keeps_scratch)
+        self.is_one_call = not self.holds_blas and all(
+            stretch.bounds is None and stretch[:2] == (0, len(operations))
+            for stretch in self.stretches
+        )
+        self.runs_in_lanes = size <= _LARGEST_LANE_SCRATCH and all(
+            op.kind <= Kind.MOVE for op in operations
+        )
+        tables = {id(x): x.nbytes for op in operations for x in op if isinstance(x, np.ndarray)}
+        self.nbytes = sum(tables.values()) + OPERATION_BYTES * len(operations)
+        self.nbytes += self.scratch_bytes * keeps_scratch
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        if self.is_one_call:
+            results = self.tape.run(inputs)
+        elif self.holds_blas:
+            results = blas.single_threaded(partial(self._run_stretches, inputs), self.threads)
+        else:
+            results = self._run_stretches(inputs, self.threads)
+        if results is None:
+            raise PaddingMetNaN
+        return results
+
+    def _run_stretches(self, inputs: Sequence[Array], most_threads: int) -> list[Array] | None:
+        run = Pass(self.tape, inputs)
+        for first, last, bounds, threads in self.stretches:
+            if bounds is None:
+                run.run_whole(first, last)
+            else:
+                run.divide(first, bounds)
+                share(run, len(bounds) - 1, min(threads, most_threads))
+        return run.finish()
+
+    def run_batch(self, inputs: Sequence[Array], count: int) -> list[Array]:
+        """Inputs have a contiguous row for each of at least eight problems."""
+        results = [np.empty((count, size), self.dtype) for size in self.spec.result_sizes]
+        arrays = [*inputs, *results]
+        cost = self.cost * count
+        shared = self.threads > 1 and cost > SMALLEST_SHARED_JOB
+        groups = count // LANES
+        parts = min(groups, max(int(cost / LONGEST_PART) + 1, 4 * self.threads * shared))
+        bounds = [groups * part // parts * LANES for part in range(parts)] + [count]
+
+        def run(_: int, part: int) -> None:
+            self.tape.run_batch(arrays, bounds[part], bounds[part + 1])
+
+        share(Calls(run), parts, self.threads)
+        return results

@@ -1,0 +1,1 @@
+"""The machine: its threads, its BLAS, its vector loops and its memory."""
