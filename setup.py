@@ -2,7 +2,7 @@
 
 FIBERFUSE_CHECKED=1 builds with assertions, AddressSanitizer and UBSan. All instruction sets share
 one source, so it builds only the portable loops.
-FIBERFUSE_WITHOUT=loops_avx512 leaves out one build of the loops.
+FIBERFUSE_WITHOUT=avx512 leaves out one build of the loops.
 FIBERFUSE_OPTIMIZE=0 sets the compiler's level, which is otherwise 3, or 1 in a checked build.
 """
 
@@ -14,6 +14,8 @@ import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+KERNELS = Path("kernels")
+LOOPS = KERNELS / "loops"
 CHECKED = os.environ.get("FIBERFUSE_CHECKED") == "1"
 OPTIMIZE = os.environ.get("FIBERFUSE_OPTIMIZE") or ("1" if CHECKED else "3")
 # Sums may be reordered so that they vectorise; NaN, infinity and subnormals keep their meaning.
@@ -22,15 +24,15 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=undefined"]
 NO_ASSERTIONS = [("NDEBUG", "1"), ("CYTHON_WITHOUT_ASSERTIONS", "1")]
 # The same loops are compiled once for each instruction set, and one is picked at import.
 VECTOR_FLAGS = {
-    "loops_avx2": ["-mavx2", "-mfma"],
-    "loops_avx512": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mfma"],
+    "avx2": ["-mavx2", "-mfma"],
+    "avx512": ["-mavx512f", "-mavx512dq", "-mavx512vl", "-mfma"],
 }
 
 
 def extension(source: Path) -> Extension:
     flags = [f"-O{OPTIMIZE}", *(["-g1", *SANITIZERS] if CHECKED else ["-g0"])]
     flags += VECTOR_FLAGS.get(source.stem, [])
-    if source.stem.startswith("loops_"):
+    if source.parent == LOOPS:
         flags += ARITHMETIC
     macros = [
         ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
@@ -39,7 +41,7 @@ def extension(source: Path) -> Extension:
         ("CYTHON_CCOMPLEX", "0"),
     ]
     return Extension(
-        f"fiberfuse.kernels.{source.stem}",
+        ".".join(["fiberfuse", *source.with_suffix("").parts]),
         [source.as_posix()],
         include_dirs=[numpy.get_include()],
         define_macros=macros if CHECKED else macros + NO_ASSERTIONS,
@@ -49,11 +51,20 @@ def extension(source: Path) -> Extension:
     )
 
 
+def headers() -> str:
+    """A folder in which Cython finds `kernels/` by its installed name, `fiberfuse.kernels`."""
+    link = Path("build/headers/fiberfuse/kernels")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    if not link.is_symlink():
+        link.symlink_to("../../../kernels", target_is_directory=True)
+    return "build/headers"
+
+
 def extensions(sources: list[Path]) -> list[Extension]:
     return cythonize(
         [extension(source) for source in sources],
         build_dir="build/checked" if CHECKED else "build/cython",
-        include_path=["kernels"],
+        include_path=[headers()],
         nthreads=os.cpu_count(),
         compiler_directives={
             "language_level": 3,
@@ -69,8 +80,8 @@ def kernel_sources() -> list[Path]:
     """Those that this processor family can run, the slowest to compile first."""
     x86 = platform.machine().lower() in ("x86_64", "amd64")
     left_out = [os.environ.get("FIBERFUSE_WITHOUT")] if x86 and not CHECKED else VECTOR_FLAGS
-    sources = [s for s in Path("kernels").glob("*.pyx") if s.stem not in left_out]
-    return sorted(sources, key=lambda source: (not source.stem.startswith("loops_"), source))
+    sources = [s for s in KERNELS.rglob("*.pyx") if s.stem not in left_out]
+    return sorted(sources, key=lambda source: (source.parent != LOOPS, source))
 
 
 if __name__ == "__main__":

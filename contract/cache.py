@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from fiberfuse.errors import OptionError
 from fiberfuse.formats.tensor import SparseTensor
-from fiberfuse.kernels.tape import Direct, Recall
+from fiberfuse.kernels.tape.executor import Direct, Recall
 
 _MOST_ENTRIES = 4096
 

@@ -11,7 +11,7 @@ from fiberfuse.estimation.trees import Pairs
 from fiberfuse.execution.jobs import Job, Operand
 from fiberfuse.execution.tiny import TinyRunner, tiny_runner
 from fiberfuse.expression import Binding, Expression
-from fiberfuse.kernels.listing import MOST_FACTORS
+from fiberfuse.kernels.index.listing import MOST_FACTORS
 from fiberfuse.options import Options
 
 

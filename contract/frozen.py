@@ -24,7 +24,7 @@ from fiberfuse.formats.value_order import (
     values_on,
     with_value_order,
 )
-from fiberfuse.kernels.tape import Shortcut
+from fiberfuse.kernels.tape.executor import Shortcut
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.recording.tapes import PaddingMetNaN

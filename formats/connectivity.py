@@ -6,7 +6,7 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.stretches import put, take
-from fiberfuse.kernels import joins
+from fiberfuse.kernels.index import joins
 
 
 def find_blocks(

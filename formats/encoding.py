@@ -9,7 +9,7 @@ from fiberfuse.errors import FormatError, OperandTypeError
 from fiberfuse.formats.header import ArrayRecord, Header, read_header, write_header
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import DENSE, Content, CoordinatePattern, Level, Pattern, compressed
-from fiberfuse.kernels.levels import find_bad_fiber, find_unsorted_entry
+from fiberfuse.kernels.index.levels import find_bad_fiber, find_unsorted_entry
 
 ALIGNMENT = 64
 

@@ -15,7 +15,7 @@ from fiberfuse.formats.foreign_entries import Compressed, Entries
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import DENSE, Content, Pattern, compressed
 from fiberfuse.formats.values import as_values, numeric_array
-from fiberfuse.kernels.levels import find_bad_fiber
+from fiberfuse.kernels.index.levels import find_bad_fiber
 
 
 def read(given: Any) -> Content | Array:

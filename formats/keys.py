@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fiberfuse.formats.stretches import full, select, stretches, take
-from fiberfuse.kernels import packing, sorting
+from fiberfuse.kernels.index import packing, sorting
 
 Array: TypeAlias = NDArray[Any]
 Word: TypeAlias = NDArray[np.int64]

@@ -18,8 +18,8 @@ from fiberfuse.formats.keys import (
 )
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.stretches import STRETCH, stretches, take, take_rows
-from fiberfuse.kernels import packing
-from fiberfuse.kernels.levels import locate, weighted_keys
+from fiberfuse.kernels.index import packing
+from fiberfuse.kernels.index.levels import locate, weighted_keys
 from fiberfuse.runtime.lazy import computed_once
 
 # Larger expansions of the coordinates last only as long as someone else holds them.

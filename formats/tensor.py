@@ -28,7 +28,7 @@ from fiberfuse.formats.limits import checked_shape, integers, require_small
 from fiberfuse.formats.matmul import matmul
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.values import as_values, checked_dtype
-from fiberfuse.kernels.concatenation import concatenate
+from fiberfuse.kernels.index.concatenation import concatenate
 
 _Operator = Callable[["SparseTensor", Any], Any]
 
@@ -59,7 +59,7 @@ class SparseTensor:
     Any number of threads may read a tensor at once, but a write needs it to itself.
     """
 
-    # `kernels.tape.Recall` reads and fills these too. Other libraries take an attribute named
+    # `kernels.tape.executor.Recall` reads and fills these too. Other libraries take an attribute named
     # `_data` or `_values` for the whole array.
     __slots__ = ("__weakref__", "_entry_values", "_inserts", "_pattern")
     _pattern: Pattern

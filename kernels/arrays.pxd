@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from scalars cimport Indices
+from fiberfuse.kernels.scalars cimport Indices
 
 
 cdef inline Indices indices_of(cnp.ndarray array) except *:

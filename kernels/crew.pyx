@@ -8,8 +8,8 @@ from libc.stdint cimport uint8_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport usleep
 
-from signals cimport answer_signals, pending_exception
-from structs cimport GO_ON, RAISED, STOP, Outcome, Task
+from fiberfuse.kernels.signals cimport answer_signals, pending_exception
+from fiberfuse.kernels.structs cimport GO_ON, RAISED, STOP, Outcome, Task
 
 
 cdef extern from "<pthread.h>" nogil:

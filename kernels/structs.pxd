@@ -1,9 +1,9 @@
-# What the executors and the vector loops share. `nest_spec.py` and `tape_spec.py` document the
+# What the executors and the vector loops share. `nest/spec.py` and `tape/spec.py` document the
 # fields that come from Python; the others are the state of one thread.
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
-from scalars cimport Indices, i64
+from fiberfuse.kernels.scalars cimport Indices, i64
 
 cdef enum:
     MAX_WORDS = 64

@@ -8,7 +8,7 @@ import fiberfuse as ff
 from fiberfuse.call import Call
 from fiberfuse.execution.jobs import Runner
 from fiberfuse.expression import parse
-from fiberfuse.kernels import nest_spec
+from fiberfuse.kernels.nest import spec as nest_spec
 from fiberfuse.methods.nest.routine import NestRoutine
 from fiberfuse.options import checked_options
 

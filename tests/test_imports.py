@@ -54,7 +54,7 @@ def statements(node):
 def imported(module):
     text = MODULES[module].read_text("utf-8")
     if MODULES[module].suffix == ".pyx":
-        text = "\n".join(re.findall(r"^(?:from|import) fiberfuse.*", text, re.MULTILINE))
+        text = "\n".join(re.findall(r"^(?:from \S+ )?import [^(\n]*$", text, re.MULTILINE))
     found = set()
     for statement in statements(ast.parse(text)):
         for alias in statement.names:
@@ -87,10 +87,12 @@ def test_there_is_no_cycle():
 
 def test_the_kernels_headers_have_no_cycle():
     headers = {
-        path.stem: re.findall(r"^from (\w+) cimport", path.read_text("utf-8"), re.MULTILINE)
-        for path in (ROOT / "kernels").glob("*.pxd")
+        ".".join(path.relative_to(ROOT / "kernels").with_suffix("").parts): re.findall(
+            r"^from fiberfuse\.kernels\.(\S+) cimport", path.read_text("utf-8"), re.MULTILINE
+        )
+        for path in (ROOT / "kernels").rglob("*.pxd")
     }
-    assert "structs" in headers["cells"]
+    assert "structs" in headers["nest.cells"]
     assert set(graphlib.TopologicalSorter(headers).static_order()) == set(headers)
 
 

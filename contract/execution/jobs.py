@@ -16,7 +16,7 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor, wrap
-from fiberfuse.kernels.tape import Direct
+from fiberfuse.kernels.tape.executor import Direct
 from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.policy import Policy
 from fiberfuse.recording.recorder import Recorder

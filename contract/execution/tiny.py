@@ -13,8 +13,8 @@ from fiberfuse.estimation.trees import Pairs
 from fiberfuse.execution.jobs import Operand, values_of
 from fiberfuse.expression import Program
 from fiberfuse.formats.tensor import SparseTensor, wrap
-from fiberfuse.kernels.tape import Direct, Tape
-from fiberfuse.kernels.tape_spec import Kind, Operation, TapeSpec
+from fiberfuse.kernels.tape.executor import Direct, Tape
+from fiberfuse.kernels.tape.spec import Kind, Operation, TapeSpec
 from fiberfuse.methods.tiny import Listing, listed_product
 from fiberfuse.recording.recording import Recording, Result, held_bytes
 from fiberfuse.recording.tapes import OPERATION_BYTES, TapeRoutine

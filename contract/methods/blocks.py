@@ -15,7 +15,7 @@ from fiberfuse.expression.program import Indices
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks, sort_words
 from fiberfuse.formats.stretches import arange, put, take
-from fiberfuse.kernels.tape_spec import Kind, Operation
+from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.methods.lists import Join
 from fiberfuse.recording.matrices import record_matrices
 from fiberfuse.recording.recorder import Recorder

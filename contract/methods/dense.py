@@ -8,7 +8,7 @@ import numpy as np
 
 from fiberfuse.estimation import costs
 from fiberfuse.expression.program import Indices
-from fiberfuse.kernels.tape_spec import Kind, Operation
+from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.recording.axes import (
     LONGEST_TABLE,
     Strides,

@@ -8,8 +8,8 @@ import numpy as np
 
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import ranks
-from fiberfuse.kernels import joins
-from fiberfuse.kernels.tape_spec import Kind, Operation
+from fiberfuse.kernels.index import joins
+from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Sparse, Stored, extents_of, from_sorted_words
 

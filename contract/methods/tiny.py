@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import DENSE, Pattern
-from fiberfuse.kernels.listing import MOST_ENTRIES, MOST_FACTORS, Product
+from fiberfuse.kernels.index.listing import MOST_ENTRIES, MOST_FACTORS, Product
 
 _KEY_BITS = 62
 

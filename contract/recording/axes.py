@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fiberfuse.formats.keys import Array
-from fiberfuse.kernels.tape_spec import Axis
+from fiberfuse.kernels.tape.spec import Axis
 from fiberfuse.recording.stored import Dense, narrowed
 
 Strides = Mapping[str, int]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fiberfuse.estimation import costs
 from fiberfuse.formats.keys import Array
-from fiberfuse.kernels.tape_spec import Kind, Operation
+from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
 
@@ -22,7 +22,7 @@ def record_matrices(
     left_transposed: bool,
     right_transposed: bool,
 ) -> None:
-    """`buffers` are out, left and right, and `blocks` is as `tape_spec.Kind.MATRICES` says."""
+    """`buffers` are out, left and right, and `blocks` is as `Kind.MATRICES` says."""
     m, n, k = blocks[:, :3].T.astype(np.float64)
     rate = costs.BLAS_MULTIPLY if recorder.policy.blas else costs.STRIDED_MULTIPLY
     work = m * n * k * rate * recorder.dtype.itemsize / 8 + (m * k + k * n + m * n) * costs.STREAM

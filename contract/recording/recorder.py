@@ -13,7 +13,7 @@ import numpy as np
 
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.formats.keys import Array
-from fiberfuse.kernels.tape_spec import Axis, Kind, Operation
+from fiberfuse.kernels.tape.spec import Axis, Kind, Operation
 from fiberfuse.planning.policy import Policy
 from fiberfuse.recording.gathers import blocked_order
 from fiberfuse.recording.simplifying import simplified

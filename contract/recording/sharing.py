@@ -9,8 +9,8 @@ import numpy as np
 
 from fiberfuse.estimation import costs
 from fiberfuse.formats.keys import Array
-from fiberfuse.kernels import joins
-from fiberfuse.kernels.tape_spec import Kind, Operation
+from fiberfuse.kernels.index import joins
+from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
 
 LONGEST_PART = 3e7  # nanoseconds between two chances to notice Ctrl-C

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from fiberfuse.formats.keys import Array
-from fiberfuse.kernels.tape_spec import Axis, Kind, Operation
+from fiberfuse.kernels.tape.spec import Axis, Kind, Operation
 
 
 def simplified(

@@ -12,8 +12,8 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array
 from fiberfuse.kernels.crew import Calls
-from fiberfuse.kernels.tape import LANES, Pass, Tape
-from fiberfuse.kernels.tape_spec import Kind, Operation, TapeSpec
+from fiberfuse.kernels.tape.executor import LANES, Pass, Tape
+from fiberfuse.kernels.tape.spec import Kind, Operation, TapeSpec
 from fiberfuse.recording.sharing import LONGEST_PART, divided
 from fiberfuse.runtime import blas, native
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, share

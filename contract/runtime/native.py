@@ -12,7 +12,7 @@ import numpy as np
 from fiberfuse.errors import OptionError
 from fiberfuse.kernels import processor
 
-_MODULE = "fiberfuse.kernels.loops_"
+_MODULE = "fiberfuse.kernels.loops."
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -14,8 +14,8 @@ from networks import (
 )
 
 import fiberfuse as ff
-from fiberfuse.kernels.nest_spec import LeafKind, WorkspaceKind
-from fiberfuse.kernels.tape_spec import Kind
+from fiberfuse.kernels.nest.spec import LeafKind, WorkspaceKind
+from fiberfuse.kernels.tape.spec import Kind
 
 EVERY_DTYPE = ["float64", "float32", "complex128", "complex64", "int64", "bool"]
 

@@ -7,7 +7,7 @@ import pytest
 from networks import features, forced_runner, nest_steps
 
 import fiberfuse as ff
-from fiberfuse.kernels.tape_spec import Kind
+from fiberfuse.kernels.tape.spec import Kind
 
 pytestmark = pytest.mark.large
 

@@ -14,7 +14,7 @@ from tensor_cases import DTYPES, assert_canonical, assert_holds, assert_identica
 from fiberfuse.errors import FormatError, OperandTypeError
 from fiberfuse.formats.encoding import encode
 from fiberfuse.formats.tensor import SparseTensor
-from fiberfuse.kernels.levels import find_bad_fiber
+from fiberfuse.kernels.index.levels import find_bad_fiber
 
 from_bytes, to_bytes = SparseTensor.from_bytes, SparseTensor.to_bytes
 

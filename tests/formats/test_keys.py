@@ -3,7 +3,7 @@ import pytest
 from tensor_cases import read_only
 
 from fiberfuse.formats.keys import pack, ranks, sort_words, unpack, word_ranges
-from fiberfuse.kernels.sorting import sort_runs
+from fiberfuse.kernels.index.sorting import sort_runs
 
 EXTENTS = [
     (1,),

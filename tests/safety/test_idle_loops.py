@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fiberfuse.kernels.nest import Nest, Strand
-from fiberfuse.kernels.nest_spec import (
+from fiberfuse.kernels.nest.executor import Nest, Strand
+from fiberfuse.kernels.nest.spec import (
     Emit,
     Leaf,
     LeafKind,

@@ -14,7 +14,7 @@ from safety.heap import allocated_bytes, needs_glibc
 import fiberfuse as ff
 from fiberfuse.formats import stretches
 from fiberfuse.formats.keys import ranks
-from fiberfuse.kernels import joins, levels, packing, sorting
+from fiberfuse.kernels.index import joins, levels, packing, sorting
 
 COUNT = 300_000  # several stretches, of the kernels and of NumPy
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fiberfuse.expression.program import Indices
-from fiberfuse.kernels.nest_spec import Stream
+from fiberfuse.kernels.nest.spec import Stream
 from fiberfuse.methods.nest.multiway import restricted
 from fiberfuse.planning.stages import Assignment, Read
 from fiberfuse.recording.stored import Dense, Sparse, Stored, key_weights, row_major_strides

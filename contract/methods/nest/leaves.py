@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.expression.program import Indices
-from fiberfuse.kernels.nest_spec import Leaf, LeafKind, Level, Loop, Stream
+from fiberfuse.kernels.nest.spec import Leaf, LeafKind, Level, Loop, Stream
 from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer, after_inner, after_outer
 from fiberfuse.planning.policy import Policy
 

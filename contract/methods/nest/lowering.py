@@ -11,7 +11,7 @@ from fiberfuse.estimation.statistics import octet_fill
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.pattern import Level as StoredLevel
-from fiberfuse.kernels.nest_spec import (
+from fiberfuse.kernels.nest.spec import (
     Advance,
     Emit,
     Leaf,

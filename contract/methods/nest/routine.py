@@ -14,7 +14,7 @@ from fiberfuse.errors import MemoryLimitError
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.stretches import concatenate
 from fiberfuse.kernels.crew import Calls
-from fiberfuse.kernels.nest import Nest, Parts, Replay, Strand
+from fiberfuse.kernels.nest.executor import Nest, Parts, Replay, Strand
 from fiberfuse.methods.nest.lowering import Lowered
 from fiberfuse.planning.policy import Policy
 from fiberfuse.runtime import blas, native

@@ -3,7 +3,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fiberfuse.kernels.nest_spec import NestSpec
+from fiberfuse.kernels.nest.spec import NestSpec
 
 _Notes: TypeAlias = NDArray[np.int32] | None
 

@@ -9,9 +9,9 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from arrays cimport new_array
-from scalars cimport lowest_bit
-from signals cimport (
+from fiberfuse.kernels.arrays cimport new_array
+from fiberfuse.kernels.scalars cimport lowest_bit
+from fiberfuse.kernels.signals cimport (
     STRETCH, answer_signals, copy_bytes, heed_signals, stretch_end, stretches, touch_pages,
 )
 

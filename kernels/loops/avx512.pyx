@@ -1,3 +1,3 @@
 """The value loops for AVX-512."""
 
-include "loops.pxi"
+include "table.pxi"

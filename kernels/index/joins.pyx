@@ -3,9 +3,9 @@
 cimport numpy as cnp
 from libc.stdint cimport int32_t
 
-from arrays cimport indices_of, new_array
-from scalars cimport Indices, ensure, i64, index_at
-from signals cimport STRETCH, heed_signals, stretch_end, stretches, touch_pages
+from fiberfuse.kernels.arrays cimport indices_of, new_array
+from fiberfuse.kernels.scalars cimport Indices, ensure, i64, index_at
+from fiberfuse.kernels.signals cimport STRETCH, heed_signals, stretch_end, stretches, touch_pages
 
 import numpy as np
 

@@ -9,8 +9,8 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
 
-from arrays cimport new_array
-from scalars cimport ensure, i64
+from fiberfuse.kernels.arrays cimport new_array
+from fiberfuse.kernels.scalars cimport ensure, i64
 
 cnp.import_array()
 

@@ -6,9 +6,9 @@ Index arrays are contiguous, aligned, native and int32 or int64, each with its o
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
-from arrays cimport indices_of, new_array
-from scalars cimport Indices, index_at
-from signals cimport STRETCH, heed_signals, stretch_end, stretches
+from fiberfuse.kernels.arrays cimport indices_of, new_array
+from fiberfuse.kernels.scalars cimport Indices, index_at
+from fiberfuse.kernels.signals cimport STRETCH, heed_signals, stretch_end, stretches
 
 cnp.import_array()
 

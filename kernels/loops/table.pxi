@@ -1,4 +1,4 @@
-# Every loop that touches values, for each value type. Each `loops_*.pyx` compiles this file for
+# Every loop that touches values, for each value type. Each `.pyx` here compiles this file for
 # one instruction set.
 
 from libc.math cimport isfinite
@@ -6,15 +6,17 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport realloc
 from libc.string cimport memcpy, memset
 
-from cells cimport append_key, cell_number, grow_entries, hashed_cell, is_new_key
-from fibers cimport seek, table_ready
-from interrupts cimport should_stop, worked
-from scalars cimport (
+from fiberfuse.kernels.nest.cells cimport (
+    append_key, cell_number, grow_entries, hashed_cell, is_new_key,
+)
+from fiberfuse.kernels.nest.fibers cimport seek, table_ready
+from fiberfuse.kernels.nest.interrupts cimport should_stop, worked
+from fiberfuse.kernels.scalars cimport (
     Indices, complex64, complex128, conjugated, ensure, i64, index_at, lowest_bit, plus, times,
     value_t,
 )
-from signals cimport STRETCH
-from structs cimport (
+from fiberfuse.kernels.signals cimport STRETCH
+from fiberfuse.kernels.structs cimport (
     BATCH_LANES, FLAGGED, LARGEST_TILE, MAX_WORDS, NOTES, ORDERED, Axis, BatchLoop, FlushTile, Gemm,
     Hits, Lanes, Leaf, LeafLoop, Level, Loops, Operation, State, Stream, TapeLoop, Tile, Workspace,
 )

@@ -3,10 +3,12 @@
 from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memset
 
-from interrupts cimport overwrite, stops_at
-from memory cimport resize
-from scalars cimport ensure, i64
-from structs cimport BLOCK, FLAGGED, HASHED, LISTED, ORDERED, OVERFULL, State, Workspace
+from fiberfuse.kernels.nest.interrupts cimport overwrite, stops_at
+from fiberfuse.kernels.nest.memory cimport resize
+from fiberfuse.kernels.scalars cimport ensure, i64
+from fiberfuse.kernels.structs cimport (
+    BLOCK, FLAGGED, HASHED, LISTED, ORDERED, OVERFULL, State, Workspace,
+)
 
 
 cdef inline i64 find_bucket(Workspace* workspace, const i64* key) noexcept nogil:

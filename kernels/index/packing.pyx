@@ -3,8 +3,8 @@
 cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 
-from arrays cimport new_array
-from signals cimport STRETCH, copy_bytes, stretch_end, stretches
+from fiberfuse.kernels.arrays cimport new_array
+from fiberfuse.kernels.signals cimport STRETCH, copy_bytes, stretch_end, stretches
 
 cnp.import_array()
 

@@ -1,3 +1,3 @@
 """The value loops for any processor."""
 
-include "loops.pxi"
+include "table.pxi"

@@ -1,4 +1,4 @@
-# The operations of a tape, as `tape_spec.py` describes them. Each runs the part [start, stop) of
+# The operations of a tape, as `tape/spec.py` describes them. Each runs the part [start, stop) of
 # its range and gives 0, but for `find_nan`.
 
 cdef enum:

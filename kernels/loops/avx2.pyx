@@ -1,3 +1,3 @@
 """The value loops for AVX2 with FMA."""
 
-include "loops.pxi"
+include "table.pxi"

@@ -3,7 +3,7 @@
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 
-from signals cimport copy_bytes
+from fiberfuse.kernels.signals cimport copy_bytes
 
 cdef extern from *:
     """

@@ -1,4 +1,4 @@
-"""The executor of tapes. `tape_spec.py` describes what it runs."""
+"""The executor of tapes. `tape/spec.py` describes what it runs."""
 
 cimport cython
 cimport numpy as cnp
@@ -8,9 +8,11 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcpy
 
-from arrays cimport indices_of, new_array
-from scalars cimport i64
-from structs cimport BATCH_LANES, GO_ON, Axis, Gemm, Lanes, Loops, Operation, Outcome, Task
+from fiberfuse.kernels.arrays cimport indices_of, new_array
+from fiberfuse.kernels.scalars cimport i64
+from fiberfuse.kernels.structs cimport (
+    BATCH_LANES, GO_ON, Axis, Gemm, Lanes, Loops, Operation, Outcome, Task,
+)
 
 import numpy as np
 

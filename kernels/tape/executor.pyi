@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fiberfuse.kernels.tape_spec import TapeSpec
+from fiberfuse.kernels.tape.spec import TapeSpec
 
 LANES: int
 

@@ -1,0 +1,1 @@
+"""Index work on patterns: keys, sorting, joins and lists. Nothing here reads a value."""

@@ -1,0 +1,1 @@
+"""Every loop that touches values, compiled once for each instruction set."""

@@ -1,0 +1,1 @@
+"""Fused loop nests: their description, and the interpreter of the loops above the leaves."""

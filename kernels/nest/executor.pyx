@@ -1,0 +1,33 @@
+"""The executor of fused loop nests. `nest/spec.py` describes what it runs."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy, memset
+
+from fiberfuse.kernels.arrays cimport indices_of, new_array
+from fiberfuse.kernels.nest.cells cimport find_bucket
+from fiberfuse.kernels.nest.fibers cimport clear_table, seek, table_ready
+from fiberfuse.kernels.nest.interrupts cimport overwrite, stops_at, worked
+from fiberfuse.kernels.nest.memory cimport APART, allocate_zeros, resize
+from fiberfuse.kernels.scalars cimport i64, index_at, lowest_bit, set_index
+from fiberfuse.kernels.signals cimport STRETCH, copy_bytes, pending_exception
+from fiberfuse.kernels.structs cimport (
+    BLOCK, CANCELLED, FLAGGED, GO_ON, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED,
+    MAX_WORDS, NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RAISED, RUNNING, STOP, Gemm, Hits, Leaf,
+    LeafLoop, Level, Loops, Outcome, Ranked, Run, State, Stream, Task, Tile, Workspace,
+    WorkspaceKind,
+)
+
+from fiberfuse.kernels.nest import spec as nest_spec
+
+cnp.import_array()
+
+include "key_order.pxi"
+include "draining.pxi"
+include "sealing.pxi"
+include "interpreter.pxi"
+include "loading.pxi"
+include "strands.pxi"
+include "replays.pxi"

@@ -1,0 +1,1 @@
+"""Tapes of operations on flat buffers: their description, and what runs them."""
