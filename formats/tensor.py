@@ -59,7 +59,7 @@ class SparseTensor:
     Any number of threads may read a tensor at once, but a write needs it to itself.
     """
 
-    # `kernels.tape.executor.Recall` reads and fills these too. Other libraries take an attribute named
+    # The kernels' `Recall` reads and fills these too. Other libraries take an attribute named
     # `_data` or `_values` for the whole array.
     __slots__ = ("__weakref__", "_entry_values", "_inserts", "_pattern")
     _pattern: Pattern
