@@ -163,7 +163,7 @@ class Frozen(Shortcut):
         call = self._source
         # The trees say all that a given path or optimizer did, but for that it must be kept to.
         optimize = call.options.optimize if is_automatic(call.options.optimize) else ()
-        state = {
+        state: dict[str, Any] = {
             "expression": call.expression.text,
             "binding": call.binding,
             "options": call.options._replace(dtype=self.dtype, optimize=optimize)._asdict(),

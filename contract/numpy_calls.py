@@ -91,7 +91,8 @@ def _einsum(
             raise OperandTypeError(f"{source} cannot be cast to {target} by the rule {casting!r}")
     # `contract` promotes before it narrows, and uint64 with int8 would no longer be an integer.
     converted = [x if np.can_cast(x.dtype, common) else _as_type(x, common) for x in converted]
-    if targets and not np.can_cast(common, targets[0], "same_kind"):
+    # Only an explicit `casting` gets here. It asks for NumPy's casts, which wrap integers around.
+    if targets and not np.can_cast(common, targets[0], _rule_of_out(targets[0])):
         result = _as_type(contract(text, *converted, dtype=common, optimize=optimize), targets[0])
         return contract("...->...", result, out=out)
     result = contract(text, *converted, out=out, dtype=common, optimize=optimize)
@@ -99,6 +100,11 @@ def _einsum(
         return result
     fortran = order == "F" or (order == "A" and all(np.isfortran(np.asarray(x)) for x in converted))
     return in_order(result, "F" if fortran else "C")
+
+
+def _rule_of_out(dtype: np.dtype[Any]) -> Casting:
+    """The casts that `contract` makes into an `out` of this dtype whatever the values."""
+    return "safe" if dtype.kind in "iu" else "same_kind"
 
 
 def _as_type(tensor: Any, dtype: np.dtype[Any]) -> Any:

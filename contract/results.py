@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
+from fiberfuse.formats.assembly import convert
+from fiberfuse.formats.dense import from_dense
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.layouts import layout_of
 from fiberfuse.formats.positions import columns_at
 from fiberfuse.formats.stretches import assign
 from fiberfuse.formats.tensor import SparseTensor, overwrite
+from fiberfuse.formats.values import narrowed, require_fit
+from fiberfuse.formats.writes import Write, complete
 
 _VALUES_AT_ONCE = 2**14
 
@@ -30,37 +37,58 @@ def checked_targets(out: Any, several: bool) -> list[Any]:
 
 
 def write_results(results: Sequence[Any], targets: Sequence[Any]) -> None:
-    """Results are complete before this, so a target may be an operand. A refusal writes none."""
+    """Results are complete before this, so a target may be an operand.
+
+    A refusal writes nothing, and an interrupt either nothing or everything.
+    """
     if len(targets) != len(results):
         raise OptionError(f"out has {len(targets)} items for {len(results)} outputs")
+    writes: list[Write] = []
     for result, target in zip(results, targets, strict=True):
         if target.shape != result.shape:
             raise ShapeError(f"out has shape {target.shape}, but the result has {result.shape}")
-        if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-            raise OperandTypeError(
-                f"a result of {result.dtype} cannot go into out of {target.dtype}"
-            )
-    for result, target in zip(results, targets, strict=True):
+        if target.dtype != result.dtype:
+            _require_castable(result, target.dtype)
         if isinstance(target, np.ndarray):
-            _fill(target, result)
-            continue
-        if not isinstance(result, SparseTensor):
-            result = SparseTensor.from_dense(result)
-        pattern = target.pattern
-        same = pattern is result.pattern or pattern.fingerprint == result.pattern.fingerprint
-        if same and target.data.flags.writeable:
-            assign(target.data, result.data)  # so that views of the values stay current
+            writes += _writes_to_array(result, target)
         else:
-            overwrite(target, result.pattern, result.data.astype(target.dtype, copy=False))
+            writes.append(_write_to_tensor(result, target))
+    complete(writes)
 
 
-def _fill(target: Any, result: Any) -> None:
+def _require_castable(result: Any, dtype: np.dtype[Any]) -> None:
+    if not np.can_cast(result.dtype, dtype, "same_kind"):
+        raise OperandTypeError(f"a result of {result.dtype} cannot go into out of {dtype}")
+    values = result.data if isinstance(result, SparseTensor) else np.asarray(result)
+    require_fit(values, dtype, "a value for out")
+
+
+def _write_to_tensor(result: Any, target: SparseTensor) -> Write:
+    """The target keeps its layout, and where it can its pattern and its array of values."""
+    own = target.pattern
+    if not isinstance(result, SparseTensor):
+        pattern, values = from_dense(np.asarray(result), layout_of(own), 0)
+    else:
+        pattern, values = result.pattern, result.data
+        if pattern is not own and layout_of(pattern) != layout_of(own):
+            pattern, values = convert(pattern, values, layout_of(own))
+    same = pattern is own or (pattern.nnz == own.nnz and pattern.fingerprint == own.fingerprint)
+    if same and target.data.flags.writeable:
+        return partial(assign, target.data, values)
+    return partial(overwrite, target, pattern, narrowed(values, target.dtype))
+
+
+def _writes_to_array(result: Any, target: Array) -> list[Write]:
     """A large sparse result goes into its array without a dense copy in between."""
-    if not isinstance(result, SparseTensor) or result.size <= _VALUES_AT_ONCE:
-        assign(target, result.todense() if isinstance(result, SparseTensor) else result)
-        return
-    assign(target, 0)
-    for start in range(0, result.nnz, _VALUES_AT_ONCE):
+    if not isinstance(result, SparseTensor):
+        return [partial(assign, target, result)]
+    if result.size <= _VALUES_AT_ONCE:
+        return [partial(assign, target, result.todense())]
+
+    def scatter(start: int) -> None:
         places = np.arange(start, min(start + _VALUES_AT_ONCE, result.nnz))
         columns = columns_at(result.pattern, places, range(result.ndim))
         target[tuple(columns[mode] for mode in range(result.ndim))] = result.data[places]
+
+    starts = range(0, result.nnz, _VALUES_AT_ONCE)
+    return [partial(assign, target, 0), *(partial(scatter, start) for start in starts)]

@@ -1,6 +1,7 @@
 """Entry-by-entry arithmetic. An absent entry is a true zero: times NaN it stays absent."""
 
 import math
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from fiberfuse.formats.limits import require_small
 from fiberfuse.formats.pattern import Content, Pattern
 from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
 from fiberfuse.formats.values import checked_dtype
+from fiberfuse.formats.writes import Write, complete
 
 # Python's numbers stay as they are, so that they do not widen the result's dtype.
 Dense: TypeAlias = Array | complex
@@ -93,9 +95,8 @@ def update(operation: np.ufunc, array: Array, pattern: Pattern, data: Array) -> 
     view, cells = _cells(array, pattern)
     touched = _gather(view, cells)
     operation(touched, data, out=touched)
-    if operation is np.multiply:
-        array[...] = 0
-    view[tuple(cells)] = touched
+    writes: list[Write] = [partial(array.fill, 0)] if operation is np.multiply else []
+    complete([*writes, partial(view.__setitem__, tuple(cells), touched)])
 
 
 def _combine_sparse(operation: np.ufunc, left: Content, right: Content) -> Content:

@@ -11,7 +11,8 @@ from fiberfuse.formats.keys import Array, Columns, Word, pack, ranks, run_starts
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import Content, CoordinatePattern, Pattern, keyed_depth
-from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take, take_rows
+from fiberfuse.formats.stretches import concatenate, full, put, select, take, take_rows
+from fiberfuse.formats.totals import sums_of_runs
 from fiberfuse.formats.values import as_values, numeric_array, plain_array
 
 
@@ -63,22 +64,29 @@ def _check_column(column: Array, mode: int, extent: int) -> None:
 
 
 def assemble(shape: tuple[int, ...], layout: Layout, columns: Columns, values: Array) -> Content:
-    """Entries inside `shape`, one column for each mode. Duplicates add up; nothing is aliased."""
+    """Entries inside `shape`, one column for each mode. Nothing is aliased.
+
+    Duplicates add up, and a sum of integers that does not fit their dtype is refused.
+    """
     extents = [shape[mode] for mode in layout.mode_order]
     words = pack([columns[mode] for mode in layout.mode_order], extents, len(values))
-    return assemble_words(shape, layout, words, values)
+    return assemble_words(shape, layout, words, values, wraps=False)
 
 
 def assemble_words(
-    shape: tuple[int, ...], layout: Layout, words: Sequence[Word], values: Array
+    shape: tuple[int, ...], layout: Layout, words: Sequence[Word], values: Array, wraps: bool = True
 ) -> Content:
-    """As `assemble`, from coordinates packed in the layout's mode order."""
+    """As `assemble`, from coordinates packed in the layout's mode order.
+
+    With `wraps`, sums of integers wrap around, as the parts of a contraction's sum must.
+    """
     extents = [shape[mode] for mode in layout.mode_order]
     words, order = sort_words(words)
     values = concatenate([values]) if order is None else take(values, order)
     starts = run_starts(words)
     if not starts.all():
-        words, values = [select(word, starts) for word in words], sums_of_runs(values, starts)
+        words = [select(word, starts) for word in words]
+        values = sums_of_runs(values, starts, wraps)
     if layout.coo:
         coords = unpack(words, extents)
         if list(layout.mode_order) != sorted(layout.mode_order):
@@ -88,16 +96,6 @@ def assemble_words(
     if depth < len(shape):
         words, values = _fill_blocks(unpack(words, extents), values, extents, depth)
     return Pattern.from_sorted_words(shape, layout.mode_order, words, layout.dense), values
-
-
-def sums_of_runs(values: Array, starts: Array) -> Array:
-    sums, seen = select(values, starts), 0
-    for part in stretches(len(values)):
-        repeats = np.flatnonzero(~starts[part]) + part.start
-        # Repeat number k has k + 1 repeats up to itself, which leaves the number of its run.
-        np.add.at(sums, repeats - np.arange(seen + 1, seen + len(repeats) + 1), values[repeats])
-        seen += len(repeats)
-    return sums
 
 
 def _fill_blocks(

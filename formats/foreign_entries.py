@@ -67,7 +67,8 @@ def require_pointers(pointers: Array, fibers: int, entries: int) -> None:
 
 
 def _fiber_numbers(pointers: Array) -> Array:
-    return np.repeat(np.arange(len(pointers) - 1), np.diff(pointers.astype(np.int64, copy=False)))
+    lengths: Array = np.diff(np.asarray(pointers, np.int64))
+    return np.repeat(np.arange(len(lengths)), lengths)
 
 
 def _compressed(

@@ -27,7 +27,7 @@ from fiberfuse.formats.layouts import LayoutLike, checked_layout, checked_permut
 from fiberfuse.formats.limits import checked_shape, integers, require_small
 from fiberfuse.formats.matmul import matmul
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.values import as_values, checked_dtype
+from fiberfuse.formats.values import as_values, checked_dtype, narrowed
 from fiberfuse.kernels.index.concatenation import concatenate
 
 _Operator = Callable[["SparseTensor", Any], Any]
@@ -145,7 +145,7 @@ class SparseTensor:
                 raise OperandTypeError(
                     f"values of {given.dtype} do not fit a tensor of {own.dtype}"
                 )
-            own[:] = given
+            own[:] = narrowed(given, own.dtype, "a value")
 
     @property
     def coords(self) -> Word:
@@ -377,10 +377,11 @@ class SparseTensor:
             raise ShapeError(f"a result of shape {result.shape} cannot be stored in {self.shape}")
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise OperandTypeError(f"a {result.dtype} result cannot be stored in {self.dtype}")
+        values = narrowed(result.data, self.dtype)
         if result.pattern is self.pattern and self.data.flags.writeable:
-            self.data[:] = result.data
+            self.data[:] = values
         else:
-            overwrite(self, result.pattern, result.data.astype(self.dtype, copy=False))
+            overwrite(self, result.pattern, values)
         return self
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

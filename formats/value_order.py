@@ -7,13 +7,14 @@ import numpy as np
 
 from fiberfuse.errors import OptionError, ShapeError
 from fiberfuse.formats import foreign
-from fiberfuse.formats.assembly import convert, sums_of_runs
+from fiberfuse.formats.assembly import convert
 from fiberfuse.formats.foreign_entries import Compressed
 from fiberfuse.formats.keys import Array, pack, run_starts, sort_words
 from fiberfuse.formats.layouts import layout_of
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import arange, take
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.formats.totals import sums_of_runs
 
 
 class ValueOrder(NamedTuple):

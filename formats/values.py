@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.stretches import copied, runs_of_cells
 
 # By kind and size, so that byte order and aliases such as longlong do not matter.
 DTYPES: dict[tuple[str, int], np.dtype[Any]] = {
@@ -67,3 +68,24 @@ def as_values(given: ArrayLike, count: int) -> Array:
         # NumPy takes any other byte for True, as in Pillow's masks. Our kernels and bytes do not.
         return values.view(np.uint8).astype(np.bool_)
     return values if values.flags.aligned else values.copy()
+
+
+def require_fit(values: Array, dtype: np.dtype[Any], what: str) -> None:
+    """Refuse integers that an integer `dtype` cannot hold. Other kinds pass."""
+    if values.dtype.kind not in "iu" or dtype.kind not in "iu" or np.can_cast(values.dtype, dtype):
+        return
+    limits = np.iinfo(dtype)
+    for run in runs_of_cells(values):
+        for extreme in (int(run.min(initial=0)), int(run.max(initial=0))):
+            if not limits.min <= extreme <= limits.max:
+                raise OperandTypeError(
+                    f"{what} is {extreme}, which does not fit {dtype}; use a wider dtype"
+                )
+
+
+def narrowed(values: Array, dtype: np.dtype[Any], what: str = "a value of the result") -> Array:
+    """`values` in `dtype`, without a copy if they have it. Integers fit or are refused."""
+    if values.dtype == dtype:
+        return values
+    require_fit(values, dtype, what)
+    return copied(values, dtype)
