@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from fiberfuse.estimation import costs
 
-WorkspaceName = Literal["block", "flagged", "listed", "hashed", "ordered"]
+WorkspaceName = Literal["cell", "flagged", "listed", "hashed", "ordered"]
 
 # The most multiplies of one step that are recorded as a list. Recording costs some forty runs of
 # the list, so a lone product is recorded only when that is over in a few milliseconds.

@@ -167,7 +167,7 @@ class StageBytes:
         keys = volume(extents[depth:keyed])
         if kind in ("flagged", "listed"):
             nbytes = keys * (cell + 5)
-        elif kind == "block":
+        elif kind == "cell":
             nbytes = cell
         else:
             spreads = assignment.tree.size.spreads

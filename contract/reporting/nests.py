@@ -11,7 +11,7 @@ from fiberfuse.reporting.figures import FactorFigures
 from fiberfuse.reporting.labels import written
 
 _WORKSPACES = {
-    "block": "dense workspace",
+    "cell": "dense workspace",
     "flagged": "dense workspace with flags",
     "listed": "dense workspace with a list of touched cells",
     "hashed": "hash table",

@@ -44,7 +44,7 @@ def _choose_workspace(
     If the keys are `noted`, only the first run has to find them.
     """
     if not key_extents:
-        return "block", 0.0
+        return "cell", 0.0
     keys = volume(key_extents)
     options: dict[WorkspaceName, float] = {
         "hashed": costs.hashing(entries, updates, flushes, cell_bytes)
