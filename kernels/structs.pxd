@@ -16,7 +16,7 @@ cdef enum Status:
     RUNNING, OUT_OF_MEMORY, INTERRUPTED, CANCELLED, OVERFULL
 
 cdef enum WorkspaceKind:
-    BLOCK, FLAGGED, LISTED, HASHED, ORDERED
+    CELL, FLAGGED, LISTED, HASHED, ORDERED
 
 cdef enum Outcome:  # of a part of a task
     GO_ON, STOP
@@ -94,7 +94,7 @@ cdef struct Workspace:
     int bucket_shift
     Run sealed
     i64 level_capacity
-    bint stale  # a BLOCK still holds what its consumer read
+    bint stale  # a CELL still holds what its consumer read
     Tile tile
 
 cdef struct Stream:

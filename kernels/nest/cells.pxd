@@ -7,7 +7,7 @@ from fiberfuse.kernels.nest.interrupts cimport overwrite, stops_at
 from fiberfuse.kernels.nest.memory cimport resize
 from fiberfuse.kernels.scalars cimport ensure, i64
 from fiberfuse.kernels.structs cimport (
-    BLOCK, FLAGGED, HASHED, LISTED, ORDERED, OVERFULL, State, Workspace,
+    CELL, FLAGGED, HASHED, LISTED, ORDERED, OVERFULL, State, Workspace,
 )
 
 
@@ -108,7 +108,7 @@ cdef inline i64 cell_number(State* state, Workspace* workspace, i64 key) noexcep
 
     The cells may have moved afterwards.
     """
-    if workspace.kind == BLOCK:
+    if workspace.kind == CELL:
         workspace.count = 1
         return 0
     if workspace.kind == ORDERED:

@@ -103,7 +103,7 @@ cdef i64 drain_entries(
 ) noexcept nogil:
     cdef i64 count = workspace.count, size = workspace.cell_bytes, i, entry
     cdef bint hashed = workspace.kind == HASHED
-    cdef int word, own = 0 if workspace.kind == BLOCK else workspace.words
+    cdef int word, own = 0 if workspace.kind == CELL else workspace.words
     cdef i64* key
     cdef char* values
     if hashed and sort_hashed_entries(state, workspace) or reserve(state, run, count, words, size):

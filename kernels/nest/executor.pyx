@@ -14,7 +14,7 @@ from fiberfuse.kernels.nest.memory cimport APART, allocate_zeros, resize
 from fiberfuse.kernels.scalars cimport i64, index_at, lowest_bit, set_index
 from fiberfuse.kernels.signals cimport STRETCH, copy_bytes, pending_exception
 from fiberfuse.kernels.structs cimport (
-    BLOCK, CANCELLED, FLAGGED, GO_ON, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED,
+    CANCELLED, CELL, FLAGGED, GO_ON, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED,
     MAX_WORDS, NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RAISED, RUNNING, STOP, Gemm, Hits, Leaf,
     LeafLoop, Level, Loops, Outcome, Ranked, Run, State, Stream, Task, Tile, Workspace,
     WorkspaceKind,

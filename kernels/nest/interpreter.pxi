@@ -121,7 +121,7 @@ cdef int run_workspace(State* state, Node* node) noexcept nogil:
     cdef i64[MAX_WORDS] prefix
     cdef i64 count
     cdef int word
-    if workspace.kind == BLOCK and workspace.stale:
+    if workspace.kind == CELL and workspace.stale:
         memset(workspace.cells, 0, workspace.cell_bytes)
         workspace.stale = False
         state.work += workspace.width
@@ -140,7 +140,7 @@ cdef int run_workspace(State* state, Node* node) noexcept nogil:
                 prefix[word] = state.slots[node.numbers[word]]
             count = drain(state, workspace, &state.result, prefix, node.number_count)
         return STOPPED if count < 0 or worked(state, count * workspace.width) else 0
-    if workspace.kind == BLOCK:
+    if workspace.kind == CELL:
         workspace.count = 0
         return 0
     return STOPPED if seal(state, workspace) else 0

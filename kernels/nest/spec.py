@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 
 class WorkspaceKind(IntEnum):
-    BLOCK = 0  # no key: a scalar or a dense array that is written whole
+    CELL = 0  # no key: a scalar or a dense array that is written whole
     FLAGGED = 1  # dense over its keys, with a flag each, which are scanned
     LISTED = 2  # the same, with a list of the touched keys
     HASHED = 3  # the only kind whose key may have several words

@@ -21,7 +21,7 @@ cdef int allocate_tile(State* state, Workspace* workspace) noexcept nogil:
 
 cdef int allocate_workspace(State* state, Workspace* workspace) noexcept nogil:
     cdef i64 keys = workspace.key_count
-    if workspace.kind == BLOCK:
+    if workspace.kind == CELL:
         return allocate_zeros(state, <void**>&workspace.cells, workspace.cell_bytes)
     if workspace.kind != FLAGGED and workspace.kind != LISTED:
         return 0

@@ -41,7 +41,7 @@ CASES = {
         {"j": 1201, "r": 21},
         (0.05, None),
         "nests",
-        {"ROW_SUM leaf", "BLOCK workspace"},
+        {"ROW_SUM leaf", "CELL workspace"},
     ),
     "scaled entries": (
         "ij,i,j->ij",
@@ -69,7 +69,7 @@ CASES = {
         {"i": 13, "j": 21, "k": 60, "r": 17, "s": 19},
         (0.1, None, None),
         "fused",
-        {"ROW_SUM leaf", "fusion", "BLOCK workspace"},
+        {"ROW_SUM leaf", "fusion", "CELL workspace"},
     ),
     "sddmm": (
         "ij,ir,jr->ij",

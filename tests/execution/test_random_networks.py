@@ -19,7 +19,7 @@ REACHED = {
     "chosen": {"LIST operation", "STRIDED operation", "MOVE operation"},
     "no lists": {"STRIDED operation", "shared nest"},
     "blocks": {"MATRICES operation"},
-    "unfused": {"BLOCK workspace", "intersection", "table"},
+    "unfused": {"CELL workspace", "intersection", "table"},
     "nests": {"GENERAL leaf", "GATHER leaf", "shared nest"},
     "fused": {"fusion", "GATHER leaf", "ROWS leaf"},
     "general leaves": {"fusion", "GENERAL leaf", "intersection"},
