@@ -10,7 +10,7 @@ from fiberfuse.contraction import contract
 from fiberfuse.errors import FiberfuseError
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.frozen import Frozen, freeze
-from fiberfuse.numpy_calls import einsum, tensordot, transpose
+from fiberfuse.numpy_calls import concatenate, einsum, stack, tensordot, transpose
 from fiberfuse.plans import Plan, plan
 from fiberfuse.specs import TensorSpec
 from fiberfuse.streaming import contract_slices
@@ -41,6 +41,7 @@ __all__ = [
     "TensorSpec",
     "cache_info",
     "clear_cache",
+    "concatenate",
     "contract",
     "contract_slices",
     "einsum",
@@ -50,6 +51,7 @@ __all__ = [
     "read_fcidump",
     "save",
     "set_cache_limit",
+    "stack",
     "tensordot",
     "transpose",
 ]

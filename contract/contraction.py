@@ -12,6 +12,7 @@ from fiberfuse.cache import recall
 from fiberfuse.call import Call
 from fiberfuse.execution.jobs import Operand
 from fiberfuse.expression import Binding, Expression, parse
+from fiberfuse.expression.interleaved import from_interleaved, is_interleaved
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.options import Options, checked_options
@@ -23,7 +24,7 @@ _DEFAULTS = Options()
 
 
 def contract(
-    expression: str,
+    expression: Any,
     /,
     *operands: Any,
     out: Any = None,
@@ -43,7 +44,8 @@ def contract(
     """Evaluate an expression in named or einsum notation on sparse and dense tensors.
 
     The result is a NumPy scalar if it has no indices, an array if all operands are dense, and
-    otherwise a SparseTensor. Operands bind by position, by keyword, or by one mapping.
+    otherwise a SparseTensor. Operands bind by position, by keyword, or by one mapping. As in
+    opt_einsum, each may instead be followed by a list of labels, and the last by the output's.
 
     out: an array or SparseTensor to overwrite; it may be one of the operands.
     dtype: compute in this type rather than the operands' common one.
@@ -58,6 +60,8 @@ def contract(
     executor: "ray" or a concurrent.futures.Executor, to run slices of the work.
     progress: show a bar during long work.
     """
+    if type(expression) is not str and is_interleaved(expression, operands):
+        expression, operands = from_interleaved((expression, *operands))
     options = _DEFAULTS
     head: Hashable = expression
     if not (

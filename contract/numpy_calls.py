@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -13,10 +13,11 @@ from fiberfuse.errors import ExpressionError, OperandTypeError, OptionError, Sha
 from fiberfuse.expression import parse
 from fiberfuse.expression.messages import shortened
 from fiberfuse.expression.sublists import from_sublists, tensordot_subscripts
+from fiberfuse.formats import stacking
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.layouts import checked_permutation
 from fiberfuse.formats.stretches import copied, in_order
-from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import checked_dtype
 
 Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
@@ -130,3 +131,44 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     """`numpy.transpose` for a sparse or dense operand."""
     a = as_operand(a)
     return a.transpose(None if axes is None else checked_permutation(axes, a.ndim, "axes"))
+
+
+def concatenate(arrays: Iterable[Any], axis: int | None = 0) -> Any:
+    """`numpy.concatenate` for sparse and dense operands. The result is sparse if any of them is.
+
+    >>> concatenate([SparseTensor.from_dense([0, 1]), [2, 0]]).todense()
+    array([0, 1, 2, 0])
+    """
+    operands = _listed_operands(arrays)
+    if axis is None:
+        operands, axis = [operand.flatten() for operand in operands], 0
+    shape = stacking.concatenated_shape([operand.shape for operand in operands], axis)
+    return _joined(np.concatenate, operands, shape, axis)
+
+
+def stack(arrays: Iterable[Any], axis: int = 0) -> Any:
+    """`numpy.stack` for sparse and dense operands. The result is sparse if any of them is.
+
+    >>> stack([SparseTensor.from_dense([0, 1]), [2, 0]], axis=1).todense()
+    array([[0, 2],
+           [1, 0]])
+    """
+    operands = _listed_operands(arrays)
+    shape = stacking.stacked_shape([operand.shape for operand in operands], axis)
+    return _joined(np.stack, operands, shape, axis)
+
+
+def _listed_operands(arrays: Iterable[Any]) -> list[Any]:
+    if not isinstance(arrays, Iterable):
+        raise OperandTypeError(f"expected a sequence of tensors, not a {type(arrays).__name__}")
+    operands = [as_operand(array) for array in arrays]
+    if not operands:
+        raise ShapeError("there must be at least one tensor to join")
+    return operands
+
+
+def _joined(dense_way: Any, operands: list[Any], shape: tuple[int, ...], axis: int) -> Any:
+    if all(isinstance(operand, np.ndarray) for operand in operands):
+        return dense_way(operands, axis)
+    tensors = [x if isinstance(x, SparseTensor) else SparseTensor.from_dense(x) for x in operands]
+    return wrap(*stacking.joined([(x.pattern, x.data) for x in tensors], shape, axis))

@@ -14,8 +14,9 @@ from fiberfuse.formats.dense import from_dense
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import layout_of
 from fiberfuse.formats.positions import columns_at
+from fiberfuse.formats.store import overwrite
 from fiberfuse.formats.stretches import assign
-from fiberfuse.formats.tensor import SparseTensor, overwrite
+from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import narrowed, require_fit
 from fiberfuse.formats.writes import Write, complete
 

@@ -26,15 +26,25 @@ OPERATIONS = (*UPDATES, np.divide)
 
 
 def combine(operation: np.ufunc, left: Operand, right: Operand) -> Content | Array:
-    """One of `OPERATIONS` on two operands, of which at least one is sparse."""
+    """One of `OPERATIONS`, or a power, of two operands, of which at least one is sparse."""
+    if operation is np.power:
+        _require_positive(right)
     if isinstance(right, tuple):
-        if operation is np.divide:
-            raise OperandTypeError("dividing by a sparse tensor would divide by its absent entries")
         if isinstance(left, tuple):
             return _combine_sparse(operation, left, right)
+        if operation is np.divide:
+            raise OperandTypeError("dividing by a sparse tensor would divide by its absent entries")
         return _combine_mixed(operation, right, left, sparse_first=False)
     assert isinstance(left, tuple)
     return _combine_mixed(operation, left, right, sparse_first=True)
+
+
+def _require_positive(exponent: Operand) -> None:
+    if isinstance(exponent, tuple) or not np.all(np.asarray(exponent).real > 0):
+        raise OperandTypeError(
+            "the exponent must be dense and positive, or else the power would fill in the absent "
+            "entries; for the stored ones alone, use t.with_data(t.data ** exponent)"
+        )
 
 
 def _combine_mixed(
@@ -44,7 +54,7 @@ def _combine_mixed(
         return np.asarray(operation(ours, theirs) if sparse_first else operation(theirs, ours))
 
     pattern, data = sparse
-    scales = operation in (np.multiply, np.divide)
+    scales = operation in (np.multiply, np.divide, np.power)
     if not isinstance(dense, np.ndarray) or dense.ndim == 0:
         # Adding 0 is allowed because the built-in sum starts with it.
         if not scales and dense != 0:
@@ -110,12 +120,16 @@ def _combine_sparse(operation: np.ufunc, left: Content, right: Content) -> Conte
         return pattern, operation(ours, theirs)
     words, our_slots, their_slots = _union(pattern, other)
     count = len(words[0])
-    if operation is np.multiply:
+    if operation in (np.multiply, np.divide):
         partners = full(count, -1, np.int64)
         put(partners, their_slots, np.arange(len(theirs)))
         partners = take(partners, our_slots)
         shared = partners >= 0
-        values = select(ours, shared) * take(theirs, select(partners, shared))
+        if operation is np.divide and (lone := np.count_nonzero(select(ours, ~shared))):
+            raise OperandTypeError(
+                f"the divisor is absent at {lone:,} of the dividend's nonzero entries"
+            )
+        values = operation(select(ours, shared), take(theirs, select(partners, shared)))
         slots = select(our_slots, shared)
         words = [take(word, slots) for word in words]
     else:

@@ -42,3 +42,13 @@ def as_entry(value: Any, dtype: np.dtype[Any]) -> np.generic:
     except (OverflowError, ValueError):
         raise OperandTypeError(f"{value} does not fit the tensor's dtype {dtype}") from None
     return entry
+
+
+def as_entries(values: Array, dtype: np.dtype[Any]) -> Array:
+    """`as_entry` of each value. The result may be `values` itself."""
+    if len(values) and values.dtype.kind == "c":
+        as_entry(values[0], dtype)
+    elif len(values) and dtype.kind in "iu":
+        as_entry(values.min(), dtype)
+        as_entry(values.max(), dtype)
+    return values.astype(dtype, copy=False)

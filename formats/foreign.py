@@ -18,9 +18,9 @@ from fiberfuse.formats.values import as_values, numeric_array
 from fiberfuse.kernels.index.levels import find_bad_fiber
 
 
-def read(given: Any) -> Content | Array:
+def read(given: Any, what: str = "an operand") -> Content | Array:
     """A checked copy of a sparse array, or else a dense array, without a copy where possible."""
-    stored = as_stored(given)
+    stored = as_stored(given, what)
     if isinstance(stored, np.ndarray):
         return stored
     if isinstance(stored, Entries) and getattr(given, "format", None) == "dia":
@@ -43,6 +43,15 @@ def as_stored(given: Any, what: str = "an operand") -> Entries | Compressed | Ar
         return foreign_entries.of_pydata(given)
     if _is_instance(given, "torch", "Tensor"):
         return _of_torch(given)
+    return numeric_array(given, what)
+
+
+def dense_array(given: Any, what: str) -> Array:
+    """As `numeric_array`, but also of a torch tensor that is a conjugate or negative view."""
+    if type(given) is not np.ndarray and _is_instance(given, "torch", "Tensor"):
+        given = _of_torch(given)
+        if not isinstance(given, np.ndarray):
+            raise OperandTypeError(f"{what} must be a dense array, not a sparse torch tensor")
     return numeric_array(given, what)
 
 

@@ -1,147 +1,172 @@
-"""Subscripts: single entries and slices."""
+"""Copies of the part of a tensor that a subscript selects."""
 
-import operator
-from bisect import bisect_left
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fiberfuse.errors import CoordinateError, OperandTypeError
-from fiberfuse.formats.assembly import assemble
-from fiberfuse.formats.keys import Array
+from fiberfuse.formats.assembly import assemble, convert
+from fiberfuse.formats.keys import Array, pack, ranks, sort_words, unpack
 from fiberfuse.formats.layouts import Layout, layout_of
-from fiberfuse.formats.limits import checked_shape
-from fiberfuse.formats.pattern import Content, Level, Pattern
-from fiberfuse.formats.stretches import select, stretches, take
-
-# An int picks one coordinate of a mode, a range keeps several, and None adds a mode.
-Subscripts: TypeAlias = list[int | range | None]
+from fiberfuse.formats.limits import require_memory
+from fiberfuse.formats.pattern import DENSE, Content, Pattern, compressed
+from fiberfuse.formats.positions import columns_at, spans
+from fiberfuse.formats.stretches import concatenate, copied, select, stretches, take
+from fiberfuse.formats.subscripts import Gather, Selection
+from fiberfuse.formats.walks import Nodes, Reordering, as_array, best_order, children, walk
 
 _ENTRIES_PER_CHUNK = 4096
 
 
-def parse(key: Any, shape: tuple[int, ...]) -> tuple[int, ...] | Subscripts:
-    """The point that `key` names, as a tuple, or else the slice, as a list."""
-    items = key if isinstance(key, tuple) else (key,)
-    if len(items) == len(shape):
-        for item, extent in zip(items, shape, strict=True):
-            if type(item) is not int or not 0 <= item < extent:
-                break
-        else:
-            return items
-    named = sum(item is not None and item is not Ellipsis for item in items)
-    ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
-    if named > len(shape):
-        raise CoordinateError(f"{named} subscripts are too many for shape {shape}")
-    if len(ellipses) > 1:
-        raise CoordinateError("a subscript may have only one ellipsis")
-    at = ellipses[0] if ellipses else len(items)
-    modes = enumerate(shape)
-    subscripts = [
-        None if item is None else _resolve(item, *next(modes))
-        for item in (*items[:at], *[slice(None)] * (len(shape) - named), *items[at + 1 :])
-    ]
-    point = tuple(item for item in subscripts if isinstance(item, int))
-    return point if len(point) == len(subscripts) else subscripts
+class _Matches(NamedTuple):
+    """Entry k is at the gather's cells `cells[firsts[k] : firsts[k] + counts[k]]`."""
+
+    cells: Array
+    firsts: Array
+    counts: Array
 
 
-def _resolve(item: Any, mode: int, extent: int) -> int | range:
-    try:
-        if isinstance(item, slice):
-            kept = range(extent)[item]
-            # A step that is never taken may be too large for int64.
-            return kept if len(kept) > 1 else range(kept.start, kept.start + len(kept))
-        # NumPy reads True as a mask, not as 1.
-        coordinate = None if isinstance(item, bool) else operator.index(item)
-    except TypeError:
-        coordinate = None
-    except ValueError:
-        raise CoordinateError(f"the slice of mode {mode} has step 0") from None
-    if coordinate is None:
-        raise OperandTypeError(
-            f"a subscript must be an integer, a slice of integers, ... or None, not {item!r}"
-        )
-    if not -extent <= coordinate < extent:
-        raise CoordinateError(f"index {coordinate} is outside mode {mode}, of extent {extent}")
-    return coordinate % extent
+class Found(NamedTuple):
+    """The selected entries, each once: their positions, and their coordinates by mode."""
+
+    positions: Array
+    columns: list[Array]
+    matches: list[_Matches]
 
 
-def sliced(pattern: Pattern, data: Array, subscripts: Subscripts) -> Content:
-    """A copy of a slice. Only the fibers that lead into it are visited."""
-    wanted = [
-        range(item, item + 1) if isinstance(item, int) else item
-        for item in subscripts
-        if item is not None
-    ]
-    positions, found = _walk(pattern, wanted)
-    extents: list[int] = []
-    columns, new_modes = [], []
-    source: dict[int, int] = {}  # from a mode that is kept to its number in the result
-    modes = iter(range(pattern.ndim))
-    for item in subscripts:
-        if item is None:
-            new_modes.append(len(extents))
-            extents.append(1)
-            columns.append(np.zeros(len(positions), np.int32))
+def find(pattern: Pattern, selection: Selection) -> Found:
+    source, origins = best_order(pattern, selection.wanted)
+    nodes = walk(source, selection.wanted) if all(selection.shape) else range(0)
+    positions, columns = as_array(nodes), _coordinates(source, nodes)
+    if origins is not None:
+        positions = take(origins, positions)
+    matches = [_matches(gather, columns, pattern.shape) for gather in selection.gathers]
+    # The walk has looked at each mode by itself.
+    if any(len(gather.modes) > 1 for gather in selection.gathers):
+        kept = np.logical_and.reduce([match.counts > 0 for match in matches])
+        positions, columns = select(positions, kept), [select(c, kept) for c in columns]
+        matches = [_Matches(c, select(f, kept), select(n, kept)) for c, f, n in matches]
+    return Found(positions, columns, matches)
+
+
+def selected_positions(pattern: Pattern, selection: Selection) -> Array:
+    """Those of `find`, without the coordinates where the walk alone decides."""
+    if selection.gathers:
+        return find(pattern, selection).positions
+    source, origins = best_order(pattern, selection.wanted)
+    positions = as_array(walk(source, selection.wanted))
+    return positions if origins is None else take(origins, positions)
+
+
+def _coordinates(pattern: Pattern, nodes: Nodes) -> list[Array]:
+    modes = range(pattern.ndim)
+    if len(nodes) == pattern.nnz:
+        return list(pattern.coords)
+    pieces = [columns_at(pattern, as_array(nodes[part]), modes) for part in stretches(len(nodes))]
+    return [concatenate([p[mode] for p in pieces] or [np.empty(0, np.int64)]) for mode in modes]
+
+
+def _matches(gather: Gather, columns: list[Array], shape: tuple[int, ...]) -> _Matches:
+    extents, count = [shape[mode] for mode in gather.modes], len(gather.columns[0])
+    both = [concatenate([c, columns[m]]) for m, c in zip(gather.modes, gather.columns, strict=True)]
+    distinct, numbers = ranks(pack(both, extents, len(both[0])), extents)
+    _, order = sort_words([numbers[:count].astype(np.int64)])
+    counts = np.bincount(numbers[:count], minlength=len(distinct[0]))
+    firsts, counts = (take(a, numbers[count:]) for a in (counts.cumsum() - counts, counts))
+    return _Matches(np.arange(count) if order is None else order, firsts, counts)
+
+
+def part(pattern: Pattern, data: Array, selection: Selection) -> Content:
+    layout = _layout_of_part(pattern, selection)
+    branch = _branch(best_order(pattern, selection.wanted), data, selection)
+    if branch is not None:
+        return branch if layout_of(branch[0]) == layout else convert(*branch, layout)
+    positions, columns, matches = find(pattern, selection)
+    by_axis = {}
+    for mode, axis in selection.sliced.items():
+        kept = selection.wanted[mode]
+        assert isinstance(kept, range)
+        by_axis[axis] = columns[mode]
+        if (kept.start, kept.step) != (0, 1):
+            by_axis[axis] = (columns[mode] - np.int64(kept.start)) // kept.step
+    if matches:
+        copies, cells = _repeated(matches, len(selection.shape))
+        positions = take(positions, copies)
+        by_axis = {axis: take(column, copies) for axis, column in by_axis.items()}
+        for gather, numbers in zip(selection.gathers, cells, strict=True):
+            rows = unpack([numbers], [selection.shape[axis] for axis in gather.axes])
+            by_axis.update(zip(gather.axes, rows, strict=True))
+    zeros = np.broadcast_to(np.int32(0), len(positions))
+    columns = [by_axis.get(axis, zeros) for axis in range(len(selection.shape))]
+    return assemble(selection.shape, layout, columns, take(data, positions))
+
+
+def _repeated(matches: list[_Matches], ndim: int) -> tuple[Array, list[Array]]:
+    """For each entry of the part: which found entry it copies, and its cell in each gather."""
+    total = int(np.prod([match.counts for match in matches], axis=0, dtype=float).sum())
+    require_memory(8 * (ndim + 2) * total, f"a selection of {total:,} entries")
+    copies, cells = np.arange(len(matches[0].counts)), list[Array]()
+    for match in matches:
+        places, counts = take(match.firsts, copies), take(match.counts, copies)
+        if counts.max(initial=0) > 1:
+            places = spans(places, counts)
+            copies, cells = copies.repeat(counts), [earlier.repeat(counts) for earlier in cells]
+        cells.append(take(match.cells, places))
+    return copies, cells
+
+
+def _layout_of_part(pattern: Pattern, selection: Selection) -> Layout:
+    """Axes are stored in the order of their modes. Only slices of all modes keep dense levels."""
+    layout, ndim = layout_of(pattern), len(selection.shape)
+    if ndim == len(selection.sliced) == pattern.ndim:
+        return layout
+    axes = {mode: [axis] for mode, axis in selection.sliced.items()}
+    axes.update({gather.modes[0]: gather.axes for gather in selection.gathers})
+    order = [axis for mode in pattern.mode_order for axis in axes.get(mode, ())]
+    if axes.keys() == set(range(ndim)) == set(range(pattern.ndim)) and layout.dense == (
+        True,
+        False,
+    ):
+        return layout._replace(mode_order=tuple(order))  # rows or columns of CSR or CSC
+    new = [axis for axis in range(ndim) if axis not in order]
+    return Layout((*new, *order), (False,) * ndim, layout.coo)
+
+
+def _branch(source: Reordering, data: Array, selection: Selection) -> Content | None:
+    """The part, if it is all that lies below a run of siblings. Their levels need only a copy."""
+    (pattern, origins), (shape, wanted, sliced, gathers) = source, selection
+    top = pattern.ndim - len(sliced)
+    modes = pattern.mode_order[top:]
+    if gathers or len(shape) != len(sliced) or not pattern.nnz or not all(shape):
+        return None
+    for mode in modes:
+        kept = wanted[mode]
+        if mode not in sliced or not isinstance(kept, range) or kept.step != 1:
+            return None
+        if mode != modes[0] and len(kept) != pattern.shape[mode]:
+            return None
+    nodes: Nodes = range(1)
+    levels = []
+    for depth, (mode, level) in enumerate(zip(pattern.mode_order, pattern.levels, strict=True)):
+        parents, (nodes, _) = nodes, children(level, pattern.shape[mode], nodes, wanted[mode])
+        if not len(nodes):
+            return None
+        assert isinstance(nodes, range) and isinstance(parents, range)
+        pos, crd = level
+        if depth < top:
             continue
-        mode = next(modes)
-        if isinstance(item, range):
-            source[mode] = len(extents)
-            extents.append(len(item))
-            columns.append(found[mode])
-    layout = layout_of(pattern)
-    if not len(extents) == len(source) == pattern.ndim:
-        order = (*new_modes, *(source[mode] for mode in pattern.mode_order if mode in source))
-        layout = Layout(order, (False,) * len(order), layout.coo)
-    return assemble(checked_shape(extents), layout, columns, take(data, positions))
-
-
-def _walk(pattern: Pattern, wanted: list[range]) -> tuple[Array, dict[int, Array]]:
-    """The positions of the values inside the ranges, and by mode their places in the range."""
-    if not pattern.nnz or not all(wanted):
-        nothing = np.empty(0, np.int64)
-        return nothing, dict.fromkeys(range(pattern.ndim), nothing)
-    positions = np.zeros(1, np.int64)
-    steps = []
-    for mode, level in zip(pattern.mode_order, pattern.levels, strict=True):
-        positions, parents, places = _children(level, pattern.shape[mode], positions, wanted[mode])
-        steps.append((mode, parents, places))
-    columns = {}
-    nodes: Array | slice = slice(None)
-    for mode, parents, places in reversed(steps):
-        columns[mode] = places[nodes]
-        nodes = parents[nodes]
-    return positions, columns
-
-
-def _children(
-    level: Level, extent: int, positions: Array, wanted: range
-) -> tuple[Array, Array, Array]:
-    """For each wanted child of `positions`: its position, its parent's number, its place."""
-    pos, crd = level
-    if not len(positions):
-        return positions, positions, positions
-    if pos is None or crd is None:
-        parents, places = np.divmod(np.arange(len(positions) * len(wanted)), len(wanted))
-        return positions[parents] * extent + wanted.start + places * wanted.step, parents, places
-    lowest, highest = sorted((wanted[0], wanted[-1]))
-    starts, stops = pos[positions].astype(np.int64), pos[positions + 1].astype(np.int64)
-    if len(positions) == 1:
-        starts[0], stops[0] = (
-            bisect_left(crd, bound, starts[0], stops[0], key=int) for bound in (lowest, highest + 1)
-        )
-    counts = stops - starts
-    parents = np.repeat(np.arange(len(positions)), counts)
-    children = np.arange(len(parents)) + (stops - counts.cumsum())[parents]
-    places = take(crd, children).astype(np.int64)
-    inside = (lowest <= places) & (places <= highest)
-    places -= wanted.start
-    if wanted.step != 1:
-        for part in stretches(len(places)):
-            places[part], rest = np.divmod(places[part], wanted.step)
-            inside[part] &= rest == 0
-    return select(children, inside), select(parents, inside), select(places, inside)
+        if pos is None or crd is None:
+            levels.append(DENSE)
+        elif depth == top:
+            first = int(wanted[mode][0])
+            ends = np.array([0, len(nodes)])
+            levels.append(compressed(ends, crd[nodes.start : nodes.stop] - first))
+        else:
+            ends = pos[parents.start : parents.stop + 1] - nodes.start
+            levels.append(compressed(ends, copied(crd[nodes.start : nodes.stop])))
+    run = slice(nodes[0], nodes[-1] + 1)
+    values = copied(data[run]) if origins is None else take(data, origins[run])
+    return Pattern(shape, tuple(sliced[m] for m in modes), tuple(levels), len(values)), values
 
 
 def entries(coords: Array, data: Array) -> Iterator[tuple[tuple[int, ...], Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from fiberfuse.errors import OptionError, ShapeError
+from fiberfuse.errors import CoordinateError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.formats.limits import integers
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 
@@ -29,6 +29,11 @@ class Layout(NamedTuple):
             return "csr" if self.mode_order == (0, 1) else "csc"
         return tuple("dense" if dense else "compressed" for dense in self.dense)
 
+    def of_modes(self, modes: Sequence[int]) -> "Layout":
+        """For a tensor of only these modes: the same order of storage, and no dense level."""
+        order = tuple(modes.index(mode) for mode in self.mode_order if mode in modes)
+        return Layout(order, (False,) * len(order), self.coo)
+
 
 def natural_layout(ndim: int) -> Layout:
     return Layout(tuple(range(ndim)), (False,) * ndim)
@@ -36,6 +41,25 @@ def natural_layout(ndim: int) -> Layout:
 
 def layout_of(pattern: Pattern) -> Layout:
     return Layout(pattern.mode_order, pattern.dense, isinstance(pattern, CoordinatePattern))
+
+
+def checked_mode(axis: int, ndim: int) -> int:
+    """Counted from the start."""
+    modes = checked_modes(axis, ndim)
+    if len(modes) != 1:
+        raise OperandTypeError(f"axis must be one integer, not {axis!r}")
+    return modes[0]
+
+
+def checked_modes(axes: int | Sequence[int], ndim: int) -> tuple[int, ...]:
+    given = integers(axes, "axis")
+    for axis in given:
+        if not -ndim <= axis < ndim:
+            raise CoordinateError(f"axis {axis} is outside a tensor of {ndim} modes")
+    modes = tuple(axis % ndim for axis in given)
+    if len(set(modes)) < len(modes):
+        raise ShapeError(f"axis {given} names a mode twice")
+    return modes
 
 
 def checked_permutation(given: Sequence[int], ndim: int, what: str) -> tuple[int, ...]:

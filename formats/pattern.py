@@ -60,6 +60,7 @@ class Pattern:
     """
 
     original: "Pattern | None" = None  # whose borrowed arrays this one shares
+    _copy: "weakref.ref[Pattern] | None" = None
     _coords: "Word | weakref.ref[Word] | None" = None
 
     def __init__(
@@ -168,6 +169,11 @@ class Pattern:
         """
         return {}
 
+    @computed_once
+    def reorderings(self) -> dict[tuple[int, ...], Any]:
+        """Where subscripts keep copies in other mode orders, or what the lack of one has cost."""
+        return {}
+
     def permuted(self, axes: Sequence[int]) -> "Pattern":
         """The pattern whose mode k is our mode `axes[k]`. Values keep their order."""
         permuted = Pattern(*self._permuted_modes(axes), self.levels, self.nnz, self.borrowed)
@@ -183,6 +189,16 @@ class Pattern:
         """This pattern, or a copy of it if it depends on a foreign buffer."""
         if not self.borrowed:
             return self
+        # Tensors that are derived from one view share one copy, for as long as any of them lives.
+        copy = None if self._copy is None else self._copy()
+        if copy is None:
+            copy = self._copied()
+            self._copy = weakref.ref(copy)
+            if "fingerprint" in vars(self):
+                copy.fingerprint = self.fingerprint
+        return copy
+
+    def _copied(self) -> "Pattern":
         levels = tuple(
             DENSE if pos is None or crd is None else compressed(pos.copy(), crd.copy())
             for pos, crd in self.levels
@@ -243,9 +259,7 @@ class CoordinatePattern(Pattern):
     def permuted(self, axes: Sequence[int]) -> Pattern:
         return CoordinatePattern(*self._permuted_modes(axes), take_rows(self._stored, axes))
 
-    def owned(self) -> Pattern:
-        if not self.borrowed:
-            return self
+    def _copied(self) -> Pattern:
         return CoordinatePattern(self.shape, self.mode_order, self._stored.copy())
 
     def __reduce__(self) -> tuple[Any, ...]:

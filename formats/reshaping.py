@@ -1,13 +1,14 @@
-"""The same values under other coordinates: reshapes and diagonals."""
+"""The same values under other coordinates: reshapes, squeezes and diagonals."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from fiberfuse.errors import ShapeError
 from fiberfuse.formats.assembly import assemble, assemble_words
 from fiberfuse.formats.keys import Array, Word, word_ranges
-from fiberfuse.formats.layouts import natural_layout
+from fiberfuse.formats.layouts import checked_modes, layout_of, natural_layout
 from fiberfuse.formats.limits import checked_shape, integers
 from fiberfuse.formats.pattern import Content, Pattern
 
@@ -42,6 +43,18 @@ def _repack(words: list[Word], old: list[int], new: list[int]) -> list[Word]:
         repacked.append((flat % radix).astype(np.int64))
         flat //= radix
     return repacked[::-1]
+
+
+def squeeze(pattern: Pattern, data: Array, axis: int | Sequence[int] | None) -> Content:
+    """The other modes keep their order of storage, so nothing is sorted."""
+    ones = [mode for mode, extent in enumerate(pattern.shape) if extent == 1]
+    gone = ones if axis is None else checked_modes(axis, pattern.ndim)
+    if not set(gone) <= set(ones):
+        raise ShapeError(f"axis {axis} of shape {pattern.shape} does not have extent 1")
+    modes = [mode for mode in range(pattern.ndim) if mode not in gone]
+    words = pattern.words([mode for mode in pattern.mode_order if mode in modes])
+    shape = tuple(pattern.shape[mode] for mode in modes)
+    return assemble_words(shape, layout_of(pattern).of_modes(modes), words, data)
 
 
 def diagonal(pattern: Pattern, data: Array, offset: int, axis1: int, axis2: int) -> Content:

@@ -1,6 +1,5 @@
 """The sparse tensor: a shared pattern and its values. The work is done in the other modules."""
 
-import math
 import pickle
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NoReturn, SupportsIndex
@@ -14,22 +13,34 @@ from fiberfuse.formats import (
     array_functions,
     assembly,
     dense,
+    dense_results,
     encoding,
     export,
     foreign,
     indexing,
     magnitudes,
+    reductions,
     reshaping,
+    subscripts,
 )
-from fiberfuse.formats.edits import Inserts, as_entry
-from fiberfuse.formats.keys import Array, Word
-from fiberfuse.formats.layouts import LayoutLike, checked_layout, checked_permutation, layout_of
+from fiberfuse.formats.edits import as_entry
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.layouts import (
+    LayoutLike,
+    checked_layout,
+    checked_mode,
+    checked_permutation,
+    layout_of,
+)
 from fiberfuse.formats.limits import checked_shape, integers, require_small
 from fiberfuse.formats.matmul import matmul
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.values import as_values, checked_dtype, narrowed
+from fiberfuse.formats.reductions import Groups
+from fiberfuse.formats.store import Store, overwrite
+from fiberfuse.formats.values import as_values, checked_dtype
 from fiberfuse.kernels.index.concatenation import concatenate
 
+Axes = int | Sequence[int] | None
 _Operator = Callable[["SparseTensor", Any], Any]
 
 
@@ -43,13 +54,16 @@ def _operators(operation: np.ufunc) -> tuple[_Operator, _Operator, _Operator]:
         return _binary(operation, other, self)
 
     def in_place(self: "SparseTensor", other: Any) -> Any:
-        result = _binary(operation, self, other)
-        return self._assign(result) if isinstance(result, SparseTensor) else result
+        result = _binary(operation, self, other, finish=wrap)
+        if not isinstance(result, SparseTensor):
+            return result
+        self._replace(result.pattern, result.data)
+        return self
 
     return plain, reflected, in_place
 
 
-class SparseTensor:
+class SparseTensor(Store):
     """A tensor that stores only some of its entries; all others are zero.
 
     `SparseTensor(shape)` is empty and can be filled by assignment. `from_coo`, `from_dense`,
@@ -59,12 +73,8 @@ class SparseTensor:
     Any number of threads may read a tensor at once, but a write needs it to itself.
     """
 
-    # The kernels' `Recall` reads and fills these too. Other libraries take an attribute named
-    # `_data` or `_values` for the whole array.
-    __slots__ = ("__weakref__", "_entry_values", "_inserts", "_pattern")
-    _pattern: Pattern
-    _entry_values: Array
-    _inserts: Inserts | None
+    __slots__ = ()
+    __array_priority__ = 10.0  # above ndarray's; dask asks its chunks for it
 
     def __init__(
         self,
@@ -90,7 +100,9 @@ class SparseTensor:
         """Copy entries in any order. `coords` is (ndim, nnz); duplicates add up and zeros stay."""
         extents = checked_shape(shape)
         stored = checked_layout(layout, mode_order, len(extents))
-        return wrap(*assembly.from_entries(extents, stored, coords, data))
+        return wrap(
+            *assembly.from_entries(extents, stored, coords, foreign.dense_array(data, "data"))
+        )
 
     @staticmethod
     def from_dense(
@@ -122,65 +134,6 @@ class SparseTensor:
         return wrap(*encoding.decode(buffer))
 
     @property
-    def pattern(self) -> Pattern:
-        """Where the entries are: immutable, and shared with other tensors."""
-        if self._inserts is not None:
-            self._merge_inserts()
-        return self._pattern
-
-    @property
-    def data(self) -> Array:
-        """The stored values, lined up with `coords`. An insert replaces this array."""
-        if self._inserts is not None:
-            self._merge_inserts()
-        return self._entry_values
-
-    @data.setter
-    def data(self, values: ArrayLike) -> None:
-        """Writes into the array, so `t.data *= 2` works and views of it stay current."""
-        own = self.data
-        if values is not own:
-            given = as_values(values, len(own))
-            if not np.can_cast(given.dtype, own.dtype, "same_kind"):
-                raise OperandTypeError(
-                    f"values of {given.dtype} do not fit a tensor of {own.dtype}"
-                )
-            own[:] = narrowed(given, own.dtype, "a value")
-
-    @property
-    def coords(self) -> Word:
-        """The coordinates of the stored values: (ndim, nnz), read-only, sorted in `mode_order`."""
-        return self.pattern.coords
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._pattern.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._pattern.ndim
-
-    @property
-    def size(self) -> int:
-        """The number of cells, stored or not."""
-        return math.prod(self.shape)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._entry_values.dtype
-
-    @property
-    def nnz(self) -> int:
-        """The number of stored values, zeros included."""
-        inserts = self._inserts
-        # Counting inserts keeps a loop that watches nnz linear. In dense blocks they add more.
-        if inserts is not None and self._pattern.dense[-1:] != (True,):
-            with inserts.lock:
-                if self._inserts is inserts:
-                    return self._pattern.nnz + len(inserts.entries)
-        return self.pattern.nnz
-
-    @property
     def nbytes(self) -> int:
         """The bytes of the stored indices and values."""
         return self.pattern.nbytes + self.data.nbytes
@@ -201,45 +154,23 @@ class SparseTensor:
     # Entries
 
     def __getitem__(self, key: Any) -> Any:
-        """One entry as a NumPy scalar, or a copy of a slice."""
-        point = indexing.parse(key, self.shape)
-        if isinstance(point, list):
-            return wrap(*indexing.sliced(self.pattern, self.data, point))
-        inserts = self._inserts
-        if inserts is None:
-            return self._stored_value(point)
-        with inserts.lock:
-            value = inserts.entries.get(point)
-            return self._stored_value(point) if value is None else value
-
-    def _stored_value(self, point: tuple[int, ...]) -> Any:
-        position = self._pattern.locate(point)
-        return self._entry_values[position] if position >= 0 else self._entry_values.dtype.type(0)
+        """One entry as a NumPy scalar, or a copy of a part. Subscripts are those of NumPy."""
+        place = subscripts.parse(key, self._pattern.shape)
+        if isinstance(place, subscripts.Selection):
+            return wrap(*indexing.part(self.pattern, self.data, place))
+        return self._read_entry(place)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Overwrite or insert one entry."""
-        point = indexing.parse(key, self.shape)
-        if isinstance(point, list):
-            raise OperandTypeError(
-                f"assignment takes one integer for each of the {self.ndim} modes, not {key!r}"
-            )
-        entry = as_entry(value, self._entry_values.dtype)
-        position = self._pattern.locate(point)
-        if position >= 0:
-            if not self._entry_values.flags.writeable:
-                self._entry_values = self._entry_values.copy()
-            self._entry_values[position] = entry
+        """Overwrite or insert one entry, or replace the entries of a part by those of `value`."""
+        place = subscripts.parse(key, self._pattern.shape)
+        if not isinstance(place, subscripts.Selection):
+            self._write_entry(place, as_entry(value, self.dtype))
+        elif isinstance(value, SparseTensor):
+            self._write_part(place, (value.pattern, value.data))
+        elif isinstance(value, int | float | complex):
+            self._write_part(place, np.asarray(as_entry(value, self.dtype)))
         else:
-            inserts = self._inserts or Inserts()
-            inserts.entries[point] = entry
-            self._inserts = inserts
-
-    def _merge_inserts(self) -> None:
-        inserts = self._inserts
-        if inserts is not None:
-            with inserts.lock:
-                if self._inserts is inserts:
-                    overwrite(self, *inserts.merged(self._pattern, self._entry_values))
+            self._write_part(place, foreign.read(value, "the value"))
 
     def items(self) -> Iterator[tuple[tuple[int, ...], Any]]:
         """The stored entries as (coordinates, value), in the order of `data`."""
@@ -253,7 +184,7 @@ class SparseTensor:
 
     def copy(self) -> "SparseTensor":
         """An independent tensor, which holds on to no buffer or file that this one views."""
-        return wrap(self.pattern.owned(), self.data.copy())
+        return _derived(self.pattern, self.data.copy())
 
     __copy__ = copy
 
@@ -263,32 +194,46 @@ class SparseTensor:
     def with_data(self, data: ArrayLike) -> "SparseTensor":
         """A tensor with the same pattern and other values. It views `data` where it can."""
         pattern = self.pattern
-        values = as_values(data, pattern.nnz)
+        values = as_values(foreign.dense_array(data, "data"), pattern.nnz)
         if np.may_share_memory(values, self._entry_values):
-            return wrap(pattern, values.copy())  # An edit of either must not show in the other.
-        return wrap(pattern, values.view())  # The caller may still set its array's shape or dtype.
+            return _derived(pattern, values.copy())  # An edit of one must not show in the other.
+        return _derived(pattern, values.view())  # The caller may still reshape its array.
 
     def with_layout(
         self, layout: LayoutLike = "csf", *, mode_order: Sequence[int] | None = None
     ) -> "SparseTensor":
         """A copy in another layout."""
         stored = checked_layout(layout, mode_order, self.ndim)
-        return wrap(*assembly.convert(self.pattern, self.data, stored))
+        return _derived(*assembly.convert(self.pattern, self.data, stored))
 
     def astype(self, dtype: DTypeLike) -> "SparseTensor":
-        return wrap(self.pattern, self.data.astype(checked_dtype(dtype)))
+        return _derived(self.pattern, self.data.astype(checked_dtype(dtype)))
 
     def conj(self) -> "SparseTensor":
         data = self.data
-        return wrap(self.pattern, data.conj() if data.dtype.kind == "c" else data.copy())
+        return _derived(self.pattern, data.conj() if data.dtype.kind == "c" else data.copy())
+
+    @property
+    def real(self) -> "SparseTensor":
+        """A copy of the real parts, on the same pattern.
+
+        >>> SparseTensor.from_dense([0, 3 + 4j]).real.data
+        array([3.])
+        """
+        return _derived(self.pattern, self.data.real.copy())
+
+    @property
+    def imag(self) -> "SparseTensor":
+        """A copy of the imaginary parts, on the same pattern.
+
+        >>> SparseTensor.from_dense([0, 3 + 4j]).imag.data
+        array([4.])
+        """
+        return _derived(self.pattern, self.data.imag.copy())
 
     def prune(self, tol: float = 0.0) -> "SparseTensor":
         """A copy without the entries whose magnitude is at most `tol`."""
-        return wrap(*magnitudes.prune(self.pattern, self.data, tol))
-
-    def norm(self) -> float:
-        """The Frobenius norm."""
-        return magnitudes.norm(self.data)
+        return _derived(*magnitudes.prune(self.pattern, self.data, tol))
 
     def transpose(self, *axes: Any) -> "SparseTensor":
         """A copy with permuted modes, as in NumPy. Only `mode_order` changes: nothing is sorted."""
@@ -296,11 +241,36 @@ class SparseTensor:
         if given is None:
             given = range(self.ndim)[::-1]
         order = checked_permutation(given, self.ndim, "axes")
-        return wrap(self.pattern.permuted(order), self.data.copy())
+        return _derived(self.pattern.permuted(order), self.data.copy())
 
     @property
     def T(self) -> "SparseTensor":
         return self.transpose()
+
+    def swapaxes(self, axis1: int, axis2: int) -> "SparseTensor":
+        """A copy with two modes exchanged. As in `transpose`, nothing is sorted.
+
+        >>> SparseTensor((2, 3, 4)).swapaxes(0, -1).shape
+        (4, 3, 2)
+        """
+        first, second = (checked_mode(axis, self.ndim) for axis in (axis1, axis2))
+        return self.transpose([{first: second, second: first}.get(m, m) for m in range(self.ndim)])
+
+    def squeeze(self, axis: Axes = None) -> "SparseTensor":
+        """A copy without some modes of extent 1, or all of them.
+
+        >>> SparseTensor((1, 3, 1)).squeeze(0).shape
+        (3, 1)
+        """
+        return wrap(*reshaping.squeeze(self.pattern, self.data, axis))
+
+    def flatten(self, order: str = "C") -> "SparseTensor":
+        """A copy with one mode.
+
+        >>> SparseTensor.from_dense([[0, 1], [2, 0]]).flatten().coords
+        array([[1, 2]])
+        """
+        return self.reshape(self.size, order=order)
 
     def reshape(self, *shape: Any, order: str = "C") -> "SparseTensor":
         """A copy with another shape, as in NumPy."""
@@ -314,6 +284,50 @@ class SparseTensor:
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "SparseTensor":
         """A copy of a diagonal, which becomes the last mode, as in NumPy."""
         return wrap(*reshaping.diagonal(self.pattern, self.data, offset, axis1, axis2))
+
+    # Reductions give a tensor, or a NumPy scalar if no mode is left. Absent entries count as 0.
+
+    def sum(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> Any:
+        """The sum over some modes, or all.
+
+        >>> SparseTensor.from_dense([[1, 2], [0, 0]]).sum(axis=1).todense()
+        array([3, 0])
+        """
+        return _reduced(reductions.total(Groups(self.pattern, axis, keepdims), self.data, dtype))
+
+    def mean(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> Any:
+        """The mean of all cells along some modes, or all.
+
+        >>> float(SparseTensor.from_dense([3, 0]).mean())
+        1.5
+        """
+        return _reduced(reductions.mean(Groups(self.pattern, axis, keepdims), self.data, dtype))
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """The largest cell along some modes, or all.
+
+        >>> SparseTensor.from_dense([[-1, -2], [-3, 0]]).max(axis=1).todense()
+        array([-1,  0])
+        """
+        groups = Groups(self.pattern, axis, keepdims)
+        return _reduced(reductions.extreme(groups, self.data, np.maximum))
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
+        """The smallest cell along some modes, or all.
+
+        >>> SparseTensor.from_dense([[1, 2], [3, 0]]).min(axis=1).todense()
+        array([1, 0])
+        """
+        groups = Groups(self.pattern, axis, keepdims)
+        return _reduced(reductions.extreme(groups, self.data, np.minimum))
+
+    def norm(self) -> float:
+        """The Frobenius norm."""
+        return magnitudes.norm(self.data)
 
     # Other forms
 
@@ -348,16 +362,17 @@ class SparseTensor:
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
     __mul__, __rmul__, __imul__ = _operators(np.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __pow__, __ipow__ = _operators(np.power)[::2]
     __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
 
     def __neg__(self) -> "SparseTensor":
-        return wrap(self.pattern, -self.data)
+        return _derived(self.pattern, -self.data)
 
     def __pos__(self) -> "SparseTensor":
         return self.copy()
 
     def __abs__(self) -> "SparseTensor":
-        return wrap(self.pattern, np.abs(self.data))
+        return _derived(self.pattern, np.abs(self.data))
 
     def __eq__(self, other: Any) -> Any:
         return _compared(np.equal, self, other)
@@ -371,18 +386,6 @@ class SparseTensor:
         if self.size != 1:
             raise ShapeError(f"a tensor of shape {self.shape} is neither true nor false; test nnz")
         return bool(self.data.any())
-
-    def _assign(self, result: "SparseTensor") -> "SparseTensor":
-        if result.shape != self.shape:
-            raise ShapeError(f"a result of shape {result.shape} cannot be stored in {self.shape}")
-        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
-            raise OperandTypeError(f"a {result.dtype} result cannot be stored in {self.dtype}")
-        values = narrowed(result.data, self.dtype)
-        if result.pattern is self.pattern and self.data.flags.writeable:
-            self.data[:] = values
-        else:
-            overwrite(self, result.pattern, values)
-        return self
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -410,6 +413,8 @@ class SparseTensor:
     ) -> Any:
         if function is np.dot and (product := _dot(*args, **kwargs)) is not NotImplemented:
             return product
+        if (result := dense_results.call(function, args, kwargs)) is not NotImplemented:
+            return result
         others = [given for given in types if not issubclass(given, SparseTensor)]
         return array_functions.call(function, others, args, kwargs)
 
@@ -423,17 +428,18 @@ def wrap(pattern: Pattern, data: Array) -> SparseTensor:
     return tensor
 
 
-def overwrite(tensor: SparseTensor, pattern: Pattern, data: Array) -> None:
-    """Replace all that `tensor` holds, pending inserts included. Nothing is checked."""
-    tensor._pattern = pattern
-    tensor._entry_values = data
-    # Last, because a reader that sees no inserts takes no lock.
-    tensor._inserts = None
+def _derived(pattern: Pattern, data: Array) -> SparseTensor:
+    """A tensor with new values, which must not depend on a buffer that the pattern borrows."""
+    return wrap(pattern.owned(), data)
 
 
 def _unpickle(header: bytes, *buffers: Any) -> SparseTensor:
     # Stored pickles refer to this function by name.
     return wrap(*encoding.decode_parts(header, buffers))
+
+
+def _reduced(result: reductions.Reduced) -> Any:
+    return wrap(*result) if isinstance(result, tuple) else result
 
 
 def _densified(operand: Any) -> Any:
@@ -455,13 +461,16 @@ def _wrapped(operand: arithmetic.Operand) -> SparseTensor | Array:
     return wrap(*operand) if isinstance(operand, tuple) else np.asarray(operand)
 
 
-def _binary(operation: np.ufunc, first: Any, second: Any) -> Any:
+def _binary(
+    operation: np.ufunc, first: Any, second: Any, finish: Callable[..., SparseTensor] = _derived
+) -> Any:
     left, right = _operand(first), _operand(second)
     if left is None or right is None:
         return NotImplemented
     if operation is np.matmul:
         return matmul(_wrapped(left), _wrapped(right))
-    return _wrapped(arithmetic.combine(operation, left, right))
+    result = arithmetic.combine(operation, left, right)
+    return finish(*result) if isinstance(result, tuple) else result
 
 
 def _compared(comparison: np.ufunc, tensor: SparseTensor, other: Any) -> Any:
@@ -484,7 +493,7 @@ def _sparse_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...], options: dict[str, A
         if ufunc is np.matmul or ufunc in arithmetic.OPERATIONS:
             return _binary(ufunc, first, last)
         values = arithmetic.map_values(ufunc, first.data) if len(inputs) == 1 else None
-        return NotImplemented if values is None else wrap(first.pattern, values)
+        return NotImplemented if values is None else _derived(first.pattern, values)
     # `array += tensor` arrives with the array as the first input and as `out`.
     if (
         ufunc in arithmetic.UPDATES

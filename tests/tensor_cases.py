@@ -40,6 +40,53 @@ def random_pairs(seed, count, dtype="f8", min_order=0):
         yield rng, array, in_random_layout(rng, array)
 
 
+def random_key(rng, shape):
+    def bound():
+        return None if rng.random() < 0.6 else int(rng.integers(-6, 7))
+
+    key = [
+        rng.integers(-extent, extent)
+        if extent and rng.random() < 0.35
+        else slice(bound(), bound(), rng.choice([None, None, 1, 2, -1, -3]))
+        for extent in shape
+    ]
+    if rng.random() < 0.3:
+        start, stop = sorted(rng.integers(0, len(key) + 1, 2))
+        key[start:stop] = [...] if start < stop else []
+    if rng.random() < 0.2:
+        key.insert(rng.integers(len(key) + 1), None)
+    return tuple(key)
+
+
+def random_index_key(rng, shape):
+    """A subscript with a mask or index arrays, where the shape allows any."""
+    common, key, mode = (
+        rng.choice([0, 1, 2, 3, 4], rng.integers(1, 4), p=[0.04, *[0.24] * 4]),
+        [],
+        0,
+    )
+    if shape and rng.random() < 0.3:
+        start = rng.integers(len(shape))
+        mask = rng.random(shape[start : rng.integers(start, len(shape)) + 1]) < 0.6
+        key, mode, common = (
+            [slice(None)] * start + [mask],
+            start + mask.ndim,
+            np.array([mask.sum()]),
+        )
+    for extent in shape[mode:]:
+        if extent and rng.random() < 0.6:
+            form = np.where(rng.random(len(common)) < 0.6, common, 1)[rng.integers(len(common)) :]
+            indices = rng.integers(-extent, extent, form).astype(rng.choice(["i1", "i8"]))
+            key.append(indices.tolist() if indices.size and rng.random() < 0.3 else indices)
+        else:
+            picks = extent and rng.random() < 0.3
+            key.append(rng.integers(extent) if picks else slice(None, None, rng.choice([1, 1, -2])))
+    for extra in (None, ...):
+        if rng.random() < 0.15:
+            key.insert(rng.integers(len(key) + 1), extra)
+    return tuple(key)
+
+
 def assert_canonical(tensor):
     """Walk the levels in plain Python, and compare what they hold with `coords`."""
     pattern, data = tensor.pattern, tensor.data

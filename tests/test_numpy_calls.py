@@ -267,3 +267,30 @@ def test_foreign_operands(library):
         assert_like(ff.tensordot(dense(a), other, 1), expected)
         assert_like(a @ other, expected)
         assert_like(ff.transpose(other), dense(b).T)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_interleaved_labels_as_in_opt_einsum(seed):
+    rng = np.random.default_rng(seed)
+    subscripts, operands = random_network(rng, largest=4)
+    names = [["left", "bond", "up", "k10", "k9", "α"], [(n, "x") for n in range(6)], range(-3, 3)]
+    labels = dict(zip(rng.permutation(list("abcdef")), names[seed % 3], strict=True))
+    *terms, output = ([labels[c] for c in t] for t in subscripts.replace("->", ",").split(","))
+    ours = list(itertools.chain(*zip(operands, terms, strict=True)))
+    theirs = list(itertools.chain(*zip(map(dense, operands), terms, strict=True)))
+    for last in ([output], []):
+        assert_like(ff.contract(*ours, *last), opt_einsum.contract(*theirs, *last))
+
+
+def test_interleaved_labels_that_cannot_be_sorted_need_an_output():
+    a, b = tensors((2, 3, 4), (4, 5))
+    result = ff.contract(a, [..., 1, None], b, (None, "x"), [..., 1, "x"], format="dense")
+    assert_like(result, dense(a) @ dense(b))
+    for arguments, message in [
+        ((b, [1, "x"]), "cannot be sorted"),
+        ((b, [1, "x"], ["y"]), "'y' is in the output"),
+        ((b, [1, ["x"]]), "not hashable"),
+        ((b, [1, "x"], b), "argument 2 must be a list"),
+    ]:
+        with pytest.raises(ff.FiberfuseError, match=message):
+            ff.contract(*arguments)

@@ -18,6 +18,7 @@ FLOAT64 = "<class 'numpy.float64'>"
 FUNCTIONS = {
     "cache_info": "",
     "clear_cache": "",
+    "concatenate": "arrays, axis=0",
     "contract": f"expression, /, *operands, out=None, {PLAN_OPTIONS}",
     "contract_slices": f"expression, /, *operands, {PLAN_OPTIONS}",
     "einsum": "*operands, out=None, dtype=None, order='K', casting='safe', optimize=False",
@@ -30,6 +31,7 @@ FUNCTIONS = {
     "read_fcidump": "path",
     "save": "path, tensor",
     "set_cache_limit": "nbytes",
+    "stack": "arrays, axis=0",
     "tensordot": "a, b, axes=2",
     "transpose": "a, axes=None",
 }
@@ -44,14 +46,21 @@ METHODS = {
     "SparseTensor.conj": "self",
     "SparseTensor.copy": "self",
     "SparseTensor.diagonal": "self, offset=0, axis1=0, axis2=1",
+    "SparseTensor.flatten": "self, order='C'",
     "SparseTensor.from_bytes": "buffer",
     "SparseTensor.from_coo": f"coords, data, shape, {LAYOUT}",
     "SparseTensor.from_dense": f"array, tol=0.0, {LAYOUT}",
     "SparseTensor.from_sparse": "array",
     "SparseTensor.items": "self",
+    "SparseTensor.max": "self, axis=None, *, keepdims=False",
+    "SparseTensor.mean": "self, axis=None, dtype=None, *, keepdims=False",
+    "SparseTensor.min": "self, axis=None, *, keepdims=False",
     "SparseTensor.norm": "self",
     "SparseTensor.prune": "self, tol=0.0",
     "SparseTensor.reshape": "self, *shape, order='C'",
+    "SparseTensor.squeeze": "self, axis=None",
+    "SparseTensor.sum": "self, axis=None, dtype=None, *, keepdims=False",
+    "SparseTensor.swapaxes": "self, axis1, axis2",
     "SparseTensor.to_bytes": "self",
     "SparseTensor.to_pydata": "self",
     "SparseTensor.to_scipy": "self",
@@ -64,7 +73,9 @@ METHODS = {
 ATTRIBUTES = {
     "Frozen": "dtype pattern",
     "Plan": "path report",
-    "SparseTensor": "T coords data dtype layout mode_order nbytes ndim nnz pattern shape size",
+    "SparseTensor": (
+        "T coords data dtype imag layout mode_order nbytes ndim nnz pattern real shape size"
+    ),
     "TensorSpec": "dtype mode_order nnz shape",
 }
 ERRORS = {

@@ -133,7 +133,7 @@ def test_huge_tensors_stay_sparse():
 
 @pytest.mark.parametrize("shape", [HUGE, (5000, 5000, 3)])
 @pytest.mark.parametrize(
-    "call", [np.asarray, np.exp, np.sum, lambda t: np.allclose(t, 0), lambda t: t + np.ones(3)]
+    "call", [np.asarray, np.exp, np.prod, lambda t: np.allclose(t, 0), lambda t: t + np.ones(3)]
 )
 def test_nothing_densifies_a_huge_tensor(call, shape):
     with pytest.raises(MemoryLimitError, match="todense"):
@@ -145,7 +145,10 @@ def test_nothing_densifies_a_huge_tensor(call, shape):
     [
         (lambda t: t + 1, OperandTypeError, "fill in"),
         (lambda t: 1 / t, OperandTypeError, "absent"),
-        (lambda t: t / t, OperandTypeError, "absent"),
+        (lambda t: t.from_dense(np.ones((2, 3))) / t, OperandTypeError, "absent at 6"),
+        (lambda t: t**0, OperandTypeError, "fill in"),
+        (lambda t: t ** [1, -1, 2], OperandTypeError, "fill in"),
+        (lambda t: t**t, OperandTypeError, "dense"),
         (lambda t: t + t.T, ShapeError, r"\(2, 3\) and \(3, 2\)"),
         (lambda t: t * np.ones(2), ShapeError, "broadcast"),
         (lambda t: t * np.ones((4, 2, 3)), ShapeError, "outer products"),
@@ -202,3 +205,29 @@ def test_an_update_cannot_change_the_shape():
     with pytest.raises(ShapeError, match="cannot be stored"):
         tensor @= np.ones((2, 3))
     assert_holds(tensor, np.eye(2))
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f4", "c16"])
+def test_powers_and_parts(dtype):
+    for rng, array, tensor in random_pairs(20, 40, dtype):
+        exponents = rng.integers(1, 4, array.shape[-1:])
+        for exponent in (2, 0.5, exponents):
+            assert_holds(tensor**exponent, np.power(array, exponent))
+        assert_holds(tensor.real, array.real)
+        assert_holds(tensor.imag, array.imag)
+        assert not np.shares_memory(tensor.real.data, tensor.data)
+        values = tensor.data
+        tensor **= 2
+        assert tensor.data is values
+        assert_holds(tensor, np.power(array, 2))
+
+
+def test_a_quotient_needs_the_divisor_only_where_the_dividend_is_not_zero():
+    for rng, array, tensor in random_pairs(21, 100):
+        divisors = array + random_array(rng, array.shape)
+        expected = np.asarray(array / np.where(array, divisors, 1))
+        divisor = SparseTensor.from_dense(divisors, mode_order=rng.permutation(array.ndim))
+        assert_holds(tensor / divisor, expected)
+        halves = tensor / tensor.with_data(np.full(tensor.nnz, 2))
+        assert halves.pattern is tensor.pattern
+        assert_holds(halves, np.asarray(array / 2))

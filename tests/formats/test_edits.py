@@ -10,7 +10,8 @@ from tensor_cases import assert_holds, random_pairs, read_only
 
 from fiberfuse.errors import OperandTypeError
 from fiberfuse.formats.edits import Inserts
-from fiberfuse.formats.tensor import SparseTensor, overwrite
+from fiberfuse.formats.store import overwrite
+from fiberfuse.formats.tensor import SparseTensor
 
 
 def test_edits_between_reads_agree_with_numpy():
@@ -79,11 +80,6 @@ def test_a_value_that_does_not_fit_changes_nothing(value):
     with pytest.raises(OperandTypeError):
         tensor[0] = value
     assert tensor.nnz == 0
-
-
-def test_assignment_to_a_slice_is_refused():
-    with pytest.raises(OperandTypeError, match="one integer for each"):
-        SparseTensor((2, 2))[0] = 1
 
 
 def test_threads_read_a_tensor_with_pending_inserts():

@@ -1,33 +1,25 @@
 import numpy as np
 import pytest
-from tensor_cases import assert_holds, random_pairs
+from tensor_cases import (
+    assert_holds,
+    assert_identical,
+    in_random_layout,
+    random_array,
+    random_index_key,
+    random_key,
+    random_pairs,
+)
 
 from fiberfuse.errors import CoordinateError, OperandTypeError
+from fiberfuse.formats import walks
 from fiberfuse.formats.tensor import SparseTensor
 
 
-def random_key(rng, shape):
-    def bound():
-        return None if rng.random() < 0.6 else int(rng.integers(-6, 7))
-
-    key = [
-        rng.integers(-extent, extent)
-        if extent and rng.random() < 0.35
-        else slice(bound(), bound(), rng.choice([None, None, 1, 2, -1, -3]))
-        for extent in shape
-    ]
-    if rng.random() < 0.3:
-        start, stop = sorted(rng.integers(0, len(key) + 1, 2))
-        key[start:stop] = [...] if start < stop else []
-    if rng.random() < 0.2:
-        key.insert(rng.integers(len(key) + 1), None)
-    return tuple(key)
-
-
-def test_subscripts_agree_with_numpy():
+@pytest.mark.parametrize("make_key", [random_key, random_index_key])
+def test_subscripts_agree_with_numpy(make_key):
     for rng, array, tensor in random_pairs(0, 300, "f4"):
         for _ in range(4):
-            key = random_key(rng, array.shape)
+            key = make_key(rng, array.shape)
             found, expected = tensor[key], array[key]
             if expected.ndim:
                 assert_holds(found, expected)
@@ -72,7 +64,12 @@ def test_slices_of_a_huge_tensor():
         (slice(None, None, 0), CoordinateError, "step 0"),
         ((0, 1.0), OperandTypeError, "1.0"),
         ((True, 0), OperandTypeError, "True"),
-        ([0, 1], OperandTypeError, "subscript"),
+        ([0.0, 1], OperandTypeError, "subscript"),
+        (slice(0.5), OperandTypeError, "subscript"),
+        ([0, 2], CoordinateError, "index 2 is outside mode 0"),
+        (np.array([2**64 - 1], "u8"), CoordinateError, "outside"),
+        (([0, 1], [0, 1, 2]), CoordinateError, "broadcast"),
+        ([True] * 3, CoordinateError, "mask of shape"),
     ],
 )
 def test_bad_subscripts_are_refused(key, error, message):
@@ -83,3 +80,63 @@ def test_bad_subscripts_are_refused(key, error, message):
 def test_iteration_points_to_items():
     with pytest.raises(OperandTypeError, match="items"):
         list(SparseTensor((2**40, 3)))
+
+
+def test_a_sparse_mask():
+    for rng, array, tensor in random_pairs(2, 60, min_order=1):
+        mask = rng.random(array.shape[: rng.integers(1, array.ndim + 1)]) < 0.5
+        assert_holds(tensor[in_random_layout(rng, mask)], array[mask])
+
+
+def test_index_arrays_are_not_broadcast_against_each_other():
+    n, chosen = 2**40, np.arange(10**5)[::-1] * 3
+    tensor = SparseTensor.from_coo(
+        [[0, 3, 4], [3, 3, 0], [6, 0, 0], [9, 0, 0]], [1, 2, 3], (n,) * 4
+    )
+    part, last = tensor[np.ix_(*[chosen] * 4)], len(chosen) - 1
+    assert part.shape == (len(chosen),) * 4
+    assert dict(part.items()) == {
+        (last, last - 1, last - 2, last - 3): 1,
+        (last - 1, last - 1, last, last): 2,
+    }
+
+
+def test_long_fibers_are_searched_or_scanned():
+    rng = np.random.default_rng(3)
+    array = random_array(rng, (3, 4000))
+    for layout in ("csf", "csr", "csc", "coo"):
+        tensor = SparseTensor.from_dense(array, layout=layout)
+        for count in (2, 30, 3000):
+            columns = rng.integers(4000, size=count)
+            for key in [(1, columns), (slice(None), columns), (2, slice(9, None, 4000 // count))]:
+                assert_holds(tensor[key], array[key])
+    assert SparseTensor.from_dense(array, layout="csr")[[2, 0]].layout == "csr"
+
+
+def test_repeated_slices_along_a_late_mode_stop_scanning(monkeypatch):
+    scans, scan = [], walks._scanned
+    monkeypatch.setattr(walks, "_scanned", lambda *args: scans.append(1) or scan(*args))
+    array = random_array(np.random.default_rng(4), (12, 12, 100))
+    tensor = SparseTensor.from_dense(array)
+    for k in range(100):
+        tensor.data[:] += 1  # what is kept holds no values
+        array += array != 0
+        assert np.array_equal(tensor[..., k].todense(), array[..., k])
+    assert 0 < len(scans) < 30
+
+
+def test_reordered_copies_give_the_same_parts(monkeypatch):
+    monkeypatch.setattr(walks, "_FEWEST_REORDERED", 0)
+    monkeypatch.setattr(walks, "_SORTING_COST", 0)
+    reordered = 0
+    for rng, array, tensor in random_pairs(5, 150, min_order=2):
+        for make_key in (random_key, random_index_key) * 2:
+            key = make_key(rng, array.shape)
+            if array[key].ndim:
+                first = tensor[key]
+                assert_identical(tensor[key], first)
+                assert_holds(first, array[key])
+        copies = [x for x in tensor.pattern.reorderings.values() if isinstance(x, walks.Reordering)]
+        assert len(copies) <= 2
+        reordered += bool(copies)
+    assert reordered > 30

@@ -175,3 +175,44 @@ def test_masked_arrays_do_not_take_the_values_for_the_array():
 def test_a_full_sum_of_pydata_is_a_number(sparse):
     total = sparse.COO.from_numpy(CUBE).sum()
     assert as_operand(total) == pytest.approx(CUBE.sum())
+
+
+def test_values_from_conjugate_and_negative_views_of_torch(torch):
+    view = torch.tensor([1 + 1j, 3j], dtype=torch.complex128).conj()
+    tensor = SparseTensor.from_coo([[0, 1]], view, (2,))
+    assert tensor.data.tolist() == [1 - 1j, -3j]
+    assert tensor.with_data(view.imag).data.tolist() == [-1, -3]
+    tensor.data = view.flip(0).conj().resolve_conj().conj()
+    assert tensor.data.tolist() == [-3j, 1 - 1j]
+    tensor[:] = view
+    assert tensor.data.tolist() == [1 - 1j, -3j]
+
+
+def test_chunks_in_dask():
+    da = pytest.importorskip("dask.array")
+    ours = da.from_array(SparseTensor.from_dense(MATRIX), chunks=(2, 4))
+    theirs = da.from_array(MATRIX, chunks=(2, 4))
+    for call in (
+        lambda a: da.tensordot(a, theirs.T, 1),
+        lambda a: da.tensordot(a.T, a, 1),
+        lambda a: da.einsum("ij,kj->ik", a, a),
+        lambda a: a @ theirs.T,
+        lambda a: (2 * a + a).sum(axis=0),
+        lambda a: a.max(axis=1),
+        lambda a: a.mean(),
+        lambda a: a[[3, 0], 1:].real,
+        lambda a: a.rechunk((3, 3)),
+    ):
+        found, expected = (call(a).compute(scheduler="sync") for a in (ours, theirs))
+        np.testing.assert_allclose(np.asarray(found), expected)
+
+
+@pytest.mark.parametrize("sliced", ["i", "j", "il", "ijl", "kj"])
+def test_sliced_trees_of_cotengra(sliced):
+    cotengra = pytest.importorskip("cotengra")
+    arrays = MATRIX, MATRIX.T, MATRIX
+    tree = cotengra.einsum_tree("ij,jk,kl->il", *map(np.shape, arrays), canonicalize=False)
+    for index in sliced:
+        tree = tree.remove_ind(index)
+    result = tree.contract([SparseTensor.from_dense(array) for array in arrays])
+    np.testing.assert_array_equal(np.asarray(result), MATRIX @ MATRIX.T @ MATRIX)

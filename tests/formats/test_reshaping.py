@@ -62,3 +62,17 @@ def test_diagonal_agrees_with_numpy():
 def test_bad_arguments_are_refused(call, error, message):
     with pytest.raises(error, match=message):
         call(SparseTensor((2, 3)))
+
+
+def test_swapaxes_squeeze_and_flatten():
+    for rng, array, tensor in random_pairs(20, 60, min_order=1):
+        first, second = rng.integers(-array.ndim, array.ndim, 2)
+        assert_holds(tensor.swapaxes(first, second), array.swapaxes(first, second))
+        assert_holds(tensor.squeeze(), array.squeeze())
+        assert_holds(tensor[..., None].squeeze(-1), array)
+        for order in "CF":
+            assert_holds(tensor.flatten(order), array.flatten(order))
+    with pytest.raises(ShapeError, match="axis 2"):
+        SparseTensor((2, 3)).swapaxes(0, 2)
+    with pytest.raises(ShapeError, match="extent 1"):
+        SparseTensor((2, 1)).squeeze(0)

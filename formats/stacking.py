@@ -1,0 +1,64 @@
+"""Tensors laid end to end along a mode that they have, or along a new one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fiberfuse.errors import ShapeError
+from fiberfuse.formats.assembly import assemble
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.layouts import Layout, checked_mode, layout_of, natural_layout
+from fiberfuse.formats.limits import checked_shape
+from fiberfuse.formats.pattern import Content, keyed_depth
+from fiberfuse.formats.stretches import concatenate
+from fiberfuse.formats.values import checked_dtype
+
+
+def concatenated_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...]:
+    first = shapes[0]
+    mode = checked_mode(axis, len(first))
+    for number, shape in enumerate(shapes):
+        if (len(shape), shape[:mode], shape[mode + 1 :]) != (
+            len(first),
+            first[:mode],
+            first[mode + 1 :],
+        ):
+            raise ShapeError(
+                f"tensor {number} has shape {shape} and tensor 0 has {first}, but they may differ "
+                f"only in mode {mode}"
+            )
+    return checked_shape((*first[:mode], sum(shape[mode] for shape in shapes), *first[mode + 1 :]))
+
+
+def stacked_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...]:
+    first = shapes[0]
+    mode = checked_mode(axis, len(first) + 1)
+    for number, shape in enumerate(shapes):
+        if shape != first:
+            raise ShapeError(f"tensor {number} has shape {shape}, but tensor 0 has {first}")
+    return checked_shape((*first[:mode], len(shapes), *first[mode:]))
+
+
+def joined(parts: Sequence[Content], shape: tuple[int, ...], axis: int) -> Content:
+    """`shape` comes from one of the functions above, and tells whether the mode is new."""
+    mode, patterns = axis % len(shape), [pattern for pattern, _ in parts]
+    coords = [pattern.coords for pattern in patterns]
+    columns: list[Array] = [concatenate(rows) for rows in zip(*coords, strict=True)]
+    counts = [pattern.nnz for pattern in patterns]
+    layouts = {layout_of(pattern) for pattern in patterns}
+    layout = natural_layout(len(shape))._replace(coo=all(each.coo for each in layouts))
+    if len(columns) < len(shape):
+        columns.insert(mode, np.arange(len(parts)).repeat(counts))
+    else:
+        starts = np.cumsum([0, *(pattern.shape[mode] for pattern in patterns[:-1])])
+        columns[mode] += starts.repeat(counts)
+        if len(layouts) == 1 and not _would_pad(shared := layouts.pop(), mode):
+            layout = shared
+    values = concatenate([data for _, data in parts])
+    return assemble(shape, layout, columns, values.astype(checked_dtype(values.dtype), copy=False))
+
+
+def _would_pad(layout: Layout, mode: int) -> bool:
+    """A dense level below a compressed one grows under every node, whichever part that is from."""
+    level = layout.mode_order.index(mode)
+    return layout.dense[level] and keyed_depth(layout.dense[:level]) > 0
