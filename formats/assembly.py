@@ -14,6 +14,7 @@ from fiberfuse.formats.pattern import Content, CoordinatePattern, Pattern, keyed
 from fiberfuse.formats.stretches import concatenate, full, put, select, take, take_rows
 from fiberfuse.formats.totals import sums_of_runs
 from fiberfuse.formats.values import as_values, numeric_array, plain_array
+from fiberfuse.kernels.index.checks import find_outside, rises
 
 
 def from_entries(
@@ -29,21 +30,24 @@ def from_entries(
 def _checked_columns(
     coords: ArrayLike, shape: tuple[int, ...], value_count: int
 ) -> tuple[list[Array], int]:
-    if isinstance(coords, list | tuple):
+    array = None
+    if isinstance(coords, (list, tuple)):
         # Stacking the rows would copy them, and turn int64 beside uint64 into floats.
-        columns = [plain_array(column, "coords") for column in coords]
-        count = columns[0].size if columns else value_count
-        found = f"rows of shapes {[column.shape for column in columns[:8]]}"
+        given = [plain_array(column, "coords") for column in coords]
+        count = given[0].size if given else value_count
     else:
         array = plain_array(coords, "coords")
-        columns = list(array) if array.ndim == 2 and len(array) == len(shape) else [array]
+        is_table = array.ndim == 2 and len(array) == len(shape)
+        given = [array[mode] for mode in range(len(shape))] if is_table else [array]
         count = array.shape[-1] if array.ndim else 0
-        found = f"shape {array.shape}"
+    columns = given
     if len(shape) == 1 and all(column.ndim == 0 for column in columns):
         columns, count = [np.array(columns).reshape(-1)], len(columns)
     elif shape and not columns:
         columns, count = [np.empty(0, np.int64)] * len(shape), 0
-    if len(columns) != len(shape) or any(column.shape != (count,) for column in columns):
+    if [column.shape for column in columns] != [(count,)] * len(shape):
+        rows = [column.shape for column in given[:8]]
+        found = f"rows of shapes {rows}" if array is None else f"shape {array.shape}"
         raise ShapeError(f"coords must have shape ({len(shape)}, nnz), but has {found}")
     if count:
         for mode, column in enumerate(columns):
@@ -56,8 +60,7 @@ def _check_column(column: Array, mode: int, extent: int) -> None:
         raise OperandTypeError(
             f"coordinates must be integers below 2**63, but mode {mode} has dtype {column.dtype}"
         )
-    if int(column.min()) < 0 or int(column.max()) >= extent:
-        entry = int(np.argmax((column < 0) | (column >= extent)))
+    if (entry := find_outside(column, extent)) >= 0:
         raise CoordinateError(
             f"entry {entry} has coordinate {column[entry]} in mode {mode}, of extent {extent}"
         )
@@ -80,20 +83,19 @@ def assemble_words(
 
     With `wraps`, sums of integers wrap around, as the parts of a contraction's sum must.
     """
-    extents = [shape[mode] for mode in layout.mode_order]
     words, order = sort_words(words)
     values = concatenate([values]) if order is None else take(values, order)
-    starts = run_starts(words)
-    if not starts.all():
+    if not rises(words[0], strictly=True) and not (starts := run_starts(words)).all():
         words = [select(word, starts) for word in words]
         values = sums_of_runs(values, starts, wraps)
     if layout.coo:
-        coords = unpack(words, extents)
+        coords = unpack(words, [shape[mode] for mode in layout.mode_order])
         if list(layout.mode_order) != sorted(layout.mode_order):
             coords = take_rows(coords, [layout.mode_order.index(m) for m in range(len(shape))])
         return CoordinatePattern(shape, layout.mode_order, coords), values
     depth = keyed_depth(layout.dense)
     if depth < len(shape):
+        extents = [shape[mode] for mode in layout.mode_order]
         words, values = _fill_blocks(unpack(words, extents), values, extents, depth)
     return Pattern.from_sorted_words(shape, layout.mode_order, words, layout.dense), values
 

@@ -46,18 +46,22 @@ def as_stored(given: Any, what: str = "an operand") -> Entries | Compressed | Ar
     return numeric_array(given, what)
 
 
-def dense_array(given: Any, what: str) -> Array:
-    """As `numeric_array`, but also of a torch tensor that is a conjugate or negative view."""
-    if type(given) is not np.ndarray and _is_instance(given, "torch", "Tensor"):
-        given = _of_torch(given)
-        if not isinstance(given, np.ndarray):
-            raise OperandTypeError(f"{what} must be a dense array, not a sparse torch tensor")
-    return numeric_array(given, what)
+def without_torch(given: Any) -> Any:
+    """Values for a tensor. NumPy cannot read torch's conjugate and negative views by itself."""
+    if type(given) is np.ndarray or not _is_instance(given, "torch", "Tensor"):
+        return given
+    array = _of_torch(given)
+    if not isinstance(array, np.ndarray):
+        raise OperandTypeError("data must be a dense array, not a sparse torch tensor")
+    return array
 
 
 def _is_instance(given: object, module: str, *names: str) -> bool:
-    classes = (getattr(sys.modules.get(module), name, None) for name in names)
-    return any(isinstance(cls, type) and isinstance(given, cls) for cls in classes)
+    library = sys.modules.get(module)
+    for name in names if library else ():
+        if isinstance(cls := getattr(library, name, None), type) and isinstance(given, cls):
+            return True
+    return False
 
 
 def _of_torch(given: Any) -> Entries | Compressed | Array:
@@ -84,11 +88,12 @@ def content_of(stored: Entries | Compressed) -> Content:
 def sorted_matrix(matrix: Compressed) -> Content | None:
     """A copy, if the indices of each fiber rise and stay inside the shape."""
     count, mode_order = int(matrix.pointers[-1]), matrix.layout.mode_order
-    pos, crd = (
-        array.astype(np.int32 if array.dtype == np.int32 else np.int64)
-        for array in (matrix.pointers, matrix.indices[:count])
-    )
+    pos, crd = _index_copy(matrix.pointers), _index_copy(matrix.indices[:count])
     if find_bad_fiber(pos, crd, matrix.shape[mode_order[1]]) >= 0:
         return None
     pattern = Pattern(matrix.shape, mode_order, (DENSE, compressed(pos, crd)), count)
     return pattern, as_values(matrix.data[:count].copy(), count)
+
+
+def _index_copy(array: Array) -> Array:
+    return array.astype(np.int32 if array.dtype.type is np.int32 else np.int64)

@@ -15,6 +15,7 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import Layout, checked_layout, natural_layout
 from fiberfuse.formats.limits import checked_shape
 from fiberfuse.formats.values import numeric_array
+from fiberfuse.kernels.index.checks import rises
 
 
 class Entries(NamedTuple):
@@ -56,9 +57,9 @@ class Compressed(NamedTuple):
 def require_pointers(pointers: Array, fibers: int, entries: int) -> None:
     if (
         pointers.shape != (fibers + 1,)
-        or pointers[0] != 0
-        or pointers[-1] > entries
-        or (pointers[1:] < pointers[:-1]).any()
+        or pointers.item(0) != 0
+        or pointers.item(-1) > entries
+        or not rises(pointers, strictly=False)
     ):
         raise FormatError(
             f"the index pointers (indptr) must be {fibers + 1} numbers that rise from 0 to at most "
@@ -102,9 +103,9 @@ def _of_dictionary(shape: tuple[int, ...], items: Any, dtype: np.dtype[Any]) -> 
 
 def of_scipy(given: Any) -> Entries | Compressed:
     shape = checked_shape(given.shape)
-    layout = natural_layout(len(shape))
     if given.format in ("csr", "csc") and len(shape) == 2:
         return _compressed(shape, given.format, given.indptr, given.indices, given.data)
+    layout = natural_layout(len(shape))
     if given.format == "dok":
         return _of_dictionary(shape, given, given.dtype)
     if given.format == "bsr":

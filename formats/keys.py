@@ -38,6 +38,18 @@ def word_ranges(extents: Sequence[int]) -> list[range]:
     return ranges
 
 
+def word_weights(shape: Sequence[int], modes: Sequence[int]) -> list[list[int]]:
+    """For each word that packs `modes` in that order: the factor of every mode's coordinate."""
+    words = []
+    for span in word_ranges([shape[mode] for mode in modes]):
+        weights, stride = [0] * len(shape), 1
+        for position in reversed(span):
+            weights[modes[position]] += stride
+            stride *= shape[modes[position]]
+        words.append(weights)
+    return words
+
+
 def pack(columns: Columns, extents: Sequence[int], count: int) -> list[Word]:
     """Fresh words from one column of `count` coordinates for each extent."""
     if not len(extents):

@@ -18,7 +18,9 @@ MAX_IMPLICIT_CELLS = 2**24
 def integers(given: Iterable[SupportsIndex] | SupportsIndex, what: str) -> tuple[int, ...]:
     """One integer or several as a tuple of Python ints."""
     try:
-        if isinstance(given, Iterable) and getattr(given, "ndim", None) != 0:
+        if type(given) is tuple or (
+            isinstance(given, Iterable) and getattr(given, "ndim", None) != 0
+        ):
             return tuple(map(operator.index, given))
         return (operator.index(given),)  # type: ignore[arg-type]
     except TypeError:

@@ -15,6 +15,7 @@ from fiberfuse.formats.keys import (
     pack,
     run_starts,
     word_ranges,
+    word_weights,
 )
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.stretches import STRETCH, stretches, take, take_rows
@@ -100,7 +101,7 @@ class Pattern:
     @property
     def dense(self) -> tuple[bool, ...]:
         """Which levels are dense."""
-        return tuple(level.crd is None for level in self.levels)
+        return tuple([level.crd is None for level in self.levels])
 
     @property
     def arrays(self) -> list[Array]:
@@ -118,8 +119,11 @@ class Pattern:
         coords = kept() if isinstance(kept, weakref.ref) else kept
         if coords is None:
             coords = np.empty((self.ndim, self.nnz), np.int64)
-            for mode, row in enumerate(coords):
-                self._fill_keys([int(other == mode) for other in range(self.ndim)], row)
+            extents = [self.shape[mode] for mode in self.mode_order]
+            for level, mode in enumerate(self.mode_order):
+                weights = [0] * self.ndim
+                weights[level] = 1
+                weighted_keys(self.levels, extents, weights, coords[mode])
             coords.setflags(write=False)
             self._coords = coords if coords.nbytes <= KEPT_COORDS_BYTES else weakref.ref(coords)
         return coords
@@ -127,23 +131,13 @@ class Pattern:
     def keys(self, weights: Sequence[int]) -> Word:
         """For each stored value, the sum over the modes of coordinate * weight."""
         keys = np.empty(self.nnz, np.int64)
-        self._fill_keys(weights, keys)
-        return keys
-
-    def _fill_keys(self, weights: Sequence[int], out: Word) -> None:
         extents = [self.shape[mode] for mode in self.mode_order]
-        weighted_keys(self.levels, extents, [weights[m] for m in self.mode_order], out)
+        weighted_keys(self.levels, extents, [weights[m] for m in self.mode_order], keys)
+        return keys
 
     def words(self, modes: Sequence[int]) -> list[Word]:
         """The coordinates of the given modes, packed in that order."""
-        words = []
-        for span in word_ranges([self.shape[mode] for mode in modes]):
-            weights, stride = [0] * self.ndim, 1
-            for position in reversed(span):
-                weights[modes[position]] += stride
-                stride *= self.shape[modes[position]]
-            words.append(self.keys(weights))
-        return words
+        return [self.keys(weights) for weights in word_weights(self.shape, modes)]
 
     def locate(self, point: tuple[int, ...]) -> int:
         """The position of the value at a point inside the shape, or -1 if it is absent."""
@@ -298,7 +292,7 @@ def _compress(words: Sequence[Word], extents: Sequence[int]) -> list[tuple[Array
         for level in reversed(span):
             starts = run_starts(higher) if higher else None
             pos, crd, keys = packing.split_level(keys, extents[level], starts)
-            higher = [take(word, pos[:-1]) for word in higher]
+            higher = higher and [take(word, pos[:-1]) for word in higher]
             tree.append((pos, crd))
     if not len(words[0]):
         # The root has its one fiber even when that is empty.

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fiberfuse.errors import ShapeError
-from fiberfuse.formats.assembly import assemble
-from fiberfuse.formats.keys import Array
+from fiberfuse.formats.assembly import assemble_words
+from fiberfuse.formats.keys import word_weights
 from fiberfuse.formats.layouts import Layout, checked_mode, layout_of, natural_layout
 from fiberfuse.formats.limits import checked_shape
 from fiberfuse.formats.pattern import Content, keyed_depth
 from fiberfuse.formats.stretches import concatenate
-from fiberfuse.formats.values import checked_dtype
 
 
 def concatenated_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ...]:
@@ -42,20 +41,21 @@ def stacked_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ..
 def joined(parts: Sequence[Content], shape: tuple[int, ...], axis: int) -> Content:
     """`shape` comes from one of the functions above, and tells whether the mode is new."""
     mode, patterns = axis % len(shape), [pattern for pattern, _ in parts]
-    coords = [pattern.coords for pattern in patterns]
-    columns: list[Array] = [concatenate(rows) for rows in zip(*coords, strict=True)]
-    counts = [pattern.nnz for pattern in patterns]
+    is_new = patterns[0].ndim < len(shape)
     layouts = {layout_of(pattern) for pattern in patterns}
     layout = natural_layout(len(shape))._replace(coo=all(each.coo for each in layouts))
-    if len(columns) < len(shape):
-        columns.insert(mode, np.arange(len(parts)).repeat(counts))
-    else:
-        starts = np.cumsum([0, *(pattern.shape[mode] for pattern in patterns[:-1])])
-        columns[mode] += starts.repeat(counts)
-        if len(layouts) == 1 and not _would_pad(shared := layouts.pop(), mode):
-            layout = shared
-    values = concatenate([data for _, data in parts])
-    return assemble(shape, layout, columns, values.astype(checked_dtype(values.dtype), copy=False))
+    if not is_new and len(layouts) == 1 and not _would_pad(shared := layouts.pop(), mode):
+        layout = shared
+    words = []
+    for weights in word_weights(shape, layout.mode_order):
+        own = weights[:mode] + weights[mode + 1 :] if is_new else weights
+        word = rest = np.empty(sum(pattern.nnz for pattern in patterns), np.int64)
+        start = 0
+        for pattern in patterns:
+            np.add(pattern.keys(own), start * weights[mode], out=rest[: pattern.nnz])
+            start, rest = start + (1 if is_new else pattern.shape[mode]), rest[pattern.nnz :]
+        words.append(word)
+    return assemble_words(shape, layout, words, concatenate([data for _, data in parts]))
 
 
 def _would_pad(layout: Layout, mode: int) -> bool:

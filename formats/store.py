@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fiberfuse.errors import OperandTypeError, ShapeError
 from fiberfuse.formats.assignments import Assignments, assignment, stored_positions
 from fiberfuse.formats.edits import Inserts
-from fiberfuse.formats.foreign import dense_array
+from fiberfuse.formats.foreign import without_torch
 from fiberfuse.formats.keys import Array, Word
 from fiberfuse.formats.pattern import Content, Pattern
 from fiberfuse.formats.stretches import put
@@ -48,7 +48,7 @@ class Store:
         """Writes into the array, so `t.data *= 2` works and views of it stay current."""
         own = self.data
         if values is not own:
-            given = as_values(dense_array(values, "data"), len(own))
+            given = as_values(without_torch(values), len(own))
             if not np.can_cast(given.dtype, own.dtype, "same_kind"):
                 raise OperandTypeError(
                     f"values of {given.dtype} do not fit a tensor of {own.dtype}"

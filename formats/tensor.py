@@ -100,9 +100,7 @@ class SparseTensor(Store):
         """Copy entries in any order. `coords` is (ndim, nnz); duplicates add up and zeros stay."""
         extents = checked_shape(shape)
         stored = checked_layout(layout, mode_order, len(extents))
-        return wrap(
-            *assembly.from_entries(extents, stored, coords, foreign.dense_array(data, "data"))
-        )
+        return wrap(*assembly.from_entries(extents, stored, coords, foreign.without_torch(data)))
 
     @staticmethod
     def from_dense(
@@ -194,7 +192,7 @@ class SparseTensor(Store):
     def with_data(self, data: ArrayLike) -> "SparseTensor":
         """A tensor with the same pattern and other values. It views `data` where it can."""
         pattern = self.pattern
-        values = as_values(foreign.dense_array(data, "data"), pattern.nnz)
+        values = as_values(foreign.without_torch(data), pattern.nnz)
         if np.may_share_memory(values, self._entry_values):
             return _derived(pattern, values.copy())  # An edit of one must not show in the other.
         return _derived(pattern, values.view())  # The caller may still reshape its array.

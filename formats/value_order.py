@@ -1,6 +1,7 @@
 """How the values of another library's sparse array map to the sorted entries of our pattern."""
 
 import math
+import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from fiberfuse.formats.foreign_entries import Compressed
 from fiberfuse.formats.keys import Array, pack, run_starts, sort_words
 from fiberfuse.formats.layouts import layout_of
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.stretches import arange, take
+from fiberfuse.formats.stretches import STRETCH, arange, take
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.totals import sums_of_runs
 
@@ -32,18 +33,49 @@ class ValueOrder(NamedTuple):
         """Values in their owner's order, flat or not, as our row; or a batch of them as rows."""
         size = math.prod(self.shape)
         if array.shape in (self.shape, (size,)):
-            values = take(array.reshape(size), self.places)
-            return values if self.starts is None else sums_of_runs(values, self.starts)
+            return self._row(array.reshape(size))
         if array.shape[1:] not in (self.shape, (size,)):
             raise ShapeError(
                 f"{name} takes values of shape {self.shape}, as in its .data, or a batch of them, "
                 f"not shape {array.shape}"
             )
-        length = len(self.places) if self.starts is None else np.count_nonzero(self.starts)
-        rows = np.empty((len(array), length), array.dtype)
-        for row, values in zip(rows, array, strict=True):
-            row[:] = self.arranged(values, name)
+        length = len(self.places) if self.starts is None else int(np.count_nonzero(self.starts))
+        rows, step = np.empty((len(array), length), array.dtype), STRETCH // (size + 1) + 1
+        for first in range(0, len(array), step):
+            some = rows[first : first + step]
+            given = array[first : first + step].reshape(len(some), size)
+            some[:] = self._rows(given) if len(some) > 1 else self._row(given[0])
         return rows
+
+    def _row(self, given: Array) -> Array:
+        values = take(given, self.places)
+        return values if self.starts is None else sums_of_runs(values, self.starts)
+
+    def _rows(self, given: Array) -> Array:
+        values = given.take(self.places, axis=1)
+        if self.starts is not None:
+            values = sums_of_runs(values.reshape(-1), np.tile(self.starts, len(given)))
+        return values.reshape(len(given), -1)
+
+
+class _WatchedOrder(ValueOrder):
+    """That of a SciPy array, which many of SciPy's own methods sort in place."""
+
+    owner: "weakref.ref[Any]"
+    tidiness: tuple[Any, Any]
+
+    def arranged(self, array: Array, name: str) -> Array:
+        owner = self.owner()
+        if owner is not None and _tidiness(owner) != self.tidiness:
+            raise ShapeError(
+                f"SciPy has sorted {name} in place since it was frozen, so its values may come in "
+                "either order; pass the array itself, or freeze it again"
+            )
+        return super().arranged(array, name)
+
+
+def _tidiness(array: Any) -> tuple[Any, Any]:
+    return getattr(array, "has_sorted_indices", None), getattr(array, "has_canonical_format", None)
 
 
 def with_value_order(given: Any) -> tuple[SparseTensor | Array, ValueOrder | None]:
@@ -73,7 +105,11 @@ def with_value_order(given: Any) -> tuple[SparseTensor | Array, ValueOrder | Non
     places = arange(count) if order is None else order
     if stored.places is not None:
         places = take(stored.places, places)
-    return tensor, ValueOrder(stored.data.shape, places, starts)
+    if not hasattr(given, "has_canonical_format"):
+        return tensor, ValueOrder(stored.data.shape, places, starts)
+    watched = _WatchedOrder(stored.data.shape, places, starts)
+    watched.owner, watched.tidiness = weakref.ref(given), _tidiness(given)
+    return tensor, watched
 
 
 def pattern_in_own_order(given: Any, name: str) -> Any:

@@ -17,6 +17,8 @@ DTYPES: dict[tuple[str, int], np.dtype[Any]] = {
         *("f2", "f4", "f8", "c8", "c16"),
     )
 }
+# Bools may hold any byte, and longlong equals int64 but has another type number.
+_HELD_AS_GIVEN = {dtype for dtype in DTYPES.values() if dtype.kind in "fc"}
 
 
 def checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -60,6 +62,10 @@ def numeric_array(given: object, what: str) -> Array:
 
 def as_values(given: ArrayLike, count: int) -> Array:
     """`count` contiguous, aligned and native values, without a copy where they are so."""
+    if type(given) is np.ndarray and given.dtype in _HELD_AS_GIVEN and given.shape == (count,):
+        flags = given.flags
+        if flags.c_contiguous and flags.aligned:
+            return given
     array = numeric_array(given, "data")
     if array.shape != (count,):
         raise ShapeError(f"data must have shape ({count},), one value an entry, not {array.shape}")

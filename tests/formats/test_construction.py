@@ -197,3 +197,12 @@ def test_booleans_that_are_neither_0_nor_1():
     listed = SparseTensor.from_coo([[0, 1, 2]], mask, (3,))
     for tensor in (SparseTensor.from_dense(mask), listed, listed.with_data(mask)):
         assert_holds(SparseTensor.from_bytes(tensor.to_bytes()), np.array([True, False, True]))
+
+
+@pytest.mark.parametrize("dtype", ["i4", ">i8", "u8"])
+@pytest.mark.parametrize("entry", [0, 2**16 - 1, 2**16, 139_999])
+def test_the_first_bad_coordinate_of_many_is_named(entry, dtype):
+    coords = np.zeros((140_000, 2), dtype)
+    coords[entry:, 1] = np.array(-1).astype(dtype)
+    with pytest.raises(IndexError, match=f"entry {entry} .* in mode 1"):
+        SparseTensor.from_coo(coords.T, 1.0, (1, 2**63 - 1))

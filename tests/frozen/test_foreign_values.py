@@ -137,3 +137,14 @@ def test_onto_lines_up_with_its_own_values_or_is_refused():
         ff.freeze("ij->ij", a, onto=unsorted())
     assert ff.freeze("ij->ij", a, onto=unsorted().tocsr())(a).tolist() == [2, 3]
     assert ff.freeze("ij->ij", a, onto=unsorted().tocsc())(a).tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("tidy", ["sort_indices", "sum_duplicates", "max"])
+def test_values_are_refused_once_scipy_has_sorted_the_matrix_in_place(tidy):
+    a, x = scipy.sparse.csr_array(([1.0, 2.0], [1, 0], [0, 2, 2]), shape=(2, 2)), [1.0, 10]
+    frozen = ff.freeze("ij,j->i", a, x)
+    assert frozen(a.data, x)[0] == 12
+    getattr(a, tidy)()
+    with pytest.raises(ff.FiberfuseError, match=r"sorted .* in place"):
+        frozen(a.data, x)
+    assert frozen(a, x)[0] == 12

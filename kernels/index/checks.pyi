@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def find_outside(integers: NDArray[Any], extent: int) -> int: ...
+def rises(integers: NDArray[Any], strictly: bool) -> bool: ...
