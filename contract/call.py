@@ -48,5 +48,5 @@ class Call(NamedTuple):
     @property
     def head(self) -> Hashable:
         """The part of a cache key that the operands do not give."""
-        head = self.options.head(self.expression.text)
+        head = self.options.head(self.expression.key)
         return head if self.trees is None and self.scans else (head, self.trees, self.scans)

@@ -30,7 +30,7 @@ from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.results import checked_targets, write_results
 
-PICKLE_VERSION = 2  # which adds the orders of values; a pickle that needs none keeps version 1
+PICKLE_VERSION = 2  # which adds the orders of values and the notation's edition
 
 
 class _Slot(NamedTuple):
@@ -165,14 +165,13 @@ class Frozen(Shortcut):
         optimize = call.options.optimize if is_automatic(call.options.optimize) else ()
         state: dict[str, Any] = {
             "expression": call.expression.text,
+            "edition": call.expression.edition,
             "binding": call.binding,
             "options": call.options._replace(dtype=self.dtype, optimize=optimize)._asdict(),
             "trees": call.trees,
             "operands": [(slot.shape, slot.pattern) for slot in self._slots],
+            "orders": [slot.order and tuple(slot.order) for slot in self._slots],
         }
-        if not any(slot.order for slot in self._slots):
-            return _unpickle, (1, state)
-        state["orders"] = [slot.order and tuple(slot.order) for slot in self._slots]
         return _unpickle, (PICKLE_VERSION, state)
 
     def __repr__(self) -> str:
@@ -187,7 +186,8 @@ def _unpickle(version: int, state: dict[str, Any]) -> Frozen:
             f"{PICKLE_VERSION}"
         )
     options = Options(**state["options"])
-    call = Call(parse(state["expression"]), state["binding"], options, state["trees"])
+    expression = parse(state["expression"], state.get("edition", 1))
+    call = Call(expression, state["binding"], options, state["trees"])
     orders = state["orders"] if version > 1 else [None] * len(state["operands"])
     slots = [
         _Slot(shape, pattern, order and ValueOrder(*order))

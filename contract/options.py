@@ -55,7 +55,7 @@ class Options(NamedTuple):
         spaces = self.spaces and repr(self.spaces)
         return repr(self.dtype), self.format, optimize, onto, self.drop_tol, spaces, *self[6:]
 
-    def head(self, text: str) -> Hashable:
+    def head(self, text: Hashable) -> Hashable:
         """The start of the cache key of a call with these options."""
         settings = self.key()
         return text if settings is None else (text, settings)

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from fiberfuse.reporting.figures import Figures
     from fiberfuse.reporting.report import Report
 
-PICKLE_VERSION = 1
+PICKLE_VERSION = 2  # which adds the notation's edition
 
 _MOST_KNOWN_CALLS = 256
 
@@ -163,6 +163,7 @@ class Plan:
         optimize = None if callable(options.optimize) else options.optimize
         state = {
             "expression": self._call.expression.text,
+            "edition": self._call.expression.edition,
             "binding": self._call.binding,
             "options": options._replace(optimize=optimize)._asdict(),
             "executor": self._executor if isinstance(self._executor, str) else None,
@@ -186,7 +187,8 @@ def _unpickle(version: int, state: dict[str, Any]) -> Plan:
             f"this plan has version {version}; upgrade fiberfuse, which reads up to "
             f"{PICKLE_VERSION}"
         )
-    call = Call(parse(state["expression"]), state["binding"], Options(**state["options"]))
+    expression = parse(state["expression"], state.get("edition", 1))
+    call = Call(expression, state["binding"], Options(**state["options"]))
     sizes = tuple(OperandSize(*size) for size in state["operands"])
     search = _Search(state["trees"], state["factor_counts"], sizes, state["scanned"])
     return Plan(call, search, state["report"], state["executor"], state["progress"])

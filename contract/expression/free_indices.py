@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from fiberfuse.expression.messages import listed, shortened, syntax_error, term_error
+from fiberfuse.expression.messages import (
+    listed,
+    permutation_hint,
+    shortened,
+    syntax_error,
+    term_error,
+)
 from fiberfuse.expression.program import Indices
-from fiberfuse.expression.syntax import Permutation, WrittenFactor, WrittenTerm
+from fiberfuse.expression.syntax import (
+    Bracket,
+    Permutation,
+    WrittenFactor,
+    WrittenStatement,
+    WrittenTerm,
+)
 
 # For each index, how often it may occur in a multiplied-out term. 2 stands for "twice or more".
 Occurrences = dict[str, frozenset[int]]
@@ -26,8 +39,34 @@ def free_indices(terms: Sequence[WrittenTerm], text: str) -> Indices:
                 f"has the free indices ({listed(found)}), "
                 f"but '{shortened(terms[0].text)}' has ({listed(expected)})"
             )
+            factors = _factors([terms[0], term])
+            problem += permutation_hint(factor.indices for factor in factors if factor.name == "P")
             raise term_error(term.text, problem, text, term.position)
     return expected
+
+
+def check_order(statement: WrittenStatement, free: Indices, text: str) -> None:
+    """NumPy's users expect letters to be sorted, but nobody expects col before row."""
+    if all(len(unicodedata.normalize("NFC", index)) == 1 for index in free):
+        return
+    written = dict.fromkeys(i for factor in _factors(statement.terms) for i in factor.indices)
+    appearing = tuple(index for index in written if index in free)
+    if appearing != free:
+        problem = (
+            "without a left side, the order of the free indices is in doubt; write "
+            f"'{statement.name}({','.join(appearing)}) =' before this for the order in which they "
+            f"appear, or '{statement.name}({','.join(free)}) =' to sort them"
+        )
+        raise syntax_error(problem, text, statement.terms[0].position)
+
+
+def _factors(terms: Sequence[WrittenTerm]) -> Iterator[WrittenFactor]:
+    for term in terms:
+        for item in term.items:
+            if isinstance(item, Bracket):
+                yield from _factors(item.terms)
+            elif isinstance(item, WrittenFactor):
+                yield item
 
 
 def _free_in(term: WrittenTerm, text: str) -> Indices:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 from fiberfuse.errors import OptionError
@@ -13,12 +13,23 @@ from fiberfuse.expression.program import Program
 # Whether there is one operand for each distinct input name, or one for each factor as written.
 Binding = Literal["names", "factors"]
 
+# A stored plan or frozen call holds a text and a tree for each of its terms, so it is read by the
+# rules under which it was made. In edition 1, free words are sorted like letters, intermediates
+# forget their spaces, and each `+=` is a statement.
+EDITION = 2
+
 
 class Expression(ABC):
     """Parsed text. It never changes and holds no operands, so calls and threads may share it."""
 
     text: str
     names: tuple[str, ...]  # the distinct inputs in order of appearance; none in einsum notation
+    edition = EDITION
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for expressions that mean the same. It is the text for all that are not stored."""
+        return self.text if self.edition == EDITION else (self.text, self.edition)
 
     @abstractmethod
     def bind(

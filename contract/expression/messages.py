@@ -40,6 +40,17 @@ def term_error(term: str, problem: str, text: str, position: int) -> ExpressionE
     return syntax_error(f"the term '{shortened(term)}' {problem}", text, position)
 
 
+def permutation_hint(uses: Iterable[tuple[str, ...]]) -> str:
+    """For an error that may come of a P without a slash, given the indices of each tensor P."""
+    for indices in uses:
+        # Papers write P(ij).
+        exchanged = tuple(indices[0]) if len(indices) == 1 and indices[0].isalpha() else indices
+        if len(set(exchanged)) == len(exchanged) > 1:
+            written, meant = shortened(",".join(indices)), shortened("/".join(exchanged))
+            return f"; P({written}) is a tensor, and the permutation operator is P({meant})"
+    return ""
+
+
 def with_newlines(text: str) -> str:
     """A newline in place of each carriage return that ends a line by itself."""
     return re.sub(r"\r(?!\n)", "\n", text)

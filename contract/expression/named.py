@@ -8,23 +8,26 @@ from typing import Any
 
 from fiberfuse.errors import ExpressionError
 from fiberfuse.expression.flattening import flatten
+from fiberfuse.expression.free_indices import check_order
 from fiberfuse.expression.grammar import read_program
 from fiberfuse.expression.interface import Binding, Expression, chosen_outputs
-from fiberfuse.expression.messages import counted, listed
-from fiberfuse.expression.program import Program, Statement
+from fiberfuse.expression.messages import counted, listed, permutation_hint
+from fiberfuse.expression.program import Program
+from fiberfuse.expression.pruning import needed_part, with_runs_joined
 from fiberfuse.expression.sizing import sized_statements
 
 
 class NamedExpression(Expression):
     """Statements such as `X(a,b) = T(a,c) H(c,b)`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, edition: int) -> None:
         statements, factor_names = read_program(text)
-        self.text = text
+        self.text, self.edition = text, edition
         self.names = tuple(dict.fromkeys(factor_names))
         self._name_set = set(self.names)
         self._factor_names = tuple(factor_names)
         self._flat = flatten(statements, text)
+        self._without_left_side = statements[-1] if statements[-1].indices is None else None
         # Python normalises keywords, so that `ϕ=` arrives as "φ".
         self._name_of = {unicodedata.normalize("NFKC", name): name for name in self.names}
         self._name_of.update(zip(self.names, self.names, strict=True))
@@ -59,8 +62,9 @@ class NamedExpression(Expression):
                     raise ExpressionError(f"{name} is given both by position and by keyword")
                 given[name] = operand
         if len(given) < len(self.names):
-            missing = listed(name for name in self.names if name not in given)
-            raise ExpressionError(f"no operand is given for {missing}")
+            missing = [name for name in self.names if name not in given]
+            hint = self._hint_for_p() * ("P" in missing)
+            raise ExpressionError(f"no operand is given for {listed(missing)}{hint}")
         return tuple([given[name] for name in self.names]), "names"
 
     def resolve(
@@ -77,40 +81,26 @@ class NamedExpression(Expression):
         if binding == "names":
             number_of = {name: number for number, name in enumerate(names)}
             operand_of = [number_of[name] for name in self._factor_names]
-        statements = sized_statements(self._flat, operand_of, shapes, spaces)
+        statements = sized_statements(self._flat, operand_of, shapes, spaces, self.edition > 1)
+        if self._without_left_side and self.edition > 1:
+            check_order(self._without_left_side, statements[-1].indices, self.text)
         if outputs is None:
             wanted = [len(statements) - 1]
         else:
             wanted = chosen_outputs(outputs, self._flat.assigned)
-        return _needed_part(names, statements, [len(names) + number for number in wanted])
+        sources = tuple(len(names) + number for number in wanted)
+        program = needed_part(Program(names, tuple(statements), sources))
+        return with_runs_joined(program) if self.edition > 1 else program
 
     def _count_error(self, operands: int) -> ExpressionError:
         needs = f"{counted(len(self.names), 'operand')} ({listed(self.names)})"
         if len(self._factor_names) > len(self.names):
             needs += f", or {len(self._factor_names)} with one for each factor"
-        return ExpressionError(f"the expression takes {needs}, but the call has {operands}")
+        others = len(self.names) - 1, len(self._factor_names) - self._factor_names.count("P")
+        hint = self._hint_for_p() * (operands in others)
+        return ExpressionError(f"the expression takes {needs}, but the call has {operands}{hint}")
 
-
-def _needed_part(
-    names: tuple[str, ...], statements: Sequence[Statement], outputs: Sequence[int]
-) -> Program:
-    """The program without the statements that no output reads. Operands keep their numbers."""
-    numbered = list(enumerate(statements, len(names)))
-    needed = {*range(len(names)), *outputs}
-    for source, statement in reversed(numbered):
-        if source in needed:
-            needed.update([factor.source for term in statement.terms for factor in term.factors])
-    if len(needed) == len(names) + len(statements):
-        return Program(names, tuple(statements), tuple(outputs))
-    moved = {source: rank for rank, source in enumerate(sorted(needed))}
-    kept = []
-    for source, statement in numbered:
-        if source in needed:
-            terms = [
-                term._replace(
-                    factors=tuple(f._replace(source=moved[f.source]) for f in term.factors)
-                )
-                for term in statement.terms
-            ]
-            kept.append(statement._replace(terms=tuple(terms)))
-    return Program(names, tuple(kept), tuple(moved[source] for source in outputs))
+    def _hint_for_p(self) -> str:
+        terms = (term for statement in self._flat.statements for term in statement.terms)
+        inputs = (factor for term in terms for factor in term.factors if factor.source >= 0)
+        return permutation_hint(factor.indices for factor in inputs if factor.name == "P")

@@ -7,6 +7,7 @@ from typing import Any
 
 from fiberfuse.errors import ExpressionError, OptionError, ShapeError
 from fiberfuse.expression.flattening import FlatProgram, FlatStatement, FlatTerm
+from fiberfuse.expression.intermediates import Intermediates
 from fiberfuse.expression.messages import counted, shortened
 from fiberfuse.expression.program import Factor, Shape, Statement, Term
 from fiberfuse.expression.spaces import Cuts, Spaces
@@ -17,11 +18,15 @@ def sized_statements(
     operand_of: Sequence[int],
     shapes: Sequence[Shape],
     spaces: Mapping[Any, Any] | None,
+    keeps_spaces: bool,
 ) -> list[Statement]:
-    """`operand_of` gives the operand for each factor that reads an input."""
+    """`operand_of` gives the operand for each factor that reads an input.
+
+    Unless a name `keeps_spaces`, its value is cut by its size alone, as an operand is.
+    """
     sizing = _Sizing(program.statements, operand_of, shapes)
     if spaces is not None:
-        _check_permutations(program, sizing.survey(spaces))
+        _check_permutations(program, sizing.survey(spaces, keeps_spaces))
     return [sizing.statement(statement) for statement in program.statements]
 
 
@@ -46,9 +51,10 @@ class _Sizing:
         self._operand_count = len(shapes)
         self._shapes = list(shapes)  # of every source so far
         self._spaces: Spaces | None = None
+        self._intermediates: Intermediates | None = None
         self._cuts: dict[tuple[int, tuple[str, ...]], tuple[Cuts, Shape]] = {}
 
-    def survey(self, option: Mapping[Any, Any]) -> Spaces:
+    def survey(self, option: Mapping[Any, Any], keeps_spaces: bool) -> Spaces:
         """Show the spaces every size that is known before anything is cut."""
         factors = [
             [written for term in flat.terms for written in term.factors] for flat in self._flat
@@ -65,6 +71,7 @@ class _Sizing:
                 extents.update(zip(written.indices, shape, strict=False))
             shapes.append([None if i in spaces else extents.get(i) for i in flat.indices])
         self._spaces = spaces
+        self._intermediates = Intermediates(spaces) if keeps_spaces else None
         return spaces
 
     def statement(self, flat: FlatStatement) -> Statement:
@@ -80,6 +87,8 @@ class _Sizing:
                     )
         shape = tuple([first.extents[index] for index in flat.indices])
         self._shapes.append(shape)
+        if self._intermediates:
+            self._intermediates.assign(flat, shape)
         return Statement(flat.name, flat.indices, shape, terms)
 
     def _term(self, term: FlatTerm) -> Term:
@@ -98,7 +107,11 @@ class _Sizing:
             if self._spaces and not self._is_anonymous(source):
                 key = source, written.indices
                 if key not in self._cuts:
-                    self._cuts[key] = self._spaces.cut(written.name, written.indices, shape)
+                    self._cuts[key] = (
+                        self._intermediates.cut(written, shape)
+                        if self._intermediates and written.source < 0
+                        else self._spaces.cut(written.name, written.indices, shape)
+                    )
                 cuts, shape = self._cuts[key]
             factors.append(Factor(source, written.name, written.indices, cuts, written.conjugate))
             for index, size in zip(written.indices, shape, strict=True):

@@ -11,7 +11,7 @@ from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
 Cuts = tuple[range | None, ...] | None
 
 
-class _Space:
+class Space:
     """One entry of `spaces`, and what the operands show of its full size."""
 
     def __init__(self, key: object, value: object) -> None:
@@ -35,6 +35,13 @@ class _Space:
             return largest
         return None
 
+    @property
+    def is_whole(self) -> bool:
+        return self.full_size is not None and self.kept == range(self.full_size)
+
+    def agrees_with(self, other: Space) -> bool:
+        return self.slice == other.slice or (self.kept is not None and self.kept == other.kept)
+
     def length_in(self, full_size: int) -> int:
         return len(range(full_size)[self.slice])
 
@@ -43,8 +50,8 @@ class Spaces:
     """The spaces of one expression. `observe` the tensors first, then `cut` them."""
 
     def __init__(self, option: Mapping[Any, Any], indices: Set[str]) -> None:
-        self._spaces = [_Space(key, value) for key, value in option.items()]
-        self._of: dict[str, _Space] = {}
+        self._spaces = [Space(key, value) for key, value in option.items()]
+        self._of: dict[str, Space] = {}
         for key, space in zip(option, self._spaces, strict=True):
             for index in _key_indices(key, indices):
                 if index in indices and self._of.setdefault(index, space).slice != space.slice:
@@ -61,6 +68,9 @@ class Spaces:
     def __contains__(self, index: str) -> bool:
         return index in self._of
 
+    def of(self, index: str) -> Space | None:
+        return self._of.get(index)
+
     def observe(self, name: str, indices: Sequence[str], shape: Sequence[int | None]) -> None:
         """Note a tensor's sizes, which are None where they depend on a space themselves."""
         for index, size in zip(indices, shape, strict=False):
@@ -71,23 +81,22 @@ class Spaces:
         self, name: str, indices: Sequence[str], shape: tuple[int, ...]
     ) -> tuple[Cuts, tuple[int, ...]]:
         """The coordinates to keep in each mode of a tensor, and the shape that is left."""
-        cuts = tuple(
-            self._cut_mode(self._of[index], index, size, name) if index in self._of else None
+        cuts = [
+            self.cut_mode(index, size, name) if index in self._of else None
             for index, size in zip(indices, shape, strict=True)
-        )
-        if all(cut is None for cut in cuts):
-            return None, shape
-        sizes = zip(shape, cuts, strict=True)
-        return cuts, tuple(size if cut is None else len(cut) for size, cut in sizes)
+        ]
+        return cuts_and_shape(cuts, shape)
 
     def agree(self, first: str, second: str) -> bool:
         """Whether two indices run over the same coordinates."""
         one, other = self._of.get(first), self._of.get(second)
         if one is None or other is None:
             return one is other
-        return one.slice == other.slice or (one.kept is not None and one.kept == other.kept)
+        return one.agrees_with(other)
 
-    def _cut_mode(self, space: _Space, index: str, size: int, name: str) -> range | None:
+    def coordinates(self, index: str, size: int, name: str) -> range:
+        """Those of the index's space. The first mode that asks settles the full size."""
+        space = self._of[index]
         if space.full_size is None:
             space.sizes.setdefault(size, name)
             space.full_size = space.shown_full_size()
@@ -95,9 +104,14 @@ class Spaces:
             if space.full_size is None:
                 space.full_size = self._full_size_from_others(space, index, size, name)
             space.kept = range(space.full_size)[space.slice]
+        return space.kept
+
+    def cut_mode(self, index: str, size: int, name: str) -> range | None:
+        """The coordinates to keep of a mode whose size alone tells whether it is a block."""
+        space, kept = self._of[index], self.coordinates(index, size, name)
         if size == space.full_size:
-            return None if space.kept == range(size) else space.kept
-        if size == len(space.kept):
+            return None if kept == range(size) else kept
+        if size == len(kept):
             return None
         if space.full_size is None:
             full = f"at least {space.least_full_size}"
@@ -107,10 +121,10 @@ class Spaces:
             full = str(space.full_size)
         raise ShapeError(
             f"index {index} has extent {size} in {name}, but {space.label} needs the slice's "
-            f"size ({len(space.kept)}) or the full size ({full})"
+            f"size ({len(kept)}) or the full size ({full})"
         )
 
-    def _full_size_from_others(self, space: _Space, index: str, size: int, name: str) -> int:
+    def _full_size_from_others(self, space: Space, index: str, size: int, name: str) -> int:
         """All modes of an open slice have one size: are they whole, or already cut?"""
         others = [other for other in self._spaces if other is not space and other.sizes]
         shown = [other.shown_full_size() for other in others]
@@ -130,6 +144,15 @@ class Spaces:
                 f"the full size or already cut to {space.label}; give the slice both its bounds"
             )
         return size
+
+
+def cuts_and_shape(
+    cuts: Sequence[range | None], shape: tuple[int, ...]
+) -> tuple[Cuts, tuple[int, ...]]:
+    if all(cut is None for cut in cuts):
+        return None, shape
+    sizes = zip(shape, cuts, strict=True)
+    return tuple(cuts), tuple(size if cut is None else len(cut) for size, cut in sizes)
 
 
 def _key_indices(key: object, indices: Set[str]) -> Sequence[str]:
