@@ -16,6 +16,7 @@ from setuptools import Extension, setup
 
 KERNELS = Path("kernels")
 LOOPS = KERNELS / "loops"
+X86 = platform.machine().lower() in ("x86_64", "amd64")
 CHECKED = os.environ.get("FIBERFUSE_CHECKED") == "1"
 OPTIMIZE = os.environ.get("FIBERFUSE_OPTIMIZE") or ("1" if CHECKED else "3")
 # Sums may be reordered so that they vectorise; NaN, infinity and subnormals keep their meaning.
@@ -34,6 +35,8 @@ def extension(source: Path) -> Extension:
     flags += VECTOR_FLAGS.get(source.stem, [])
     if source.parent == LOOPS:
         flags += ARITHMETIC
+    if source.parent == KERNELS / "search" and X86:
+        flags.append("-mpopcnt")  # in every x86-64 processor since 2008
     macros = [
         ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
         ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
@@ -78,8 +81,7 @@ def extensions(sources: list[Path]) -> list[Extension]:
 
 def kernel_sources() -> list[Path]:
     """Those that this processor family can run, the slowest to compile first."""
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    left_out = [os.environ.get("FIBERFUSE_WITHOUT")] if x86 and not CHECKED else VECTOR_FLAGS
+    left_out = [os.environ.get("FIBERFUSE_WITHOUT")] if X86 and not CHECKED else VECTOR_FLAGS
     sources = [s for s in KERNELS.rglob("*.pyx") if s.stem not in left_out]
     return sorted(sources, key=lambda source: (source.parent != LOOPS, source))
 

@@ -17,10 +17,15 @@ from fiberfuse.streaming import contract_slices
 
 if _typing.TYPE_CHECKING:
     from fiberfuse.formats.files import load, read_fcidump, save
+    from fiberfuse.planning.search.optimizer import PathOptimizer
 else:
 
     def __getattr__(name: str) -> object:
-        """The readers and writers of files are loaded when first asked for."""
+        """The readers and writers of files, and opt_einsum, are loaded when first asked for."""
+        if name == "PathOptimizer":
+            from fiberfuse.planning.search.optimizer import PathOptimizer
+
+            return PathOptimizer
         if name not in ("load", "read_fcidump", "save"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from fiberfuse.formats import files
@@ -36,6 +41,7 @@ __version__ = "0.1.0"
 __all__ = [
     "FiberfuseError",
     "Frozen",
+    "PathOptimizer",
     "Plan",
     "SparseTensor",
     "TensorSpec",

@@ -163,12 +163,15 @@ class Network:
         self._sizes.clear()
         self._trees.clear()
 
+    def joined(self, parts: Sequence[Tree], pairs: Pairs) -> Tree:
+        nodes = list(parts)
+        for left, right in pairs:
+            nodes.append(self.join(nodes[left], nodes[right]))
+        return nodes[-1]
+
     def tree_of(self, pairs: Pairs) -> Tree:
         if pairs not in self._trees:
-            nodes = list(self.factors)
-            for left, right in pairs:
-                nodes.append(self.join(nodes[left], nodes[right]))
-            self._trees[pairs] = nodes[-1]
+            self._trees[pairs] = self.joined(self.factors, pairs)
         return self._trees[pairs]
 
     def choose(self, tree: Tree) -> Pairs:

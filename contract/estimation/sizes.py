@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fiberfuse.estimation.profiles import Profile, Profiles
@@ -64,6 +64,15 @@ def _share(spread: Spread, coordinate: int) -> float:
     if spread.profile is not None:
         return float(spread.profile.shares[coordinate])
     return spread.hubs.get(coordinate, 0.0) if spread.hubs else 0.0
+
+
+def even_extent(spreads: Sequence[Spread]) -> float:
+    """The extent along which evenly spread entries would meet as often as two or more of these."""
+    joined, chance = spreads[0], 1.0
+    for spread in spreads[1:]:
+        chance *= _match(joined, spread)
+        joined = _joined_spread(joined, spread)
+    return math.pow(chance, -1 / (len(spreads) - 1)) if chance else math.inf
 
 
 def multiplies(left: Size, right: Size) -> float:

@@ -176,7 +176,7 @@ class _Planner:
         return network, masked
 
     def search(self, network: Network, optimize: object) -> Tree:
-        trees = find_trees(network, optimize, rivals=self.several_terms)
+        trees = find_trees(network, optimize, rivals=self.several_terms, sharing=True)
         if len(trees) == 1:
             return trees[0]
         if self.several_terms:

@@ -9,7 +9,7 @@ from fiberfuse.estimation.statistics import dense_statistics
 from fiberfuse.estimation.trees import Pairs, TreeLeaf
 from fiberfuse.expression import Term
 from fiberfuse.planning.search.exact import best_trees
-from fiberfuse.planning.search.greedy import greedy_tree
+from fiberfuse.planning.search.sketches import greedy_tree
 
 _MOST_EXACT_FACTORS = 8
 

@@ -12,7 +12,7 @@ from fiberfuse.estimation.trees import Pairs, TreeLeaf
 from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Factor, Statement, Term
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.planning.search.greedy import greedy_tree
+from fiberfuse.planning.search.sketches import greedy_tree
 from fiberfuse.planning.search.strategy import find_trees, is_automatic
 from fiberfuse.scheduling.footprint import footprint
 from fiberfuse.slicing.budgets import Outline, pattern_of, planned_within, slice_policy

@@ -77,6 +77,50 @@ def test_cotengra():
     assert_matches_einsum(ff.plan(RING, *operands, optimize=optimizer)(*operands), RING, operands)
 
 
+def optimizer_named(name):
+    library, _, kind = name.partition(".")
+    module = pytest.importorskip(library)
+    serial = {"parallel": False} if kind.startswith(("Random", "Hyper")) else {}
+    few = {"methods": ["greedy"], "max_repeats": 4} if kind.startswith("Hyper") else {}
+    return getattr(module, kind)(**serial, **few)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"opt_einsum.{kind}" for kind in ("RandomGreedy", "BranchBound", "DynamicProgramming")),
+        *(f"cotengra.{k}Optimizer" for k in ("Auto", "Greedy", "RandomGreedy", "Optimal", "Hyper")),
+    ],
+)
+def test_one_optimizer_serves_a_term_or_several(name):
+    operands = ring()
+    found = ff.contract(RING, *operands, optimize=optimizer_named(name))
+    assert_matches_einsum(found, RING, operands)
+    a, b = np.random.default_rng(0).random((2, 3, 3))
+    text = "X(i,l) = A(i,j) A(j,k) A(k,l) + A(i,j) B(j,k) A(k,m) B(m,l)"
+    found = ff.contract(text, a, b, optimize=optimizer_named(name))
+    np.testing.assert_allclose(found, a @ a @ a + a @ b @ a @ b)
+
+
+@pytest.mark.parametrize("effort", ["auto", "auto-hq", "optimal"])
+@pytest.mark.parametrize("library", ["opt_einsum", "cotengra"])
+def test_our_optimizer_in_other_libraries(library, effort):
+    module, optimizer = pytest.importorskip(library), ff.PathOptimizer(effort)
+    contract = module.contract if library == "opt_einsum" else module.einsum
+    for seed in range(20):
+        expression, operands = random_network(np.random.default_rng(seed), most_operands=12)
+        arrays = [dense(x) for x in operands]
+        expected = np.einsum(expression, *arrays, optimize="greedy")
+        np.testing.assert_allclose(contract(expression, *arrays, optimize=optimizer), expected)
+
+
+@pytest.mark.parametrize("options", [{"effort": "greedy"}, {"threads": 0}, {"threads": 1.5}])
+def test_our_optimizer_refuses_bad_options(options):
+    with pytest.raises(OptionError, match=next(iter(options))):
+        ff.PathOptimizer(**options)
+
+
 @pytest.mark.parametrize("optimize", ["fastest", [(0, 9)], [(0, 1)], [(0, 0)], ["a"]])
 def test_bad_choices_are_refused(optimize):
     with pytest.raises(OptionError, match="optimize"):

@@ -12,7 +12,7 @@ import threadpoolctl
 from networks import ROUTES, assert_matches_einsum, forced_runner, operands_for, scattered
 
 import fiberfuse as ff
-from fiberfuse.planning.search import strategy
+from fiberfuse.planning.search import rounds
 
 DEADLINE = 5.0  # seconds; far above the promise of one, for machines that are busy
 
@@ -39,7 +39,7 @@ def long_matrix_product(threads):
 
 
 def long_search(_):
-    strategy._MOST_JOINS = 10**12
+    rounds.USUAL = rounds.USUAL._replace(most=1e15, patience=100)
     rng = np.random.default_rng(0)
     terms = [
         "".join(chr(0x4E00 + n) for n in rng.choice(300, 3, replace=False)) for _ in range(600)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bisect
+import copy
+import inspect
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ from fiberfuse.errors import OptionError
 from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.trees import Pairs, Tree
 from fiberfuse.planning.search.exact import best_trees
-from fiberfuse.planning.search.greedy import greedy_tree
+from fiberfuse.planning.search.sketches import greedy_tree
 
 Path = list[tuple[int, ...]]
 Steps = tuple[tuple[int, ...], ...]
@@ -98,7 +100,7 @@ def external_optimizer(name: str) -> Any:
         ) from None
 
 
-def tree_from_optimizer(network: Network, optimizer: Any) -> Tree:
+def tree_from_optimizer(network: Network, optimizer: Any, one_of_several: bool) -> Tree:
     """Follow an optimizer with opt_einsum's interface, which sees only the shapes."""
     from opt_einsum import get_symbol
 
@@ -108,4 +110,29 @@ def tree_from_optimizer(network: Network, optimizer: Any) -> Tree:
     inputs = [frozenset(symbol[index] for index in leaf.indices) for leaf in network.leaves]
     extents = {symbol[index]: extent for index, extent in network.extents.items()}
     output = frozenset(symbol[index] for index in network.output)
-    return tree_from_path(network, optimizer(inputs, output, extents, None))
+    if one_of_several:
+        optimizer = _for_one_network(optimizer)
+    return tree_from_path(network, optimizer(inputs, output, extents, *_no_limit(optimizer)))
+
+
+def _no_limit(optimizer: Any) -> tuple[None, ...]:
+    """opt_einsum's optimizers may need a memory limit, and most of cotengra's take none."""
+    try:
+        inspect.signature(optimizer).bind("inputs", "output", "extents", None)
+    except TypeError:
+        return ()
+    except ValueError:  # compiled, with no signature to read
+        pass
+    return (None,)
+
+
+def _for_one_network(optimizer: Any) -> Any:
+    """A copy of an optimizer that remembers its best path, which would not fit the next term."""
+    state = getattr(optimizer, "__dict__", {})
+    if not any(name.startswith("best") for name in state):
+        return optimizer
+    fresh = copy.copy(optimizer)
+    vars(fresh).update({k: copy.copy(v) for k, v in state.items() if isinstance(v, list | dict)})
+    # Otherwise opt_einsum would shut the original's processes down when the copy is dropped.
+    vars(fresh).pop("_managing_executor", None)
+    return fresh

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import random
+from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.trees import Pairs, Tree
 from fiberfuse.methods.tiny import listed_product
-from fiberfuse.planning.search import elimination, exact, greedy, paths
+from fiberfuse.planning.search import exact, paths, repeats, rounds
+from fiberfuse.planning.search.sketches import greedy_tree, sketch_of
 
 _by_cost = attrgetter("cost")
 
-_ALWAYS_EXACT = 6
-# The shares of a run's estimated time on one thread that searching and sampling may take.
+_ALWAYS_EXACT, _THOROUGHLY_EXACT = 6, 10  # factors, with the full estimates
+# The shares of a run's estimated time on one thread that full estimates and sampling may take.
 _EFFORT, _SAMPLING_EFFORT = 0.3, 0.12
-_MOST_JOINS = 400_000
-_LEAST_JOINS_PER_FACTOR = 40
+_MOST_JOINS = 20_000
+_LEAST_JOINS_PER_FACTOR = 10
 _EXPECTED_RUNS = 30  # of a large network, whose trees differ so much that a search must be made
 _WORTH_DETAIL = 200_000.0  # nanoseconds of work
-_WORTH_IMPORTS = 2e9
+_WORTH_REPEATS, _WORTH_MENDING = 5e4, 3e5  # nanoseconds of work for each factor
+_CLEAR_GAIN = 1.25
+_BYTES_PER_ENTRY = 32  # of the largest product: a step holds a factor and copies beside it
 _LEAST_SAMPLING, _MOST_SAMPLING = 3e7, 2e9  # nanoseconds
 _RIVALS = 6
 _HOPELESS = 4.0  # times the cost of the best tree
@@ -39,34 +42,63 @@ def is_automatic(optimize: Any) -> bool:
     )
 
 
-def find_trees(network: Network, optimize: Any, rivals: bool = False) -> list[Tree]:
-    """The best tree by the quick cost, then its rivals if they are asked for or work is large."""
+class _Wish(NamedTuple):
+    optimize: Any
+    rivals: bool
+    threads: int
+
+    @property
+    def thorough(self) -> bool:
+        return self.optimize in ("auto-hq", "optimal", "dp")
+
+
+def find_trees(
+    network: Network, optimize: Any, rivals: bool = False, threads: int = 1, sharing: bool = False
+) -> list[Tree]:
+    """The best tree by the quick cost, then its rivals if they are asked for or work is large.
+
+    `sharing` says that equal subproducts of one leaf's node will be made only once.
+    """
     if isinstance(optimize, str) and not is_automatic(optimize):
         optimize = paths.external_optimizer(optimize)
     if callable(optimize):
-        return [refined(network, paths.tree_from_optimizer(network, optimize), lone=not rivals)]
+        tree = paths.tree_from_optimizer(network, optimize, one_of_several=rivals)
+        return [refined(network, tree, lone=not rivals)]
     if not is_automatic(optimize):
         return [refined(network, paths.tree_from_path(network, optimize), lone=not rivals)]
+    if optimize == "optimal":
+        rounds.check_exact_count(len(network.leaves))
     if not rivals and (pairs := _counted_pairs(network)):
         return [network.tree_of(pairs)]
-    thorough = optimize in ("auto-hq", "optimal", "dp")
-    trees = _search(network, thorough, rivals)
+    wish = _Wish(optimize, rivals, threads)
+    trees = _search(network, network.factors, wish)
     if not network.detailed and trees[0].cost > _WORTH_DETAIL and not trees[0].size.dense:
         network.start(detailed=True)
-        trees = _search(network, thorough, rivals)
-    started = network.samples.sampler.effort
-    # Sample the leader, then its rivals, whose quick estimates may be the only thing against them.
-    while len(network.factors) > 2:
-        allowance = _sample_allowance(trees[0], lone=not rivals)
+        trees = _search(network, network.factors, wish)
+    trees = _after_sampling(network, trees, wish)
+    if (
+        sharing
+        and optimize != "optimal"
+        and (shared := _with_equal_subproducts(network, trees[0], wish))
+    ):
+        return [shared]
+    return list({tree.pairs(): tree for tree in trees}.values()) if len(trees) > 1 else trees
+
+
+def _after_sampling(network: Network, trees: list[Tree], wish: _Wish) -> list[Tree]:
+    """Sample the leader, then its rivals, whose quick estimates may be all that is against them."""
+    started, count = network.samples.sampler.effort, len(network.factors)
+    while count > 2:
+        allowance = _sample_allowance(trees[0], lone=not wish.rivals)
         allowance -= network.samples.sampler.effort - started
         close = (tree for tree in trees if tree.cost < _HOPELESS * trees[0].cost)
         if not any(network.sample(tree, allowance) for tree in close):
             break
         before = trees[0].cost
         trees = sorted([network.tree_of(tree.pairs()) for tree in trees], key=_by_cost)
-        if trees[0].cost > 1.25 * before and len(network.factors) > 3:
-            trees = sorted([*_search(network, thorough, rivals), trees[0]], key=_by_cost)
-    return list({tree.pairs(): tree for tree in trees}.values()) if len(trees) > 1 else trees
+        if trees[0].cost > 1.25 * before and count > 3:
+            trees = sorted([*_search(network, network.factors, wish), trees[0]], key=_by_cost)
+    return trees
 
 
 def _counted_pairs(network: Network) -> Pairs | None:
@@ -94,47 +126,74 @@ def _sample_allowance(tree: Tree, lone: bool) -> float:
     return min(max(_SAMPLING_EFFORT * tree.cost, _LEAST_SAMPLING * favoured), _MOST_SAMPLING)
 
 
-def _search(network: Network, thorough: bool, rivals: bool) -> list[Tree]:
-    count = len(network.factors)
-    if count <= _ALWAYS_EXACT:
-        if count > 2 and not (network.detailed or rivals or thorough):
-            # Outer products rarely win, and in a small call they would be most of the search.
-            trees = exact.best_trees(network, network.factors, outer_products=False)
-            if trees and trees[0].cost < costs.JOIN_ESTIMATE:
-                return trees
-        trees = exact.best_trees(network, network.factors, _RIVALS if rivals else 1)
-        if count > 2 and not rivals and trees[0].cost > _WORTH_DETAIL:
-            return exact.best_trees(network, network.factors, _RIVALS)
-        return trees
+def _search(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[Tree]:
+    dense = all(part.size.dense for part in parts)
+    if wish.optimize == "optimal" and (dense or len(parts) > _THOROUGHLY_EXACT):
+        return [network.joined(parts, rounds.fewest_multiplies(sketch_of(network, parts)))]
+    if len(parts) <= _ALWAYS_EXACT:
+        return _among_few(network, parts, wish)
+    if wish.thorough and not dense and len(parts) <= _THOROUGHLY_EXACT:
+        return exact.best_trees(network, parts)
+    if dense:  # the full estimates know no more of these than the native search does
+        return [network.joined(parts, _native(network, parts, wish)[0].pairs)]
+    return [_among_many_sparse(network, parts, wish)]
+
+
+def _native(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[rounds.Found]:
+    effort = rounds.THOROUGH if wish.thorough else rounds.USUAL
+    ceiling = network.samples.memory_limit / _BYTES_PER_ENTRY
+    return rounds.good_trees(sketch_of(network, parts), effort, wish.threads, ceiling)
+
+
+def _among_few(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[Tree]:
+    if len(parts) > 2 and not (network.detailed or wish.rivals or wish.thorough):
+        # Outer products rarely win, and in a small call they would be most of the search.
+        trees = exact.best_trees(network, parts, outer_products=False)
+        if trees and trees[0].cost < costs.JOIN_ESTIMATE:
+            return trees
+    trees = exact.best_trees(network, parts, _RIVALS if wish.rivals else 1)
+    if len(parts) > 2 and not wish.rivals and trees[0].cost > _WORTH_DETAIL:
+        return exact.best_trees(network, parts, _RIVALS)
+    return trees
+
+
+def _among_many_sparse(network: Network, parts: Sequence[Tree], wish: _Wish) -> Tree:
+    """Only the full estimates know of skew, symmetry and samples, so they have the last word.
+
+    A search also finds the estimates' errors. Taking the smallest product each time suffers least
+    from those, so a tree must promise clearly more than that one.
+    """
     started = network.joins
-    best = greedy.greedy_tree(network, network.factors)
+    best = cautious = greedy_tree(network, parts, smallest_first=True)
 
     def joins_left() -> float:
         run = best.cost / costs.JOIN_ESTIMATE
-        deserved = max(_EFFORT * run, min(_LEAST_JOINS_PER_FACTOR * count, _EXPECTED_RUNS * run))
-        return min(deserved * (10 if thorough else 1), _MOST_JOINS) - (network.joins - started)
+        usual = min(_LEAST_JOINS_PER_FACTOR * len(parts), _EXPECTED_RUNS * run)
+        deserved = min(max(_EFFORT * run, usual), _MOST_JOINS) * (10 if wish.thorough else 1)
+        return deserved - (network.joins - started)
 
-    if not best.size.dense:
-        selective = greedy.greedy_tree(network, network.factors, smallest_first=True)
-        best = min(best, selective, key=_by_cost)
-    if exact.joins_needed(count) <= max(joins_left(), 30_000 * thorough):
-        return exact.best_trees(network, network.factors)
-    rng = random.Random(0)
-    restart = 0
-    while restart == 0 or joins_left() > network.joins - started:
-        if restart % 3 < 2:
-            tree = elimination.eliminating_tree(network, elimination.least_fill_order(network, rng))
-        else:
-            tree = greedy.greedy_tree(network, network.factors, rng, restart % 2 == 1)
-        best = min(best, tree, key=_by_cost)
-        restart += 1
-    if best.cost > _WORTH_IMPORTS:
-        best = min(best, *_library_trees(network), key=_by_cost)
-    return [exact.improved(network, best, joins_left())]
+    for rank, found in enumerate(_native(network, parts, wish)):
+        if rank == 0 or joins_left() >= len(parts):
+            best = min(best, network.joined(parts, found.pairs), key=_by_cost)
+    if exact.joins_needed(len(parts)) <= joins_left():
+        return exact.best_trees(network, parts)[0]
+    if best.cost * _CLEAR_GAIN < cautious.cost or cautious.cost > _WORTH_MENDING * len(parts):
+        best = exact.improved(network, best, joins_left())
+    return best if best.cost * _CLEAR_GAIN < cautious.cost else cautious
 
 
-def _library_trees(network: Network) -> list[Tree]:
-    trees = [elimination.eliminating_tree(network, elimination.decomposition_order(network))]
-    if max(holders.bit_count() for holders in network.holders.values()) <= 64:
-        trees.append(paths.tree_from_optimizer(network, paths.external_optimizer("greedy")))
-    return trees
+def _with_equal_subproducts(network: Network, best: Tree, wish: _Wish) -> Tree | None:
+    """A tree that beats the best once its equal subproducts are made only once."""
+    count = len(network.leaves)
+    if (
+        best.cost < _WORTH_REPEATS * count
+        or len({leaf.node for leaf in network.leaves}) > count - 2
+        # A few sparse factors gain more from fused loops, which a shared product would end.
+        or (count <= _ALWAYS_EXACT and not best.size.dense)
+    ):
+        return None
+    parts = repeats.with_repeats_joined(network)
+    if len(parts) == count:
+        return None
+    tree = _search(network, parts, wish._replace(optimize=None))[0]
+    return tree if repeats.shared_cost(tree) < 0.9 * repeats.shared_cost(best) else None

@@ -1,0 +1,1 @@
+"""The search for contraction trees of many tensors."""
