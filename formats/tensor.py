@@ -1,19 +1,16 @@
 """The sparse tensor: a shared pattern and its values. The work is done in the other modules."""
 
 import pickle
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
+from fiberfuse.errors import OperandTypeError, OptionError
 from fiberfuse.formats import (
-    arithmetic,
-    array_functions,
     assembly,
     dense,
-    dense_results,
     encoding,
     export,
     foreign,
@@ -32,38 +29,18 @@ from fiberfuse.formats.layouts import (
     checked_permutation,
     layout_of,
 )
-from fiberfuse.formats.limits import checked_shape, integers, require_small
-from fiberfuse.formats.matmul import matmul
+from fiberfuse.formats.limits import checked_shape, integers
+from fiberfuse.formats.operators import Operators
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.reductions import Groups
-from fiberfuse.formats.store import Store, overwrite
+from fiberfuse.formats.store import overwrite
 from fiberfuse.formats.values import as_values, checked_dtype
 from fiberfuse.kernels.index.concatenation import concatenate
 
 Axes = int | Sequence[int] | None
-_Operator = Callable[["SparseTensor", Any], Any]
 
 
-def _operators(operation: np.ufunc) -> tuple[_Operator, _Operator, _Operator]:
-    """The plain, reflected and in-place methods of a binary operator."""
-
-    def plain(self: "SparseTensor", other: Any) -> Any:
-        return _binary(operation, self, other)
-
-    def reflected(self: "SparseTensor", other: Any) -> Any:
-        return _binary(operation, other, self)
-
-    def in_place(self: "SparseTensor", other: Any) -> Any:
-        result = _binary(operation, self, other, finish=wrap)
-        if not isinstance(result, SparseTensor):
-            return result
-        self._replace(result.pattern, result.data)
-        return self
-
-    return plain, reflected, in_place
-
-
-class SparseTensor(Store):
+class SparseTensor(Operators):
     """A tensor that stores only some of its entries; all others are zero.
 
     `SparseTensor(shape)` is empty and can be filled by assignment. `from_coo`, `from_dense`,
@@ -74,7 +51,6 @@ class SparseTensor(Store):
     """
 
     __slots__ = ()
-    __array_priority__ = 10.0  # above ndarray's; dask asks its chunks for it
 
     def __init__(
         self,
@@ -354,67 +330,8 @@ class SparseTensor(Store):
             return _unpickle, (header, *map(pickle.PickleBuffer, parts))
         return _unpickle, (header, *map(bytes, parts[:-1]), bytearray(parts[-1]))
 
-    # Arithmetic
-
-    __add__, __radd__, __iadd__ = _operators(np.add)
-    __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
-    __pow__, __ipow__ = _operators(np.power)[::2]
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-
-    def __neg__(self) -> "SparseTensor":
-        return _derived(self.pattern, -self.data)
-
-    def __pos__(self) -> "SparseTensor":
-        return self.copy()
-
-    def __abs__(self) -> "SparseTensor":
-        return _derived(self.pattern, np.abs(self.data))
-
-    def __eq__(self, other: Any) -> Any:
-        return _compared(np.equal, self, other)
-
-    def __ne__(self, other: Any) -> Any:
-        return _compared(np.not_equal, self, other)
-
-    __hash__ = object.__hash__
-
-    def __bool__(self) -> bool:
-        if self.size != 1:
-            raise ShapeError(f"a tensor of shape {self.shape} is neither true nor false; test nnz")
-        return bool(self.data.any())
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise OptionError("a SparseTensor cannot become an array without a copy")
-        require_small(self.shape, "converting a SparseTensor to an array")
-        return np.asarray(self.todense(), dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__":
-            result = _sparse_ufunc(ufunc, inputs, options)
-            if result is not NotImplemented:
-                return result
-        written = inputs[:1] if method == "at" else options.get("out", ())
-        if any(isinstance(target, SparseTensor) for target in written):
-            raise OperandTypeError(f"numpy.{ufunc.__name__} cannot write into a SparseTensor")
-        options = {name: _densified(value) for name, value in options.items()}
-        return getattr(ufunc, method)(*map(_densified, inputs), **options)
-
-    def __array_function__(
-        self,
-        function: Callable[..., Any],
-        types: Collection[type],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
-        if function is np.dot and (product := _dot(*args, **kwargs)) is not NotImplemented:
-            return product
-        if (result := dense_results.call(function, args, kwargs)) is not NotImplemented:
-            return result
-        others = [given for given in types if not issubclass(given, SparseTensor)]
-        return array_functions.call(function, others, args, kwargs)
+    def _wrap(self, pattern: Pattern, data: Array) -> "SparseTensor":
+        return wrap(pattern, data)
 
 
 def wrap(pattern: Pattern, data: Array) -> SparseTensor:
@@ -438,69 +355,3 @@ def _unpickle(header: bytes, *buffers: Any) -> SparseTensor:
 
 def _reduced(result: reductions.Reduced) -> Any:
     return wrap(*result) if isinstance(result, tuple) else result
-
-
-def _densified(operand: Any) -> Any:
-    return np.asarray(operand) if isinstance(operand, SparseTensor) else operand
-
-
-def _operand(given: Any) -> arithmetic.Operand | None:
-    """`given` in the form that arithmetic takes, or None if it is nothing like an array."""
-    if isinstance(given, SparseTensor):
-        return given.pattern, given.data
-    if isinstance(given, int | float | complex):
-        return given
-    if isinstance(given, list | tuple) or hasattr(given, "shape"):
-        return foreign.read(given)
-    return None
-
-
-def _wrapped(operand: arithmetic.Operand) -> SparseTensor | Array:
-    return wrap(*operand) if isinstance(operand, tuple) else np.asarray(operand)
-
-
-def _binary(
-    operation: np.ufunc, first: Any, second: Any, finish: Callable[..., SparseTensor] = _derived
-) -> Any:
-    left, right = _operand(first), _operand(second)
-    if left is None or right is None:
-        return NotImplemented
-    if operation is np.matmul:
-        return matmul(_wrapped(left), _wrapped(right))
-    result = arithmetic.combine(operation, left, right)
-    return finish(*result) if isinstance(result, tuple) else result
-
-
-def _compared(comparison: np.ufunc, tensor: SparseTensor, other: Any) -> Any:
-    """Cell by cell, as in NumPy. Python's default would call equal tensors different."""
-    operand = _operand(other)
-    return NotImplemented if operand is None else comparison(tensor, _wrapped(operand))
-
-
-def _dot(a: Any, b: Any, out: Any = None) -> Any:
-    """`numpy.dot` of vectors and matrices, where it means `@`, or NotImplemented."""
-    if out is None and np.ndim(a) in (1, 2) and np.ndim(b) in (1, 2):
-        return _binary(np.matmul, a, b)
-    return NotImplemented
-
-
-def _sparse_ufunc(ufunc: np.ufunc, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """The result of a ufunc call that needs no dense copy of a tensor, or NotImplemented."""
-    first, last = inputs[0], inputs[-1]
-    if not options:
-        if ufunc is np.matmul or ufunc in arithmetic.OPERATIONS:
-            return _binary(ufunc, first, last)
-        values = arithmetic.map_values(ufunc, first.data) if len(inputs) == 1 else None
-        return NotImplemented if values is None else _derived(first.pattern, values)
-    # `array += tensor` arrives with the array as the first input and as `out`.
-    if (
-        ufunc in arithmetic.UPDATES
-        and list(options) == ["out"]
-        and options["out"][0] is first
-        and isinstance(first, np.ndarray)
-        and isinstance(last, SparseTensor)
-        and first.shape == last.shape
-    ):
-        arithmetic.update(ufunc, np.asarray(first), last.pattern, last.data)
-        return first
-    return NotImplemented
