@@ -16,6 +16,7 @@ from fiberfuse.formats.subscripts import Gather, Selection
 from fiberfuse.formats.walks import Nodes, Reordering, as_array, best_order, children, walk
 
 _ENTRIES_PER_CHUNK = 4096
+_FEW_ENTRIES = 1024  # all of whose coordinates are expanded sooner than some are traced
 
 
 class _Matches(NamedTuple):
@@ -62,6 +63,8 @@ def _coordinates(pattern: Pattern, nodes: Nodes) -> list[Array]:
     modes = range(pattern.ndim)
     if len(nodes) == pattern.nnz:
         return list(pattern.coords)
+    if pattern.nnz <= _FEW_ENTRIES:
+        return list(pattern.coords.take(as_array(nodes), axis=1))
     pieces = [columns_at(pattern, as_array(nodes[part]), modes) for part in stretches(len(nodes))]
     return [concatenate([p[mode] for p in pieces] or [np.empty(0, np.int64)]) for mode in modes]
 

@@ -11,7 +11,7 @@ from tensor_cases import (
 )
 
 from fiberfuse.errors import CoordinateError, OperandTypeError
-from fiberfuse.formats import walks
+from fiberfuse.formats import indexing, walks
 from fiberfuse.formats.tensor import SparseTensor
 
 
@@ -128,6 +128,7 @@ def test_repeated_slices_along_a_late_mode_stop_scanning(monkeypatch):
 def test_reordered_copies_give_the_same_parts(monkeypatch):
     monkeypatch.setattr(walks, "_FEWEST_REORDERED", 0)
     monkeypatch.setattr(walks, "_SORTING_COST", 0)
+    monkeypatch.setattr(indexing, "_FEW_ENTRIES", 0)
     reordered = 0
     for rng, array, tensor in random_pairs(5, 150, min_order=2):
         for make_key in (random_key, random_index_key) * 2:
