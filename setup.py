@@ -8,6 +8,9 @@ FIBERFUSE_OPTIMIZE=0 sets the compiler's level, which is otherwise 3, or 1 in a 
 
 import os
 import platform
+import re
+import runpy
+from enum import EnumType
 from pathlib import Path
 
 import numpy
@@ -54,20 +57,39 @@ def extension(source: Path) -> Extension:
     )
 
 
-def headers() -> str:
-    """A folder in which Cython finds `kernels/` by its installed name, `fiberfuse.kernels`."""
-    link = Path("build/headers/fiberfuse/kernels")
+def header_of(spec: Path) -> str:
+    """The enums and the numbers of a `spec.py` in Cython, so that each is defined only there."""
+    lines = [f"# Made by setup.py from {spec.as_posix()}."]
+    for name, value in runpy.run_path(str(spec)).items():
+        if isinstance(value, EnumType) and len(value):
+            count = re.sub(r"\B(?=[A-Z])", "_", name).upper() + "_COUNT"
+            lines += [f"cdef enum {name}:", *(f"    {kind.name} = {kind.value}" for kind in value)]
+            lines += ["cdef enum:", f"    {count} = {max(value) + 1}"]
+        elif name.isupper() and type(value) is int:
+            lines += ["cdef enum:", f"    {name} = {value}"]
+    return "\n".join(lines) + "\n"
+
+
+def header_folders() -> list[str]:
+    """Where Cython finds `kernels/`, and the specs' headers, as `fiberfuse.kernels`."""
+    linked, made = Path("build/headers"), Path("build/specs")
+    link = linked / "fiberfuse" / KERNELS
     link.parent.mkdir(parents=True, exist_ok=True)
     if not link.is_symlink():
-        link.symlink_to("../../../kernels", target_is_directory=True)
-    return "build/headers"
+        link.symlink_to("../../.." / KERNELS, target_is_directory=True)
+    for spec in KERNELS.rglob("spec.py"):
+        header, text = made / "fiberfuse" / spec.with_suffix(".pxd"), header_of(spec)
+        header.parent.mkdir(parents=True, exist_ok=True)
+        if not header.exists() or header.read_text() != text:  # a new date means a new build
+            header.write_text(text)
+    return [str(linked), str(made)]
 
 
 def extensions(sources: list[Path]) -> list[Extension]:
     return cythonize(
         [extension(source) for source in sources],
         build_dir="build/checked" if CHECKED else "build/cython",
-        include_path=[headers()],
+        include_path=header_folders(),
         nthreads=os.cpu_count(),
         compiler_directives={
             "language_level": 3,

@@ -9,7 +9,7 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport usleep
 
 from fiberfuse.kernels.signals cimport answer_signals, pending_exception
-from fiberfuse.kernels.structs cimport GO_ON, RAISED, STOP, Outcome, Task
+from fiberfuse.kernels.tasks cimport GO_ON, RAISED, STOP, Outcome, Task
 
 
 cdef extern from "<pthread.h>" nogil:

@@ -92,8 +92,9 @@ def test_the_kernels_headers_have_no_cycle():
         )
         for path in (ROOT / "kernels").rglob("*.pxd")
     }
-    assert "structs" in headers["nest.cells"]
-    assert set(graphlib.TopologicalSorter(headers).static_order()) == set(headers)
+    assert "nest.structs" in headers["nest.cells"]
+    specs = {f"{path.parent.name}.spec" for path in (ROOT / "kernels").rglob("spec.py")}
+    assert set(graphlib.TopologicalSorter(headers).static_order()) - specs == set(headers)
 
 
 def test_every_extension_has_a_stub():

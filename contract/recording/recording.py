@@ -10,7 +10,7 @@ import numpy as np
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import KEPT_COORDS_BYTES, Pattern
 from fiberfuse.kernels.crew import Calls
-from fiberfuse.kernels.tape.executor import LANES
+from fiberfuse.kernels.loops.spec import LANES
 from fiberfuse.recording.recorder import Routine
 from fiberfuse.recording.tapes import TapeRoutine
 from fiberfuse.runtime.threads import share

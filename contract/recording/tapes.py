@@ -12,8 +12,9 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array
 from fiberfuse.kernels.crew import Calls
-from fiberfuse.kernels.tape.executor import LANES, Pass, Tape
-from fiberfuse.kernels.tape.spec import Kind, Operation, TapeSpec
+from fiberfuse.kernels.loops.spec import LANES
+from fiberfuse.kernels.tape.executor import Pass, Tape
+from fiberfuse.kernels.tape.spec import Operation, TapeSpec
 from fiberfuse.recording.sharing import LONGEST_PART, divided
 from fiberfuse.runtime import blas, native
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, share
@@ -102,9 +103,7 @@ class TapeRoutine:
             stretch.bounds is None and stretch[:2] == (0, len(operations))
             for stretch in self.stretches
         )
-        self.runs_in_lanes = size <= _LARGEST_LANE_SCRATCH and all(
-            op.kind <= Kind.MOVE for op in operations
-        )
+        self.runs_in_lanes = size <= _LARGEST_LANE_SCRATCH and self.tape.runs_in_lanes
         tables = {id(x): x.nbytes for op in operations for x in op if isinstance(x, np.ndarray)}
         self.nbytes = sum(tables.values()) + OPERATION_BYTES * len(operations)
         self.nbytes += self.scratch_bytes * keeps_scratch

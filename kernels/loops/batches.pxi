@@ -1,13 +1,13 @@
-# The list operations of a tape for BATCH_LANES problems at once, one problem to a vector lane.
+# The list operations of a tape for LANES problems at once, one problem to a vector lane.
 
 cdef inline void load_lanes(Lanes buffer, i64 entry, value_t* lanes) noexcept nogil:
     cdef value_t* first = <value_t*>buffer.data + entry * buffer.entry_stride
     cdef int lane
     if buffer.lane_stride == 1:
-        for lane in range(BATCH_LANES):
+        for lane in range(LANES):
             lanes[lane] = first[lane]
     else:
-        for lane in range(BATCH_LANES):
+        for lane in range(LANES):
             lanes[lane] = first[lane * buffer.lane_stride]
 
 
@@ -15,10 +15,10 @@ cdef inline void store_lanes(Lanes buffer, i64 entry, value_t* lanes) noexcept n
     cdef value_t* first = <value_t*>buffer.data + entry * buffer.entry_stride
     cdef int lane
     if buffer.lane_stride == 1:
-        for lane in range(BATCH_LANES):
+        for lane in range(LANES):
             first[lane] = lanes[lane]
     else:
-        for lane in range(BATCH_LANES):
+        for lane in range(LANES):
             first[lane * buffer.lane_stride] = lanes[lane]
 
 
@@ -26,7 +26,7 @@ cdef void zero_lanes(
     Operation* op, Lanes out, Lanes _left, Lanes _right, value_t* _
 ) noexcept nogil:
     # Scratch buffers and rows of the result alike lie side by side.
-    memset(out.data, 0, op.inner_count * BATCH_LANES * sizeof(value_t))
+    memset(out.data, 0, op.inner_count * LANES * sizeof(value_t))
 
 
 cdef void multiply_listed_lanes(
@@ -35,7 +35,7 @@ cdef void multiply_listed_lanes(
     cdef int32_t* o = <int32_t*>op.out_inner.table.data
     cdef int32_t* a = <int32_t*>op.left_inner.table.data
     cdef int32_t* b = <int32_t*>op.right_inner.table.data
-    cdef value_t[BATCH_LANES] x, y, total
+    cdef value_t[LANES] x, y, total
     cdef value_t scale = coefficient_of(op, &x[0])
     cdef i64 i
     cdef int lane
@@ -44,9 +44,9 @@ cdef void multiply_listed_lanes(
         load_lanes(right, b[i], &y[0])
         load_lanes(out, o[i], &total[0])
         if op.scaled:
-            for lane in range(BATCH_LANES):
+            for lane in range(LANES):
                 x[lane] = times(scale, x[lane])
-        for lane in range(BATCH_LANES):
+        for lane in range(LANES):
             total[lane] = plus(total[lane], times(x[lane], y[lane]))
         store_lanes(out, o[i], &total[0])
 
@@ -54,7 +54,7 @@ cdef void multiply_listed_lanes(
 cdef void move_lanes(
     Operation* op, Lanes out, Lanes source, Lanes _right, value_t* _
 ) noexcept nogil:
-    cdef value_t[BATCH_LANES] x, total
+    cdef value_t[LANES] x, total
     cdef value_t scale = coefficient_of(op, &x[0])
     cdef i64 row, i, place
     cdef int lane
@@ -63,13 +63,13 @@ cdef void move_lanes(
             load_lanes(source, offset_at(op.left_outer, row) + offset_at(op.left_inner, i), &x[0])
             place = offset_at(op.out_outer, row) + offset_at(op.out_inner, i)
             if op.conjugate:
-                for lane in range(BATCH_LANES):
+                for lane in range(LANES):
                     x[lane] = conjugated(x[lane])
             if op.scaled:
-                for lane in range(BATCH_LANES):
+                for lane in range(LANES):
                     x[lane] = times(scale, x[lane])
             if op.accumulate:
                 load_lanes(out, place, &total[0])
-                for lane in range(BATCH_LANES):
+                for lane in range(LANES):
                     x[lane] = plus(total[lane], x[lane])
             store_lanes(out, place, &x[0])

@@ -4,7 +4,6 @@
 
 cdef enum:
     BATCH = 32  # pieces
-    LONGEST_PIECE = 64  # so that a wide row's later spans find these rows' cache lines near
 
 cdef struct Piece:  # of the outer loop, under one turn of the top loop
     int32_t* crd  # zeros in a dense loop, whose steps by coordinate count as by position

@@ -3,23 +3,29 @@
 
 from libc.math cimport isfinite
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport realloc
+from libc.stdlib cimport calloc, realloc
 from libc.string cimport memcpy, memset
 
+from fiberfuse.kernels.blas cimport Gemm
+from fiberfuse.kernels.loops.spec cimport LANES, LONGEST_PIECE, LONGEST_RUN
+from fiberfuse.kernels.loops.structs cimport Loops
 from fiberfuse.kernels.nest.cells cimport (
     append_key, cell_number, grow_entries, hashed_cell, is_new_key,
 )
 from fiberfuse.kernels.nest.fibers cimport seek, table_ready
 from fiberfuse.kernels.nest.interrupts cimport should_stop, worked
+from fiberfuse.kernels.nest.spec cimport FLAGGED, LEAF_KIND_COUNT, ORDERED, LeafKind
+from fiberfuse.kernels.nest.structs cimport (
+    INNER_PARENT, KEY, LARGEST_TILE, MAX_WORDS, NOTES, OFFSET, OUTER_PARENT, PROBED_PARENT,
+    FlushTile, Hits, Leaf, LeafLoop, Level, State, Stream, Tile, Workspace,
+)
 from fiberfuse.kernels.scalars cimport (
-    Indices, complex64, complex128, conjugated, ensure, i64, index_at, lowest_bit, plus, times,
+    Indices, complex128, complex64, conjugated, ensure, i64, index_at, lowest_bit, plus, times,
     value_t,
 )
 from fiberfuse.kernels.signals cimport STRETCH
-from fiberfuse.kernels.structs cimport (
-    BATCH_LANES, FLAGGED, LARGEST_TILE, MAX_WORDS, NOTES, ORDERED, Axis, BatchLoop, FlushTile, Gemm,
-    Hits, Lanes, Leaf, LeafLoop, Level, Loops, Operation, State, Stream, TapeLoop, Tile, Workspace,
-)
+from fiberfuse.kernels.tape.spec cimport KIND_COUNT, Kind
+from fiberfuse.kernels.tape.structs cimport Axis, BatchLoop, Lanes, Operation, TapeLoop
 
 include "packs.pxi"
 include "vectors.pxi"
@@ -36,40 +42,48 @@ include "operations.pxi"
 include "batches.pxi"
 include "tiles.pxi"
 
-cdef Loops[6] tables
 
-
-cdef size_t fill(Loops* table, value_t* _) noexcept:
-    # In the order of `nest_spec.LeafKind` and of `tape_spec.Kind`.
-    table.leaves[0] = <LeafLoop>general_leaf[value_t]
-    table.leaves[1] = <LeafLoop>rows_leaf[value_t]
-    table.leaves[2] = <LeafLoop>dot_leaf[value_t]
-    table.leaves[3] = <LeafLoop>scatter_leaf[value_t]
-    table.leaves[4] = <LeafLoop>gather_leaf[value_t]
-    table.leaves[5] = <LeafLoop>probe_leaf[value_t]
-    table.leaves[6] = <LeafLoop>note_leaf[value_t]
-    table.leaves[7] = <LeafLoop>octet_leaf[value_t]
-    table.leaves[8] = <LeafLoop>row_sum_leaf[value_t]
-    table.leaves[9] = <LeafLoop>scale_leaf[value_t]
-    table.leaves[10] = <LeafLoop>point_leaf[value_t]
+cdef size_t new_table(value_t* _) except 0:
+    """It lasts as long as the process."""
+    cdef Loops* table = <Loops*>calloc(1, sizeof(Loops))
+    cdef int kind
+    if table == NULL:
+        raise MemoryError
+    table.leaves[<int>LeafKind.GENERAL] = <LeafLoop>general_leaf[value_t]
+    table.leaves[<int>LeafKind.ROWS] = <LeafLoop>rows_leaf[value_t]
+    table.leaves[<int>LeafKind.DOT] = <LeafLoop>dot_leaf[value_t]
+    table.leaves[<int>LeafKind.SCATTER] = <LeafLoop>scatter_leaf[value_t]
+    table.leaves[<int>LeafKind.GATHER] = <LeafLoop>gather_leaf[value_t]
+    table.leaves[<int>LeafKind.PROBE] = <LeafLoop>probe_leaf[value_t]
+    table.leaves[<int>LeafKind.NOTE] = <LeafLoop>note_leaf[value_t]
+    table.leaves[<int>LeafKind.OCTETS] = <LeafLoop>octet_leaf[value_t]
+    table.leaves[<int>LeafKind.ROW_SUM] = <LeafLoop>row_sum_leaf[value_t]
+    table.leaves[<int>LeafKind.SCALE] = <LeafLoop>scale_leaf[value_t]
+    table.leaves[<int>LeafKind.POINT] = <LeafLoop>point_leaf[value_t]
     table.flush_tile = <FlushTile>flush_tile[value_t]
-    table.operations[0] = <TapeLoop>zero[value_t]
-    table.operations[1] = <TapeLoop>multiply_listed[value_t]
-    table.operations[2] = <TapeLoop>move[value_t]
-    table.operations[3] = <TapeLoop>multiply_strided[value_t]
-    table.operations[4] = <TapeLoop>multiply_matrices[value_t]
-    table.operations[5] = <TapeLoop>find_nan[value_t]
-    table.batch_operations[0] = <BatchLoop>zero_lanes[value_t]
-    table.batch_operations[1] = <BatchLoop>multiply_listed_lanes[value_t]
-    table.batch_operations[2] = <BatchLoop>move_lanes[value_t]
+    table.operations[<int>Kind.ZERO] = <TapeLoop>zero[value_t]
+    table.operations[<int>Kind.LIST] = <TapeLoop>multiply_listed[value_t]
+    table.operations[<int>Kind.MOVE] = <TapeLoop>move[value_t]
+    table.operations[<int>Kind.STRIDED] = <TapeLoop>multiply_strided[value_t]
+    table.operations[<int>Kind.MATRICES] = <TapeLoop>multiply_matrices[value_t]
+    table.operations[<int>Kind.FIND_NAN] = <TapeLoop>find_nan[value_t]
+    table.batch_operations[<int>Kind.ZERO] = <BatchLoop>zero_lanes[value_t]
+    table.batch_operations[<int>Kind.LIST] = <BatchLoop>multiply_listed_lanes[value_t]
+    table.batch_operations[<int>Kind.MOVE] = <BatchLoop>move_lanes[value_t]
+    for kind in range(LEAF_KIND_COUNT):
+        if table.leaves[kind] == NULL:
+            raise ImportError(f"leaf {kind} has no loop")
+    for kind in range(KIND_COUNT):
+        if table.operations[kind] == NULL:
+            raise ImportError(f"operation {kind} has no loop")
     return <size_t>table
 
 
 ADDRESSES = {
-    "float32": fill(&tables[0], <float*>NULL),
-    "float64": fill(&tables[1], <double*>NULL),
-    "complex64": fill(&tables[2], <complex64*>NULL),
-    "complex128": fill(&tables[3], <complex128*>NULL),
-    "uint64": fill(&tables[4], <uint64_t*>NULL),
-    "bool": fill(&tables[5], <uint8_t*>NULL),
+    "float32": new_table(<float*>NULL),
+    "float64": new_table(<double*>NULL),
+    "complex64": new_table(<complex64*>NULL),
+    "complex128": new_table(<complex128*>NULL),
+    "uint64": new_table(<uint64_t*>NULL),
+    "bool": new_table(<uint8_t*>NULL),
 }

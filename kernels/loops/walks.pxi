@@ -4,11 +4,6 @@
 # A leaf gives 0, or -1 when it must stop. Its last argument only selects the value type.
 
 cdef enum:
-    OUTER_PARENT = 0
-    INNER_PARENT = 1
-    PROBED_PARENT = 2
-    OFFSET = 3
-    KEY = 4
     LOOK_AHEAD = 8  # entries; about as many rows as arrive from memory in the time that one takes
 
 cdef struct Walk:  # a stream under the loops above the leaf

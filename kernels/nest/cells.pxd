@@ -5,10 +5,9 @@ from libc.string cimport memset
 
 from fiberfuse.kernels.nest.interrupts cimport overwrite, stops_at
 from fiberfuse.kernels.nest.memory cimport resize
+from fiberfuse.kernels.nest.spec cimport CELL, FLAGGED, HASHED, LISTED, ORDERED
+from fiberfuse.kernels.nest.structs cimport OVERFULL, State, Workspace
 from fiberfuse.kernels.scalars cimport ensure, i64
-from fiberfuse.kernels.structs cimport (
-    CELL, FLAGGED, HASHED, LISTED, ORDERED, OVERFULL, State, Workspace,
-)
 
 
 cdef inline i64 find_bucket(Workspace* workspace, const i64* key) noexcept nogil:

@@ -7,18 +7,20 @@ from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
 from fiberfuse.kernels.arrays cimport indices_of, new_array
+from fiberfuse.kernels.blas cimport Gemm
+from fiberfuse.kernels.loops.structs cimport Loops
 from fiberfuse.kernels.nest.cells cimport find_bucket
 from fiberfuse.kernels.nest.fibers cimport clear_table, seek, table_ready
 from fiberfuse.kernels.nest.interrupts cimport overwrite, stops_at, worked
 from fiberfuse.kernels.nest.memory cimport APART, allocate_zeros, resize
+from fiberfuse.kernels.nest.spec cimport CELL, FLAGGED, HASHED, LISTED, ORDERED, WorkspaceKind
+from fiberfuse.kernels.nest.structs cimport (
+    CANCELLED, INTERRUPTED, KEY, LARGEST_TILE, LAST_DRAINED, MAX_WORDS, NOTES, OUT_OF_MEMORY,
+    OVERFULL, RUNNING, Hits, Leaf, LeafLoop, Level, Ranked, Run, State, Stream, Tile, Workspace,
+)
 from fiberfuse.kernels.scalars cimport i64, index_at, lowest_bit, set_index
 from fiberfuse.kernels.signals cimport STRETCH, copy_bytes, pending_exception
-from fiberfuse.kernels.structs cimport (
-    CANCELLED, CELL, FLAGGED, GO_ON, HASHED, INTERRUPTED, LARGEST_TILE, LAST_DRAINED, LISTED,
-    MAX_WORDS, NOTES, ORDERED, OUT_OF_MEMORY, OVERFULL, RAISED, RUNNING, STOP, Gemm, Hits, Leaf,
-    LeafLoop, Level, Loops, Outcome, Ranked, Run, State, Stream, Task, Tile, Workspace,
-    WorkspaceKind,
-)
+from fiberfuse.kernels.tasks cimport GO_ON, RAISED, STOP, Outcome, Task
 
 from fiberfuse.kernels.nest import spec as nest_spec
 

@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int32_t
 
+from fiberfuse.kernels.nest.structs cimport Level
 from fiberfuse.kernels.scalars cimport Indices, ensure, i64, index_at
-from fiberfuse.kernels.structs cimport Level
 
 
 cdef inline i64 seek(Indices crd, i64 start, i64 stop, i64 coordinate) noexcept nogil:

@@ -3,9 +3,9 @@
 
 from libc.string cimport memcpy, memset
 
+from fiberfuse.kernels.nest.structs cimport CANCELLED, INTERRUPTED, RUNNING, State
 from fiberfuse.kernels.scalars cimport i64
 from fiberfuse.kernels.signals cimport STRETCH, look_is_due
-from fiberfuse.kernels.structs cimport CANCELLED, INTERRUPTED, RUNNING, State
 
 
 cdef extern from "Python.h":

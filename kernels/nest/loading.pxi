@@ -130,6 +130,6 @@ cdef class Nest:
             *spec.fixed_factors, *spec.outer_factors, *spec.inner_factors,
         )
         leaf.streams = <Stream*>self.zeros((len(streams) + 1) * sizeof(Stream))
-        leaf.factors = leaf.streams + 4 + len(spec.key)
+        leaf.factors = leaf.streams + KEY + len(spec.key)
         for number in range(len(streams)):
             leaf.streams[number] = streams[number]._asdict()

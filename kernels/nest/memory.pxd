@@ -2,8 +2,8 @@
 
 from libc.stdlib cimport calloc, realloc
 
+from fiberfuse.kernels.nest.structs cimport OUT_OF_MEMORY, State
 from fiberfuse.kernels.scalars cimport i64
-from fiberfuse.kernels.structs cimport OUT_OF_MEMORY, State
 
 cdef enum:
     APART = 128  # bytes after each block, so that two threads never write to one cache line

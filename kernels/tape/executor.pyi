@@ -6,10 +6,9 @@ from numpy.typing import NDArray
 
 from fiberfuse.kernels.tape.spec import TapeSpec
 
-LANES: int
-
 class Tape:
     spec: TapeSpec
+    runs_in_lanes: bool
     def __init__(
         self, spec: TapeSpec, dtype: np.dtype[Any], loops: int, gemm: int, keeps_scratch: bool
     ) -> None: ...

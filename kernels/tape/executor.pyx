@@ -9,16 +9,17 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcpy
 
 from fiberfuse.kernels.arrays cimport indices_of, new_array
+from fiberfuse.kernels.blas cimport Gemm
+from fiberfuse.kernels.loops.spec cimport LANES
+from fiberfuse.kernels.loops.structs cimport Loops
 from fiberfuse.kernels.scalars cimport i64
-from fiberfuse.kernels.structs cimport (
-    BATCH_LANES, GO_ON, Axis, Gemm, Lanes, Loops, Operation, Outcome, Task,
-)
+from fiberfuse.kernels.tape.spec cimport Kind
+from fiberfuse.kernels.tape.structs cimport Axis, Lanes, Operation
+from fiberfuse.kernels.tasks cimport GO_ON, Outcome, Task
 
 import numpy as np
 
 cnp.import_array()
-
-LANES = BATCH_LANES
 
 cdef enum:
     BRIEF = 20000  # units of work; releasing the GIL for less costs more than it gives
@@ -32,7 +33,7 @@ cdef Axis axis_of(axis) except *:
 
 
 cdef load_operation(Operation* op, spec, cnp.dtype dtype):
-    op.kind = spec.kind
+    op.kind = <Kind><int>spec.kind
     op.out = spec.out
     op.left = max(spec.left, 0)
     op.right = max(spec.right, 0)
@@ -66,6 +67,7 @@ cdef class Tape:
     """A tape for one value type. Any number of threads may run it at once."""
 
     cdef readonly object spec
+    cdef readonly bint runs_in_lanes
     cdef int type_number
     cdef i64 itemsize
     cdef cnp.ndarray one
@@ -102,9 +104,11 @@ cdef class Tape:
         self.buffer_count = len(self.sizes)
         self.memory = np.zeros(self.operation_count * sizeof(Operation) // 8 + 1, np.int64)
         self.operations = <Operation*>cnp.PyArray_DATA(self.memory)
+        self.runs_in_lanes = True
         for number in range(self.operation_count):
             op = self.operations + number
             load_operation(op, spec.operations[number], dtype)
+            self.runs_in_lanes &= self.loops.batch_operations[<int>op.kind] != NULL
             self.work += BRIEF if op.blocks else op.inner_count * op.outer_count * op.sum_count
 
     cdef cnp.ndarray take_scratch(self):
@@ -139,7 +143,7 @@ cdef class Tape:
 
     cdef inline int run_part(self, void** buffers, int number, i64 start, i64 stop) noexcept nogil:
         cdef Operation* op = self.operations + number
-        return self.loops.operations[op.kind](
+        return self.loops.operations[<int>op.kind](
             op, buffers[op.out], buffers[op.left], buffers[op.right], start, stop, self.gemm
         )
 
@@ -186,16 +190,16 @@ cdef class Tape:
         return None if found_nan else result
 
     def run_batch(self, list arrays not None, i64 start, i64 stop):
-        """Run the problems [start, stop), at least BATCH_LANES of them, side by side.
+        """Run the problems [start, stop), at least LANES of them, side by side.
 
-        Only for tapes of ZERO, LIST and MOVE. `arrays` are the inputs and the results, each with
+        Only if it `runs_in_lanes`. `arrays` are the inputs and the results, each with
         a contiguous row for each problem; the rows of a result are adjacent.
         """
         cdef int number, outer = self.input_count + self.result_count
         cdef i64 size = self.itemsize, first
         cdef cnp.ndarray array
         cdef Operation* op
-        scratch = new_array(self.scratch_size * BATCH_LANES, self.type_number)
+        scratch = new_array(self.scratch_size * LANES, self.type_number)
         table = new_array(self.buffer_count * 4 + 4, cnp.NPY_INT64)
         cdef Lanes* lanes = <Lanes*>cnp.PyArray_DATA(table)
         cdef char** rows = <char**>(lanes + self.buffer_count)
@@ -205,20 +209,20 @@ cdef class Tape:
             lanes[number] = Lanes(NULL, 1, cnp.PyArray_STRIDE(array, 0) // size)
         for number in range(outer, self.buffer_count):
             lanes[number] = Lanes(
-                <char*>cnp.PyArray_DATA(scratch) + self.size_of[number] * size * BATCH_LANES,
-                BATCH_LANES, 1,
+                <char*>cnp.PyArray_DATA(scratch) + self.size_of[number] * size * LANES,
+                LANES, 1,
             )
         with nogil:
             while start < stop:
-                first = min(start, stop - BATCH_LANES)  # the last group repeats some problems
+                first = min(start, stop - LANES)  # the last group repeats some problems
                 for number in range(outer):
                     lanes[number].data = rows[number] + first * lanes[number].lane_stride * size
                 for number in range(self.operation_count):
                     op = self.operations + number
-                    self.loops.batch_operations[op.kind](
+                    self.loops.batch_operations[<int>op.kind](
                         op, lanes[op.out], lanes[op.left], lanes[op.right], NULL
                     )
-                start += BATCH_LANES
+                start += LANES
 
 
 @cython.final

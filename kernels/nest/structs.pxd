@@ -1,13 +1,14 @@
-# What the executors and the vector loops share. `nest/spec.py` and `tape/spec.py` document the
-# fields that come from Python; the others are the state of one thread.
+# What the interpreter and the leaves share. `spec.py` documents the fields that come from Python;
+# the others are the state of one thread.
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
+from fiberfuse.kernels.blas cimport Gemm
+from fiberfuse.kernels.nest.spec cimport WorkspaceKind
 from fiberfuse.kernels.scalars cimport Indices, i64
 
 cdef enum:
     MAX_WORDS = 64
-    BATCH_LANES = 8
     NOTES = 1 << 15  # of one tile
     LARGEST_TILE = 1 << 18  # values in its three matrices together
     LAST_DRAINED = 1 << 30  # added to the last key of each emptying of a workspace
@@ -15,22 +16,8 @@ cdef enum:
 cdef enum Status:
     RUNNING, OUT_OF_MEMORY, INTERRUPTED, CANCELLED, OVERFULL
 
-cdef enum WorkspaceKind:
-    CELL, FLAGGED, LISTED, HASHED, ORDERED
-
-cdef enum Outcome:  # of a part of a task
-    GO_ON, STOP
-    RAISED  # an exception is set, which only the calling thread may do
-
-ctypedef Outcome (*RunPart)(Task* task, int member, long part) noexcept nogil
-
-cdef struct Task:  # what `crew.Crew` runs
-    RunPart run
-    void* owner
-
-ctypedef void (*Gemm)(
-    char*, char*, int*, int*, int*, void*, void*, int*, void*, int*, void*, void*, int*
-) noexcept nogil
+cdef enum:  # the order of a leaf's streams; the factors follow the words of the key
+    OUTER_PARENT, INNER_PARENT, PROBED_PARENT, OFFSET, KEY
 
 cdef struct Level:
     Indices pos, crd
@@ -107,7 +94,6 @@ cdef struct Leaf:
     i64 top_extent, outer_extent, inner_extent
     bint outermost, fetches_ahead, fetches_others
     uint8_t* present
-    # In order: outer parent, inner parent, probed parent, offset in the cell, key words, factors.
     Stream* streams
     Stream* factors
     int fixed_count, outer_count, inner_count
@@ -134,31 +120,4 @@ cdef struct State:
     Gemm gemm
     i64 tiles  # that ran through BLAS
 
-cdef struct Axis:  # offset number i is table[i], or i * stride without a table
-    Indices table
-    i64 stride
-
-cdef struct Operation:
-    int kind
-    int out, left, right
-    i64 outer_count, inner_count, sum_count
-    Axis out_outer, out_inner, left_outer, left_inner, left_sum
-    Axis right_outer, right_inner, right_sum
-    bint accumulate, conjugate, scaled, left_transposed, right_transposed
-    bint fetches_ahead, in_runs
-    double coefficient[2]  # the bytes of one value
-    i64* blocks
-
-cdef struct Lanes:  # one buffer of BATCH_LANES problems
-    void* data
-    i64 entry_stride, lane_stride
-
 ctypedef int (*LeafLoop)(State*, Leaf*, void*) noexcept nogil
-ctypedef int (*TapeLoop)(Operation*, void*, void*, void*, i64, i64, Gemm) noexcept nogil
-ctypedef void (*BatchLoop)(Operation*, Lanes, Lanes, Lanes, void*) noexcept nogil
-
-cdef struct Loops:  # for one value type and one instruction set
-    LeafLoop leaves[11]
-    FlushTile flush_tile
-    TapeLoop operations[6]
-    BatchLoop batch_operations[3]
