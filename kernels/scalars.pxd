@@ -1,6 +1,7 @@
 # The arithmetic of the six value types, and index arrays of either width.
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
 
 cdef extern from "<assert.h>":
@@ -38,6 +39,20 @@ cdef inline void set_index(Indices indices, i64 position, i64 index) noexcept no
         (<int64_t*>indices.data)[position] = index
     else:
         (<int32_t*>indices.data)[position] = <int32_t>index
+
+
+cdef inline bint is_single(value_t _) noexcept nogil:
+    """Whether the type is of single precision, in which long running sums go wrong."""
+    return value_t is float or value_t is complex64
+
+
+cdef inline void narrow(void* floats, const void* doubles, i64 count) noexcept nogil:
+    """Round `count` doubles to floats, which may lie at the same address."""
+    cdef i64 i
+    cdef float rounded
+    for i in range(count):
+        rounded = <float>(<const double*>doubles)[i]
+        memcpy(<float*>floats + i, &rounded, sizeof(float))
 
 
 cdef inline value_t plus(value_t x, value_t y) noexcept nogil:

@@ -16,6 +16,7 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.kernels.tape.executor import Direct, Tape
 from fiberfuse.kernels.tape.spec import Kind, Operation, TapeSpec
 from fiberfuse.methods.tiny import Listing, listed_product
+from fiberfuse.recording.long_sums import short_lists
 from fiberfuse.recording.recording import Recording, Result, held_bytes
 from fiberfuse.recording.tapes import OPERATION_BYTES, TapeRoutine
 from fiberfuse.runtime import native
@@ -43,10 +44,9 @@ class TinyRunner:
                 "left_inner": lefts,
                 "right_inner": rights,
             }
-            operations += [
-                Operation(Kind.ZERO, out, inner_count=size),
-                Operation(Kind.LIST, out, buffers[left], buffers[right], len(places), **tables),
-            ]
+            op = Operation(Kind.LIST, out, buffers[left], buffers[right], len(places), **tables)
+            operations.append(Operation(Kind.ZERO, out, inner_count=size))
+            operations += short_lists(op) if native.is_single(dtype) else [op]
             self.nbytes += 3 * places.nbytes + 2 * OPERATION_BYTES
         *offsets, scratch_size = itertools.accumulate(sizes, initial=0)
         spec = TapeSpec(

@@ -16,9 +16,11 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.kernels.tape.spec import Axis, Kind, Operation
 from fiberfuse.planning.policy import Policy
 from fiberfuse.recording.gathers import blocked_order
+from fiberfuse.recording.long_sums import with_short_sums
 from fiberfuse.recording.simplifying import simplified
 from fiberfuse.recording.stored import narrowed
 from fiberfuse.recording.tapes import PaddingMetNaN, TapeRoutine
+from fiberfuse.runtime.native import is_single
 
 
 class Routine(Protocol):
@@ -106,6 +108,8 @@ class Recorder:
         written = {op.out for op in self.pending}
         results = [buffer for buffer in live if buffer in written]
         operations = simplified(self.pending, results, self.sizes)
+        if is_single(self.dtype):
+            operations = with_short_sums(operations, self.sizes, self.buffer)
         self.pending = []
         if operations:
             read = [b for op in operations for b in (op.left, op.right) if b in self.arrays]

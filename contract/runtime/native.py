@@ -22,6 +22,11 @@ def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
+def is_single(dtype: np.dtype[Any]) -> bool:
+    """Whether a running sum in this working dtype must not pass `LONGEST_RUN` terms."""
+    return dtype.char in "fF"
+
+
 @functools.cache
 def instruction_set() -> str:
     usable = [

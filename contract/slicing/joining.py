@@ -13,6 +13,8 @@ from fiberfuse.formats.assembly import assemble_words
 from fiberfuse.formats.keys import Array, pack
 from fiberfuse.formats.layouts import natural_layout
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.kernels.loops.spec import LONGEST_RUN
+from fiberfuse.runtime.native import is_single
 from fiberfuse.slicing.parts import pattern_part
 
 Corner = Sequence[int]
@@ -20,27 +22,43 @@ Placed = tuple[Corner, SparseTensor]
 
 
 def added(partials: Iterable[Any], limit: float) -> Any:
-    """The sum from left to right, of arrays or of tensors. No partial result is changed."""
+    """The sum from left to right, of arrays or of tensors. No partial result is changed.
+
+    A sum of single precision that grows long goes on in double, and is rounded at the end.
+    """
     rest = iter(partials)
     total = next(rest)
+    dtype = total.dtype
+    widens_at = LONGEST_RUN if is_single(dtype) else -1
     # As in the kernels, an overflow or a NaN is a value and no cause for a warning.
     if not isinstance(total, SparseTensor):
         for number, partial in enumerate(rest):
             total = total if number else np.array(total)
+            total = _widened(total) if number == widens_at else total
             with np.errstate(all="ignore"):
                 total += partial
             del partial
-        return total
+        return _rounded(total, dtype)
     # A sort for every addend would take quadratic time, so they wait until they rival the sum.
-    waiting, entries = [total], 0
+    waiting, entries, merges = [total], 0, 0
     del total
     for partial in rest:
         waiting.append(partial)
         entries += partial.nnz
         del partial
         if entries >= waiting[0].nnz:
-            waiting, entries = [_sum_of(waiting, limit)], 0
-    return _sum_of(waiting, limit)
+            waiting[0] = _widened(waiting[0]) if merges == widens_at else waiting[0]
+            waiting, entries, merges = [_sum_of(waiting, limit)], 0, merges + 1
+    return _rounded(_sum_of(waiting, limit), dtype)
+
+
+def _widened(total: Any) -> Any:
+    return total.astype(np.result_type(total.dtype, np.float64))
+
+
+def _rounded(total: Any, dtype: np.dtype[Any]) -> Any:
+    with np.errstate(over="ignore"):
+        return total if total.dtype == dtype else total.astype(dtype)
 
 
 def _sum_of(tensors: Sequence[SparseTensor], limit: float) -> SparseTensor:

@@ -4,7 +4,7 @@ Index arrays are contiguous, aligned, native and int32 or int64, each with its o
 """
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint64_t
 
 from fiberfuse.kernels.arrays cimport indices_of, new_array
 from fiberfuse.kernels.scalars cimport Indices, index_at
@@ -150,3 +150,29 @@ def find_unsorted_entry(cnp.ndarray coords, tuple mode_order):
                 found = i
                 break
     return found
+
+
+def longest_fiber(cnp.ndarray pos_array):
+    cdef Indices pos = indices_of(pos_array)
+    cdef int64_t stretch, i, longest = 0, parents = len(pos_array) - 1
+    with nogil:
+        for stretch in range(stretches(parents)):
+            for i in range(stretch * STRETCH, stretch_end(stretch, parents)):
+                longest = max(longest, index_at(pos, i + 1) - index_at(pos, i))
+    return longest
+
+
+def repeats_more(cnp.ndarray crd_array, cnp.npy_intp extent, uint16_t most):
+    """Whether a level has some coordinate more than `most` times. Takes two bytes for each."""
+    cdef cnp.ndarray tally = cnp.PyArray_ZEROS(1, &extent, cnp.NPY_UINT16, 0)
+    cdef uint16_t* counts = <uint16_t*>cnp.PyArray_DATA(tally)
+    cdef Indices crd = indices_of(crd_array)
+    cdef int64_t stretch, i, size = len(crd_array)
+    with nogil:
+        for stretch in range(stretches(size)):
+            for i in range(stretch * STRETCH, stretch_end(stretch, size)):
+                if counts[index_at(crd, i)] == most:
+                    with gil:
+                        return True
+                counts[index_at(crd, i)] += 1
+    return False

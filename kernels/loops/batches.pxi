@@ -29,6 +29,35 @@ cdef void zero_lanes(
     memset(out.data, 0, op.inner_count * LANES * sizeof(value_t))
 
 
+cdef void add_runs_in_lanes(
+    Operation* op, Lanes out, Lanes left, Lanes right, value_t* _
+) noexcept nogil:
+    """As `add_runs`, for single precision."""
+    cdef int32_t* o = <int32_t*>op.out_inner.table.data
+    cdef int32_t* a = <int32_t*>op.left_inner.table.data
+    cdef int32_t* b = <int32_t*>op.right_inner.table.data
+    cdef value_t[LANES] x, y
+    cdef value_t scale = coefficient_of(op, &x[0])
+    cdef bint scaled = op.scaled
+    cdef double[2 * LANES] totals
+    cdef i64 place, i = 0
+    cdef int lane
+    while i < op.inner_count:
+        place = o[i]
+        memset(totals, 0, sizeof(totals))
+        load_lanes(out, place, &x[0])
+        add_wide(totals, &x[0], LANES)
+        while i < op.inner_count and o[i] == place:
+            load_lanes(left, a[i], &x[0])
+            load_lanes(right, b[i], &y[0])
+            for lane in range(LANES):
+                x[lane] = times(times(scale, x[lane]) if scaled else x[lane], y[lane])
+            add_wide(totals, &x[0], LANES)
+            i += 1
+        narrow(x, totals, floats_in(LANES, x[0]))
+        store_lanes(out, place, &x[0])
+
+
 cdef void multiply_listed_lanes(
     Operation* op, Lanes out, Lanes left, Lanes right, value_t* _
 ) noexcept nogil:
@@ -39,6 +68,9 @@ cdef void multiply_listed_lanes(
     cdef value_t scale = coefficient_of(op, &x[0])
     cdef i64 i
     cdef int lane
+    if is_single(scale) and op.in_runs:
+        add_runs_in_lanes(op, out, left, right, _)
+        return
     for i in range(op.inner_count):
         load_lanes(left, a[i], &x[0])
         load_lanes(right, b[i], &y[0])

@@ -60,11 +60,15 @@ cdef int rows_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef Stream* factors = outer.factors + leaf.outer_count
     cdef Rows rows = rows_of(state, leaf, factors)
     cdef Rows others = rows_of(state, leaf, factors + leaf.inner_count - 1)
-    cdef bint two = leaf.inner_count == 2
+    cdef bint two = leaf.inner_count == 2, wide = is_wide(target.workspace, fixed)
     cdef value_t* out
     cdef value_t* row
+    cdef value_t* other
     cdef i64 p, c, width = leaf.inner_extent, ahead = min(width * <i64>sizeof(value_t), 512)
-    if is_outer_product(&outer, &target, &rows) and not two and width * outer.stop < 1 << 20:
+    if (
+        is_outer_product(&outer, &target, &rows) and not (two or wide)
+        and width * outer.stop < 1 << 20
+    ):
         out = target_at(state, &target, 0, 0, fixed)
         if out == NULL:
             return -1
@@ -79,8 +83,11 @@ cdef int rows_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         if out == NULL or worked(state, width):
             return -1
         row = <value_t*>rows.values + at(rows.walk, c, p)
-        if two:
-            add_row_product(out, scale, row, <value_t*>others.values + at(others.walk, c, p), width)
+        other = <value_t*>others.values + at(others.walk, c, p) if two else NULL
+        if wide:
+            add_wide_row(out, scale, row, other, width)
+        elif two:
+            add_row_product(out, scale, row, other, width)
         else:
             add_short_row(out, scale, row, width)
     return 0

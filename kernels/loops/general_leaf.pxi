@@ -14,9 +14,9 @@ cdef int add_at_long_key(
     cdef i64 number = hashed_cell(state, workspace, key)
     if number < 0:
         return -1
-    cdef value_t* cell = <value_t*>workspace.cells + number * workspace.width
+    cdef value_t* place = value_in(workspace, number * workspace.width + offset, amount)
     ensure(0 <= offset < workspace.width)
-    cell[offset] = plus(cell[offset], amount)
+    add_to(place, amount, is_wide(workspace, amount))
     return 0
 
 

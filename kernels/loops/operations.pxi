@@ -2,9 +2,8 @@
 # its range and gives 0, but for `find_nan`.
 
 cdef enum:
-    BLOCK_FIELDS = 9
     LIST_LOOK_AHEAD = 48
-    SMALLEST_BLAS_CALL = 600  # multiplies; below this the call costs more than it saves
+    STRIDED_SUMS = 1024  # taken at once, so that they stay in the first cache
 
 
 cdef inline i64 offset_at(Axis axis, i64 number) noexcept nogil:
@@ -140,22 +139,24 @@ cdef int move(
 
 
 cdef inline void multiply_run(
-    Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop
+    Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, i64 k,
+    i64 k_stop,
 ) noexcept nogil:
+    """Write to out[start:stop] the sums of the terms from `k` to `k_stop`."""
     cdef int32_t* a = <int32_t*>op.left_inner.table.data
     cdef int32_t* b = <int32_t*>op.right_inner.table.data
     cdef i64 left_stride = op.left_inner.stride, right_stride = op.right_inner.stride
-    cdef i64 i, k = 0
+    cdef i64 i
     cdef value_t* x
     cdef value_t* y
     cdef value_t* u
     cdef value_t* v
     memset(out + start, 0, (stop - start) * sizeof(value_t))
-    while k < op.sum_count:
+    while k < k_stop:
         x = left + offset_at(op.left_sum, k)
         y = right + offset_at(op.right_sum, k)
         k += 1
-        if a != NULL and k < op.sum_count:
+        if a != NULL and k < k_stop:
             u = left + offset_at(op.left_sum, k)
             v = right + offset_at(op.right_sum, k)
             k += 1
@@ -176,84 +177,29 @@ cdef inline void multiply_run(
 cdef int multiply_strided(
     Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm _
 ) noexcept nogil:
-    cdef i64 row, first, length, width = op.inner_count
+    cdef i64 row, first, length, k, width = op.inner_count
+    cdef bint in_runs = is_single(out[0]) and op.sum_count > LONGEST_RUN
+    cdef i64 run = LONGEST_RUN if in_runs else op.sum_count
+    cdef double[2 * STRIDED_SUMS] totals
     while start < stop:
         row = 0 if start < width else start // width
         first = start - row * width
-        length = min(width - first, stop - start, 1024)  # keeps the sums in the first cache
-        multiply_run(
-            op, out + row * width, left + offset_at(op.left_outer, row),
-            right + offset_at(op.right_outer, row), first, first + length,
-        )
+        length = min(width - first, stop - start, STRIDED_SUMS)
+        if in_runs:
+            memset(totals, 0, 2 * length * sizeof(value_t))
+        k = 0
+        while k < op.sum_count:
+            multiply_run(
+                op, out + row * width, left + offset_at(op.left_outer, row),
+                right + offset_at(op.right_outer, row), first, first + length,
+                k, min(k + run, op.sum_count),
+            )
+            if in_runs:
+                add_wide(totals, out + row * width + first, length)
+            k += run
+        if in_runs:
+            narrow(out + row * width + first, totals, floats_in(length, out[0]))
         start += length
-    return 0
-
-
-cdef void multiply_small_matrices(
-    Operation* op, i64* block, value_t* out, value_t* left, value_t* right
-) noexcept nogil:
-    cdef i64 m = block[0], n = block[1], k = block[2], i, j, s
-    cdef i64 left_row = 1 if op.left_transposed else block[6]
-    cdef i64 left_sum = block[6] if op.left_transposed else 1
-    cdef i64 right_sum = 1 if op.right_transposed else block[7]
-    cdef i64 right_column = block[7] if op.right_transposed else 1
-    cdef value_t total
-    cdef value_t* row
-    if n == 1 and block[8] == 1 and left_row == 1 and m > 1:
-        # A column is the row of the transposed product.
-        m, n, left, right = 1, m, right, left
-        left_sum, right_sum, right_column = right_sum, left_sum, 1
-    for i in range(m):
-        row = out + i * block[8]
-        if left_sum == 1 and right_sum == 1 and (k > 4 or right_column != 1):
-            for j in range(n):
-                row[j] = dot(left + i * left_row, right + j * right_column, k)
-        elif right_column == 1 and n > 1:
-            memset(row, 0, n * sizeof(value_t))
-            for s in range(0, k - 3, 4):
-                add_four_rows(
-                    row, left + i * left_row + s * left_sum, left_sum, right + s * right_sum,
-                    right_sum, n,
-                )
-            for s in range(k & ~3, k):
-                add_row(row, left[i * left_row + s * left_sum], right + s * right_sum, n)
-        else:
-            for j in range(n):
-                total = 0
-                for s in range(k):
-                    total = plus(total, times(
-                        left[i * left_row + s * left_sum], right[s * right_sum + j * right_column]
-                    ))
-                row[j] = total
-
-
-cdef int multiply_matrices(
-    Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm gemm
-) noexcept nogil:
-    cdef i64* block
-    cdef i64 number
-    cdef int[BLOCK_FIELDS] size
-    cdef int field
-    cdef value_t one = 1, nothing = 0
-    cdef char left_form = b"T" if op.left_transposed else b"N"
-    cdef char right_form = b"T" if op.right_transposed else b"N"
-    for number in range(start, stop):
-        block = op.blocks + BLOCK_FIELDS * number
-        if (
-            gemm == NULL
-            or min(block[0], block[1]) == 1
-            or block[0] * block[1] * block[2] < SMALLEST_BLAS_CALL
-            or (block[0] | block[1] | block[2] | block[6] | block[7] | block[8]) >> 31
-        ):
-            multiply_small_matrices(op, block, out + block[5], left + block[3], right + block[4])
-            continue
-        for field in range(BLOCK_FIELDS):
-            size[field] = <int>block[field]
-        # BLAS reads rows as columns, so it computes the transposed product.
-        gemm(
-            &right_form, &left_form, &size[1], &size[0], &size[2], &one, right + block[4],
-            &size[7], left + block[3], &size[6], &nothing, out + block[5], &size[8],
-        )
     return 0
 
 

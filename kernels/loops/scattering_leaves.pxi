@@ -25,6 +25,19 @@ cdef inline void scatter_flagged(
         q += 1
 
 
+cdef inline void scatter_wide(
+    value_t* cells, uint8_t* flags, i64 stride, value_t scale, int32_t* crd, value_t* values,
+    i64 start, i64 stop, bint flagging,
+) noexcept nogil:
+    """As `scatter_flagged`, to wide cells."""
+    cdef i64 q, d
+    for q in range(start, stop):
+        d = crd[q] * stride
+        add_to(cells + 2 * d, times(scale, values[q]), True)
+        if flagging:
+            flags[d] = 1
+
+
 cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef value_t fixed, scale
     cdef Outer outer
@@ -40,6 +53,7 @@ cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef uint8_t* flags = workspace.flags
     cdef int32_t* touched = workspace.touched
     cdef bint listed = workspace.kind != FLAGGED, known = workspace.drained != NULL
+    cdef bint wide = is_wide(workspace, fixed)
     cdef i64 p, c, q, d, fiber, base, start, stop, count = workspace.count
     cdef i64 last_ahead = last_to_fetch_fibers(state, leaf)
     for p in range(outer.start, outer.stop):
@@ -53,7 +67,12 @@ cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         scale = outer_product(state, &outer, fixed, c, p)
         base = at(key, c, p)
         ensure(base + crd[stop - 1] * stride < workspace.key_count)
-        if known:
+        if wide and (known or not listed):
+            count = 1
+            scatter_wide(
+                cells + 2 * base, flags + base, stride, scale, crd, values, start, stop, not known
+            )
+        elif known:
             count = 1
             if stride == 1:
                 for q in range(start, stop):
@@ -64,7 +83,7 @@ cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         elif listed:
             for q in range(start, stop):
                 d = base + crd[q] * stride
-                cells[d] = plus(cells[d], times(scale, values[q]))
+                add_to(cells + (d << wide), times(scale, values[q]), wide)
                 touched[count] = <int32_t>d
                 count += 1 - flags[d]
                 flags[d] = 1
@@ -92,12 +111,21 @@ cdef inline bint is_finite(value_t x) noexcept nogil:
 
 
 cdef void add_present(
-    value_t* cells, value_t scale, value_t* values, uint8_t* present
+    value_t* cells, value_t scale, value_t* values, uint8_t* present, bint wide
 ) noexcept nogil:
     cdef int r
     for r in range(8):
         if present[r]:
-            cells[r] = plus(cells[r], times(scale, values[r]))
+            add_to(cells + (r << wide), times(scale, values[r]), wide)
+
+
+cdef inline void add_octet(
+    value_t* cells, value_t scale, value_t* values, bint wide
+) noexcept nogil:
+    if wide:
+        add_wide_row(cells, scale, values, <value_t*>NULL, 8)
+    else:
+        add_short_row(cells, scale, values, 8)
 
 
 cdef int octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
@@ -115,7 +143,7 @@ cdef int octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef uint8_t* flags
     cdef uint64_t old, new
     cdef i64 p, c, q, d, fiber, start, stop
-    cdef bint finite, known = workspace.drained != NULL
+    cdef bint finite, known = workspace.drained != NULL, wide = is_wide(workspace, fixed)
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
         fiber = at(parent, c, p)
@@ -125,13 +153,13 @@ cdef int octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         scale = outer_product(state, &outer, fixed, c, p)
         finite = is_finite(scale)  # otherwise the zeros that pad an octet would turn into NaN
         # The last octet of a row may add zeros to the next row, or to the workspace's spare end.
-        cells = <value_t*>workspace.cells + at(key, c, p)
+        cells = value_in(workspace, at(key, c, p), scale)
         flags = workspace.flags + at(key, c, p)
         ensure(at(key, c, p) + crd[stop - 1] < workspace.key_count)
         workspace.count = 1
         if known and finite:
             for q in range(start, stop):
-                add_short_row(cells + crd[q], scale, values + 8 * q, 8)
+                add_octet(cells + (<i64>crd[q] << wide), scale, values + 8 * q, wide)
         else:
             for q in range(start, stop):
                 d = crd[q]
@@ -139,9 +167,9 @@ cdef int octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
                 memcpy(&new, present + 8 * q, 8)
                 new |= old
                 if finite:
-                    add_short_row(cells + d, scale, values + 8 * q, 8)
+                    add_octet(cells + (d << wide), scale, values + 8 * q, wide)
                 else:
-                    add_present(cells + d, scale, values + 8 * q, present + 8 * q)
+                    add_present(cells + (d << wide), scale, values + 8 * q, present + 8 * q, wide)
                 memcpy(flags + d, &new, 8)
         if worked(state, 4 * (stop - start)):
             return -1

@@ -1,5 +1,8 @@
 # The leaves that sum rows or take their dot products, a batch of pieces at a time.
 
+cdef enum:
+    WIDEST_SPAN = 64  # values: eight packs of floats
+
 cdef struct Span:  # the columns that one pass over a batch sums
     i64 first, width
     int count  # of pieces
@@ -87,7 +90,9 @@ cdef void sum_narrow_rows(Stack* stack, Span span, value_t* fixed, value_t* cell
 
 cdef void sum_rows(Stack* stack, Span span, value_t* fixed, value_t* cells) noexcept nogil:
     cdef i64 packs = (span.width * sizeof(value_t) + 31) >> 5
-    if packs == 1:
+    if span.width * sizeof(value_t) < 32:
+        sum_narrow_rows(stack, span, fixed, cells)
+    elif packs == 1:
         sum_rows_in_packs(stack, span, fixed, cells, 1)
     elif packs == 2:
         sum_rows_in_packs(stack, span, fixed, cells, 2)
@@ -106,10 +111,33 @@ cdef void sum_rows(Stack* stack, Span span, value_t* fixed, value_t* cells) noex
             sum_rows_in_packs(stack, span, fixed, cells, 8)
 
 
+cdef void sum_rows_wide(Stack* stack, Span span, value_t* fixed, value_t* cells) noexcept nogil:
+    """As `sum_rows`, to wide cells. Neighbours with one target are summed before they go there."""
+    cdef value_t[BATCH * WIDEST_SPAN] sums
+    cdef i64[BATCH] offsets
+    cdef Piece* pieces = stack.pieces
+    cdef int number, rows = 0
+    for number in range(span.count):
+        offsets[number] = pieces[number].offset
+        pieces[number].adds = number and offsets[number] == offsets[number - 1]
+        rows += not pieces[number].adds
+        pieces[number].offset = (rows - 1) * span.width - span.first
+    sum_rows(stack, span, fixed, &sums[0])
+    for number in range(span.count):
+        if not pieces[number].adds:
+            add_wide(
+                cells + 2 * (offsets[number] + span.first),
+                &sums[pieces[number].offset + span.first], span.width,
+            )
+        pieces[number].offset = offsets[number]
+
+
 cdef inline i64 place_pieces(State* state, Leaf* leaf, Piece* pieces, int count) noexcept nogil:
     """Turn each offset into one in all the workspace's cells. Give the pieces' length, or -1."""
     cdef Workspace* workspace = state.workspaces + leaf.workspace
-    cdef bint fills_cells = workspace.kind == ORDERED and workspace.width == leaf.inner_extent
+    cdef bint fills_cells = (
+        workspace.kind == ORDERED and workspace.width == leaf.inner_extent and not workspace.wide
+    )
     cdef i64 length = 0, entry
     cdef int number
     for number in range(count):
@@ -147,10 +175,11 @@ cdef int row_sum_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
             span.width = width - span.first
             if width < step:
                 span.width = min(span.width, 3)
-                sum_narrow_rows(&stack, span, &fixed[0], cells)
+            elif span.width > most:
+                span.width = most if span.width >= most + step else most - step
+            if is_wide(state.workspaces + leaf.workspace, one):
+                sum_rows_wide(&stack, span, &fixed[0], cells)
             else:
-                if span.width > most:
-                    span.width = most if span.width >= most + step else most - step
                 sum_rows(&stack, span, &fixed[0], cells)
             span.first += span.width
     return 0

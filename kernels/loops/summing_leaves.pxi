@@ -39,7 +39,7 @@ cdef value_t sum_long_fiber(
 ) noexcept nogil:
     """If the nest must stop, the sum is cut short, and the caller's `worked` then says so."""
     cdef i64 middle = start + (stop - start) // 2
-    if stop - start <= SUM_BLOCK:
+    if stop - start <= LONGEST_RUN:
         return sum_short_fiber(crd, values, start, stop, dense, stride)
     if stop - start > 16 * STRETCH and should_stop(state):
         return 0
@@ -133,7 +133,7 @@ cdef int gather_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         if start == stop:
             continue
         weights = NULL if last == factors else dense + at(row, c, p)
-        if stop - start <= SUM_BLOCK:
+        if stop - start <= LONGEST_RUN:
             total = sum_short_fiber(crd, values, start, stop, weights, stride)
         else:
             total = sum_long_fiber(state, crd, values, start, stop, weights, stride)

@@ -20,8 +20,8 @@ from fiberfuse.kernels.nest.structs cimport (
     FlushTile, Hits, Leaf, LeafLoop, Level, State, Stream, Tile, Workspace,
 )
 from fiberfuse.kernels.scalars cimport (
-    Indices, complex128, complex64, conjugated, ensure, i64, index_at, lowest_bit, plus, times,
-    value_t,
+    Indices, complex128, complex64, conjugated, ensure, i64, index_at, is_single, lowest_bit,
+    narrow, plus, times, value_t,
 )
 from fiberfuse.kernels.signals cimport STRETCH
 from fiberfuse.kernels.tape.spec cimport KIND_COUNT, Kind
@@ -39,6 +39,7 @@ include "scattering_leaves.pxi"
 include "summing_leaves.pxi"
 include "probing_leaf.pxi"
 include "operations.pxi"
+include "matrices.pxi"
 include "batches.pxi"
 include "tiles.pxi"
 

@@ -78,10 +78,16 @@ cdef bint multiply_tile(
     cdef value_t* out = right + depth * width
     cdef value_t* cells
     cdef uint8_t* flags
-    cdef value_t one = 1, nothing = 0
-    cdef int m = <int>height, n = <int>width, inner = <int>depth
-    cdef char form = b"N"
-    memset(left, 0, (height + width) * depth * sizeof(value_t))
+    cdef bint wide = is_wide(workspace, left[0])
+    cdef Matrices matrices = Matrices(height, width, depth, 0, 0, 0, depth, width, width)
+    # A row may note one fiber many times, so its scales are a sum too.
+    memset(left, 0, (height * depth << wide) * sizeof(value_t))
+    for q in range(tile.count):
+        i = (tile.row_of[tile.bases[q]] - 1) * depth + tile.depth_of[tile.fibers[q]] - 1
+        add_to(left + (i << wide), (<value_t*>tile.scales)[q], wide)
+    if wide:
+        narrow(left, left, floats_in(height * depth, left[0]))
+    memset(right, 0, depth * width * sizeof(value_t))
     memset(fiber_bits, 0, (depth + height) * words * 8)
     for k in range(depth):
         i = tile.distinct_fibers[k]
@@ -92,18 +98,17 @@ cdef bint multiply_tile(
     for q in range(tile.count):
         i = tile.row_of[tile.bases[q]] - 1
         k = tile.depth_of[tile.fibers[q]] - 1
-        left[i * depth + k] = plus(left[i * depth + k], (<value_t*>tile.scales)[q])
         for column in range(words):
             row_bits[i * words + column] |= fiber_bits[k * words + column]
-    state.gemm(&form, &form, &n, &m, &inner, &one, right, &n, left, &inner, &nothing, out, &n)
+    multiply_by_blas(&matrices, False, False, out, left, right, state.gemm)
     if find_nan(NULL, out, out, out, 0, height * width, NULL):
         return False
     for i in range(height):
-        cells = <value_t*>workspace.cells + tile.distinct_bases[i]
+        cells = value_in(workspace, tile.distinct_bases[i], left[0])
         flags = workspace.flags + tile.distinct_bases[i]
         for q in range(width):
             column = tile.columns[q]
-            cells[column] = plus(cells[column], out[i * width + q])
+            add_to(cells + (column << wide), out[i * width + q], wide)
             flags[column] |= (row_bits[i * words + (q >> 6)] >> (q & 63)) & 1
     return True
 
@@ -112,14 +117,20 @@ cdef void scatter_notes(Workspace* workspace, value_t* _) noexcept nogil:
     cdef Tile* tile = &workspace.tile
     cdef int32_t* crd = <int32_t*>tile.level.crd.data
     cdef value_t* values = <value_t*>tile.values
-    cdef i64 note, fiber
+    cdef value_t scale
+    cdef value_t* cells
+    cdef uint8_t* flags
+    cdef i64 note, start, stop
     for note in range(tile.count):
-        fiber = tile.fibers[note]
-        scatter_flagged(
-            <value_t*>workspace.cells + tile.bases[note], workspace.flags + tile.bases[note], 1,
-            (<value_t*>tile.scales)[note], crd, values,
-            index_at(tile.level.pos, fiber), index_at(tile.level.pos, fiber + 1), True,
-        )
+        scale = (<value_t*>tile.scales)[note]
+        cells = value_in(workspace, tile.bases[note], scale)
+        flags = workspace.flags + tile.bases[note]
+        start = index_at(tile.level.pos, tile.fibers[note])
+        stop = index_at(tile.level.pos, tile.fibers[note] + 1)
+        if is_wide(workspace, scale):
+            scatter_wide(cells, flags, 1, scale, crd, values, start, stop, True)
+        else:
+            scatter_flagged(cells, flags, 1, scale, crd, values, start, stop, True)
 
 
 cdef int flush_tile(State* state, Workspace* workspace, value_t* _) noexcept nogil:

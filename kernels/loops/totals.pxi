@@ -1,5 +1,5 @@
-# A running sum that is kept in double precision: in single precision, one of millions of terms
-# would be off by percents.
+# Sums that are kept in double precision while their terms are of single precision: one in
+# registers as a `Total`, or many in memory as *wide* values. A wide value takes the room of two.
 
 cdef struct Total:  # each value type uses only its own fields, which stay in registers
     double real, imag
@@ -24,3 +24,33 @@ cdef inline void store_total(value_t* place, Total total) noexcept nogil:
         place[0] = <value_t>total.real
     else:
         place.real, place.imag = total.real, total.imag
+
+
+cdef inline i64 floats_in(i64 count, value_t _) noexcept nogil:
+    return count * (sizeof(value_t) // sizeof(float))
+
+
+cdef inline void add_wide(void* totals, value_t* terms, i64 count) noexcept nogil:
+    cdef i64 r
+    for r in range(floats_in(count, terms[0])):
+        (<double*>totals)[r] += (<float*>terms)[r]
+
+
+cdef inline void add_to(value_t* place, value_t term, bint wide) noexcept nogil:
+    if wide:
+        add_wide(place, &term, 1)
+    else:
+        place[0] = plus(place[0], term)
+
+
+cdef inline void add_wide_row(
+    void* totals, value_t s, value_t* a, value_t* b, i64 count
+) noexcept nogil:
+    """totals += s * a * b, or s * a if `b` is NULL."""
+    cdef i64 r
+    if b == NULL:
+        for r in range(count):
+            add_to(<value_t*>totals + 2 * r, times(s, a[r]), True)
+    else:
+        for r in range(count):
+            add_to(<value_t*>totals + 2 * r, times(times(s, a[r]), b[r]), True)

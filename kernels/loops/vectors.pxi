@@ -1,8 +1,7 @@
 # Loops over contiguous values, written so that the C compiler vectorises them.
 
 cdef enum:
-    # Long sums go in blocks: one running sum of millions of float32 values is off by percents.
-    SUM_BLOCK = 4096
+    LONGEST_DOT = 4 * LONGEST_RUN  # taken at once; its terms go to at least four running sums
 
 
 cdef inline void add_row(value_t* out, value_t s, const value_t* a, i64 n) noexcept nogil:
@@ -72,10 +71,10 @@ cdef inline value_t short_dot(value_t* a, value_t* b, i64 n) noexcept nogil:
 
 cdef value_t long_dot(value_t* a, value_t* b, i64 n) noexcept nogil:
     cdef i64 half = n // 2
-    if n <= SUM_BLOCK:
+    if n <= LONGEST_DOT:
         return short_dot(a, b, n)
     return plus(long_dot(a, b, half), long_dot(a + half, b + half, n - half))
 
 
 cdef inline value_t dot(value_t* a, value_t* b, i64 n) noexcept nogil:
-    return short_dot(a, b, n) if n <= SUM_BLOCK else long_dot(a, b, n)
+    return short_dot(a, b, n) if n <= LONGEST_DOT else long_dot(a, b, n)

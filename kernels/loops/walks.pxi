@@ -133,12 +133,25 @@ cdef inline value_t outer_product(
     return later_factors(state, outer.factors, outer.factor_count, product, coordinate, position)
 
 
+cdef inline bint is_wide(Workspace* workspace, value_t value) noexcept nogil:
+    """Known to be false when the loops of the other value types are compiled."""
+    return is_single(value) and workspace.wide
+
+
+cdef inline value_t* value_in(Workspace* workspace, i64 number, value_t value) noexcept nogil:
+    """Where a value lies, by its number among those of all the cells."""
+    return <value_t*>workspace.cells + (number << is_wide(workspace, value))
+
+
 cdef inline Target target_of(State* state, Leaf* leaf) noexcept nogil:
     cdef Target target
     target.workspace = state.workspaces + leaf.workspace
     target.key = walk_of(state, leaf.streams + KEY)
     target.offset = walk_of(state, leaf.streams + OFFSET)
-    target.appends = target.workspace.kind == ORDERED and target.workspace.width == 1
+    target.appends = (
+        target.workspace.kind == ORDERED and target.workspace.width == 1
+        and not target.workspace.wide
+    )
     return target
 
 
@@ -150,7 +163,7 @@ cdef inline value_t* target_at(
     cdef Workspace* workspace = target.workspace
     cdef i64 cell = cell_number(state, workspace, at(target.key, coordinate, position))
     ensure(0 <= offset < workspace.width)
-    return NULL if cell < 0 else <value_t*>workspace.cells + cell * workspace.width + offset
+    return NULL if cell < 0 else value_in(workspace, cell * workspace.width + offset, _)
 
 
 cdef int make_room(State* state, Workspace* workspace) noexcept nogil:
@@ -186,5 +199,5 @@ cdef inline int add_to_target(
     place = target_at(state, target, coordinate, position, amount)
     if place == NULL:
         return -1
-    place[0] = plus(place[0], amount)
+    add_to(place, amount, is_wide(workspace, amount))
     return 0

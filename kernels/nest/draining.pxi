@@ -1,6 +1,6 @@
 # Emptying a workspace into a run of entries, in the order of its keys.
 
-cdef int reserve(State* state, Run* run, i64 more, int words, i64 cell_bytes) noexcept nogil:
+cdef int reserve(State* state, Run* run, i64 more, int words, i64 size) noexcept nogil:
     cdef i64 old = run.capacity, new = max(run.count + more, old + old // 2)
     if run.count + more <= old:
         return 0
@@ -9,7 +9,7 @@ cdef int reserve(State* state, Run* run, i64 more, int words, i64 cell_bytes) no
         return -1
     if (
         resize(state, <void**>&run.keys, old * 8 * words, new * 8 * words)
-        or resize(state, <void**>&run.values, old * cell_bytes, new * cell_bytes)
+        or resize(state, <void**>&run.values, old * size, new * size)
         or (run.notes_drained and resize(state, <void**>&run.drained, old * 4, new * 4))
     ):
         return -1
@@ -17,32 +17,49 @@ cdef int reserve(State* state, Run* run, i64 more, int words, i64 cell_bytes) no
     return 0
 
 
-cdef void move_touched_cells(Workspace* workspace, i64 count, char* values) noexcept nogil:
-    cdef i64 i, size = workspace.cell_bytes
+cdef inline void take_cell(char* entry, char* cell, i64 size, bint wide) noexcept nogil:
+    """Write a cell's values to an entry of `size` bytes, and clear the cell."""
+    if wide:
+        narrow(entry, cell, size // sizeof(float))
+    else:
+        memcpy(entry, cell, size)
+    memset(cell, 0, size << wide)
+
+
+cdef inline void take_touched(
+    Workspace* workspace, i64 count, char* values, i64 size, bint wide
+) noexcept nogil:
     cdef int32_t* touched = workspace.touched
     cdef char* cells = workspace.cells
-    if size == 8:
-        for i in range(count):
-            memcpy(values + 8 * i, cells + 8 * <i64>touched[i], 8)
-            memset(cells + 8 * <i64>touched[i], 0, 8)
-    elif size == 4:
-        for i in range(count):
-            memcpy(values + 4 * i, cells + 4 * <i64>touched[i], 4)
-            memset(cells + 4 * <i64>touched[i], 0, 4)
+    cdef i64 i
+    for i in range(count):
+        take_cell(values + size * i, cells + (size << wide) * touched[i], size, wide)
+
+
+cdef void move_touched_cells(Workspace* workspace, i64 count, char* values) noexcept nogil:
+    # The usual sizes are constants here, which spares each cell two calls.
+    cdef i64 size = workspace.entry_bytes
+    if workspace.wide and size == 4:
+        take_touched(workspace, count, values, 4, True)
+    elif workspace.wide or size not in (4, 8):
+        take_touched(workspace, count, values, size, workspace.wide)
+    elif size == 8:
+        take_touched(workspace, count, values, 8, False)
     else:
-        for i in range(count):
-            memcpy(values + size * i, cells + size * touched[i], size)
-            memset(cells + size * touched[i], 0, size)
+        take_touched(workspace, count, values, 4, False)
 
 
-cdef inline i64 move_drained_cells(Workspace* workspace, char* values, i64 size) noexcept nogil:
+cdef inline i64 take_drained(
+    Workspace* workspace, char* values, i64 size, bint wide
+) noexcept nogil:
     cdef const int32_t* keys = workspace.drained
     cdef char* cells = workspace.cells
     cdef i64 count = 0, key = 0
     while key < LAST_DRAINED:
         key = keys[count]
-        memcpy(values + size * count, cells + size * (key & (LAST_DRAINED - 1)), size)
-        memset(cells + size * (key & (LAST_DRAINED - 1)), 0, size)
+        take_cell(
+            values + size * count, cells + (size << wide) * (key & (LAST_DRAINED - 1)), size, wide
+        )
         count += 1
     workspace.drained += count
     return count
@@ -50,7 +67,7 @@ cdef inline i64 move_drained_cells(Workspace* workspace, char* values, i64 size)
 
 cdef i64 drain_again(State* state, Workspace* workspace, Run* run) noexcept nogil:
     """As `drain` on a later run, where that need neither find the keys nor copy the cells."""
-    cdef i64 count = workspace.count, size = workspace.cell_bytes
+    cdef i64 count = workspace.count, size = workspace.entry_bytes
     cdef char* values = run.values + run.count * size
     workspace.count = 0
     if workspace.borrowed:
@@ -58,12 +75,14 @@ cdef i64 drain_again(State* state, Workspace* workspace, Run* run) noexcept nogi
         workspace.capacity -= count
     elif reserve(state, run, 1, 0, size):
         return -1
+    elif workspace.wide and size == 4:
+        count = take_drained(workspace, values, 4, True)
+    elif workspace.wide or size not in (4, 8):
+        count = take_drained(workspace, values, size, workspace.wide)
     elif size == 8:
-        count = move_drained_cells(workspace, values, 8)
-    elif size == 4:
-        count = move_drained_cells(workspace, values, 4)
+        count = take_drained(workspace, values, 8, False)
     else:
-        count = move_drained_cells(workspace, values, size)
+        count = take_drained(workspace, values, 4, False)
     run.count += count
     return count
 
@@ -79,9 +98,9 @@ cdef i64 drain_dense(
     else:
         sort_touched_keys(workspace)
         state.work += (workspace.key_count >> 12) * (count > FEW_KEYS)
-    if reserve(state, run, count, words, workspace.cell_bytes):
+    if reserve(state, run, count, words, workspace.entry_bytes):
         return -1
-    move_touched_cells(workspace, count, run.values + run.count * workspace.cell_bytes)
+    move_touched_cells(workspace, count, run.values + run.count * workspace.entry_bytes)
     if run.notes_drained:
         memcpy(run.drained + run.count, workspace.touched, 4 * count)
         run.drained[run.count + count - 1] += LAST_DRAINED
@@ -101,7 +120,7 @@ cdef i64 drain_dense(
 cdef i64 drain_entries(
     State* state, Workspace* workspace, Run* run, const i64* prefix, int words
 ) noexcept nogil:
-    cdef i64 count = workspace.count, size = workspace.cell_bytes, i, entry
+    cdef i64 count = workspace.count, size = workspace.entry_bytes, i, entry
     cdef bint hashed = workspace.kind == HASHED
     cdef int word, own = 0 if workspace.kind == CELL else workspace.words
     cdef i64* key
@@ -109,9 +128,13 @@ cdef i64 drain_entries(
     if hashed and sort_hashed_entries(state, workspace) or reserve(state, run, count, words, size):
         return -1
     values = run.values + run.count * size
-    if hashed:
+    if hashed or workspace.wide:
         for i in range(count):
-            memcpy(values + i * size, workspace.cells + workspace.order[i].entry * size, size)
+            entry = workspace.order[i].entry if hashed else i
+            if workspace.wide:
+                narrow(values + i * size, workspace.cells + 2 * entry * size, size // sizeof(float))
+            else:
+                memcpy(values + i * size, workspace.cells + entry * size, size)
             if worked(state, size):
                 return -1
     elif overwrite(state, values, workspace.cells, count * size):

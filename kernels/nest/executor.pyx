@@ -18,7 +18,7 @@ from fiberfuse.kernels.nest.structs cimport (
     CANCELLED, INTERRUPTED, KEY, LARGEST_TILE, LAST_DRAINED, MAX_WORDS, NOTES, OUT_OF_MEMORY,
     OVERFULL, RUNNING, Hits, Leaf, LeafLoop, Level, Ranked, Run, State, Stream, Tile, Workspace,
 )
-from fiberfuse.kernels.scalars cimport i64, index_at, lowest_bit, set_index
+from fiberfuse.kernels.scalars cimport i64, index_at, lowest_bit, narrow, set_index
 from fiberfuse.kernels.signals cimport STRETCH, copy_bytes, pending_exception
 from fiberfuse.kernels.tasks cimport GO_ON, RAISED, STOP, Outcome, Task
 

@@ -142,5 +142,7 @@ cdef int run_workspace(State* state, Node* node) noexcept nogil:
         return STOPPED if count < 0 or worked(state, count * workspace.width) else 0
     if workspace.kind == CELL:
         workspace.count = 0
+        if workspace.wide:
+            narrow(workspace.cells, workspace.cells, workspace.entry_bytes // sizeof(float))
         return 0
     return STOPPED if seal(state, workspace) else 0

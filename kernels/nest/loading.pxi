@@ -59,11 +59,15 @@ cdef class Nest:
     cdef load_workspace(self, Workspace* workspace, spec):
         if max(spec.words, len(spec.levels), self.result_words) > MAX_WORDS:
             raise ValueError("a workspace has too many levels")
+        if spec.wide and self.dtype.type_num not in (cnp.NPY_FLOAT32, cnp.NPY_COMPLEX64):
+            raise ValueError("only a workspace of single precision can be wide")
         workspace.kind = <WorkspaceKind><int>spec.kind
         workspace.key_count = spec.key_count
         workspace.words = spec.words
         workspace.width = spec.width
-        workspace.cell_bytes = spec.width * self.dtype.itemsize
+        workspace.wide = spec.wide
+        workspace.entry_bytes = spec.width * self.dtype.itemsize
+        workspace.cell_bytes = workspace.entry_bytes << workspace.wide
         workspace.level_count = len(spec.levels)
         workspace.first_level = spec.levels[0] if spec.levels else 0
         if spec.tiled_level >= 0:

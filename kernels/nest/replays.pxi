@@ -55,10 +55,10 @@ cdef Outcome fill_part(Task* task, int member, long number) noexcept nogil:
         NULL, filling.values + part.first * filling.itemsize, NULL, 0, part.count // filling.width,
         True, False,
     )
-    if last.kind == ORDERED:
+    if writes_in_place(last):
         last.cells, last.capacity, last.borrowed = state.result.values, state.result.capacity, True
     run_body(state, filling.root)
-    if last.kind == ORDERED:
+    if writes_in_place(last):
         last.cells, last.capacity = NULL, 0
     state.result, state.hits.notes = result, NULL
     return GO_ON if state.status == RUNNING else RAISED if state.status == INTERRUPTED else STOP

@@ -68,6 +68,7 @@ class Workspace(NamedTuple):
     width: int  # values in the cell of one key
     levels: tuple[int, ...] = ()  # that sealing fills, outermost first
     tiled_level: int = -1  # whose fibers a NOTE leaf adds to this workspace
+    wide: bool = False  # values of single precision are summed in double, and rounded as they leave
 
 
 class Stream(NamedTuple):

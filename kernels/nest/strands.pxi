@@ -2,18 +2,17 @@
 
 cdef int allocate_tile(State* state, Workspace* workspace) noexcept nogil:
     cdef Tile* tile = &workspace.tile
-    cdef i64 size = workspace.cell_bytes
     return (
         allocate_zeros(state, <void**>&tile.bases, 4 * NOTES)
         or allocate_zeros(state, <void**>&tile.fibers, 4 * NOTES)
         or allocate_zeros(state, <void**>&tile.distinct_bases, 4 * NOTES)
         or allocate_zeros(state, <void**>&tile.distinct_fibers, 4 * NOTES)
-        or allocate_zeros(state, &tile.scales, size * NOTES)
+        or allocate_zeros(state, &tile.scales, workspace.entry_bytes * NOTES)
         or allocate_zeros(state, <void**>&tile.row_of, 4 * workspace.key_count)
         or allocate_zeros(state, <void**>&tile.depth_of, 4 * tile.fiber_count)
         or allocate_zeros(state, <void**>&tile.column_of, 4 * tile.column_count)
         or allocate_zeros(state, <void**>&tile.columns, 4 * (tile.column_count + 1))
-        or allocate_zeros(state, &tile.matrices, size * LARGEST_TILE)
+        or allocate_zeros(state, &tile.matrices, workspace.cell_bytes * LARGEST_TILE)
         # A bit for each value of two matrices, each row rounded up to a word.
         or allocate_zeros(state, <void**>&tile.bits, LARGEST_TILE // 8 + 16 * NOTES)
     )
@@ -50,6 +49,11 @@ cdef void release_workspace(State* state, Workspace* workspace) noexcept nogil:
     for number in range(workspace.first_level, workspace.first_level + workspace.level_count):
         free(state.levels[number].pos.data)
         free(state.levels[number].crd.data)
+
+
+cdef inline bint writes_in_place(Workspace* workspace) noexcept nogil:
+    """Whether the cells of the result's workspace are, in a replay, the result's own values."""
+    return workspace.kind == ORDERED and not workspace.wide
 
 
 cdef void begin_part(State* state, int level_count, i64 start, i64 stop) noexcept nogil:
@@ -142,8 +146,8 @@ cdef class Strand:
         """Of the memory that a replay needs, too."""
         cdef Run* result = &self.state.result
         cdef Workspace* last = self.state.workspaces
-        cdef i64 entry = last.cell_bytes + 8 * self.nest.result_words + 4 * result.notes_drained
-        cdef i64 appended = last.capacity * (last.cell_bytes + 8) * (last.kind == ORDERED)
+        cdef i64 entry = last.entry_bytes + 8 * self.nest.result_words + 4 * result.notes_drained
+        cdef i64 appended = last.capacity * (last.cell_bytes + 8) * writes_in_place(last)
         return self.byte_limit - self.state.bytes_left - result.capacity * entry - appended
 
     @property

@@ -64,7 +64,9 @@ cdef struct Ranked:  # an entry of a HASHED workspace; as large as two buckets
 
 cdef struct Workspace:
     WorkspaceKind kind
-    i64 key_count, width, cell_bytes
+    i64 key_count, width
+    i64 cell_bytes, entry_bytes  # of one key's values, here and once they are drained
+    bint wide
     int words, tensor, first_level, level_count
     char* cells
     i64 count, capacity

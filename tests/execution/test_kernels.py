@@ -237,6 +237,17 @@ def test_later_runs_round_as_the_first_and_see_new_values(name, dtype, eager_thr
         assert_identical(runner(operands)[0], first)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("name", CASES)
+def test_each_kernel_with_wide_workspaces(name, dtype, monkeypatch):
+    monkeypatch.setattr("fiberfuse.methods.nest.long_sums.LONGEST_RUN", 1)
+    expression, extents, densities, route, _ = CASES[name]
+    operands = operands_for(np.random.default_rng(0), expression, extents, densities, dtype)
+    runner, first = forced_runner(expression, operands, **ROUTES[route])
+    assert_right(first, expression, operands)
+    assert_identical(runner(operands)[0], first)
+
+
 @pytest.mark.parametrize("kept", [0, 3000, 2**25])
 def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_threads, monkeypatch):
     """Rows differ in length, so that each way of meeting is taken, and one is too long to note."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fiberfuse.expression.program import Indices
-from fiberfuse.kernels.nest.spec import Stream
+from fiberfuse.kernels.nest.spec import LeafKind, Stream
 from fiberfuse.methods.nest.multiway import restricted
 from fiberfuse.planning.stages import Assignment, Read
 from fiberfuse.recording.stored import Dense, Sparse, Stored, key_weights, row_major_strides
@@ -117,6 +117,7 @@ class Writer:
         self.width = math.prod(cell)
         self.first_level = 0
         self.tiled_level = -1
+        self.leaf: tuple[LeafKind, Indices, Indices] = LeafKind.POINT, (), ()  # with its loops
 
     def producers(self) -> list[Writer]:
         return [cursor.source for cursor in self.cursors if isinstance(cursor.source, Writer)]

@@ -27,6 +27,7 @@ from fiberfuse.kernels.nest.spec import (
 from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer
 from fiberfuse.methods.nest.leaves import LeafLoop, build_leaf, stacked
 from fiberfuse.methods.nest.levels import compressed_cursors, fibers_after, merged_loops
+from fiberfuse.methods.nest.long_sums import may_sum_long
 from fiberfuse.methods.nest.loops import fits_table
 from fiberfuse.methods.nest.multiway import restricted
 from fiberfuse.methods.nest.views import Octets, View, build_octets, build_view
@@ -34,6 +35,7 @@ from fiberfuse.planning.stages import Assignment
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Dense, Sparse, Stored, key_weights
 from fiberfuse.recording.strided import record_copy
+from fiberfuse.runtime.native import is_single
 
 _TABLE_BYTES = 64  # of the memory limit, for each coordinate of each thread's table
 
@@ -174,7 +176,8 @@ class Lowering:
         keys = math.prod(writer.key_extents)
         dense = kind in (WorkspaceKind.FLAGGED, WorkspaceKind.LISTED)
         words, width = len(writer.key), writer.width
-        return Workspace(kind, keys if dense else 0, words, width, levels, writer.tiled_level)
+        wide = is_single(self.recorder.dtype) and may_sum_long(writer, self.levels, self.extents)
+        return Workspace(kind, keys if dense else 0, words, width, levels, writer.tiled_level, wide)
 
     def extent(self, loop: Indices) -> int:
         return math.prod(self.extents[index] for index in loop)
@@ -304,6 +307,7 @@ class Lowering:
             leaf_loops.append(LeafLoop(loop, self.extent(loop), moves))
         outermost, policy = depth == 0 and bool(outer), self.recorder.policy
         leaf = build_leaf(head, leaf_loops[0], leaf_loops[1], probed, outermost, policy)
+        head.leaf = leaf.kind, outer, inner
         if leaf.kind == LeafKind.SCATTER:
             leaf = self.vectorised(leaf, head, inner_fibers[0])
             self.scatters |= head is self.root and leaf.kind != LeafKind.NOTE

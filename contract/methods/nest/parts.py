@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from fiberfuse.formats.keys import ranks
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.kernels.loops.spec import LONGEST_RUN
 from fiberfuse.methods.nest.lowering import Lowered
 from fiberfuse.methods.nest.routine import NestRoutine
-from fiberfuse.planning.stages import Assignment, Stage
+from fiberfuse.planning.stages import Stage
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Sparse, Stored, empty, simplest
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
@@ -19,8 +19,6 @@ from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
 _PARTS_PER_THREAD = 24  # taken as threads come free, which evens out what the weights miss
 _SHORTEST_PART = 25_000.0  # nanoseconds
 _WEIGHED_FIBERS = 4096
-_LONGEST_SINGLE_SUM = 4096  # terms
-_MOST_SUMMED_PARTS = 1024
 
 
 def _part_bounds(lowered: Lowered, parts: int) -> list[int]:
@@ -49,12 +47,6 @@ def _part_count(stage: Stage, disjoint: bool, threads: int) -> int:
     return int(max(min(stage.cost / _SHORTEST_PART, _PARTS_PER_THREAD * threads), threads))
 
 
-def _parts_for_accuracy(assignment: Assignment) -> int:
-    """Each part is one running sum, which in single precision must not grow long."""
-    terms = assignment.multiplies / max(assignment.tree.size.nnz, 1.0)
-    return int(min(terms / _LONGEST_SINGLE_SUM, math.sqrt(terms) / 4, _MOST_SUMMED_PARTS))
-
-
 def record_nest(
     recorder: Recorder,
     stage: Stage,
@@ -67,8 +59,8 @@ def record_nest(
     # Unless the outer loop is the result's first index, every part may reach every entry.
     disjoint = keyed > 0 and stage.assignment.loops[0] == indices[0]
     parts = _part_count(stage, disjoint, recorder.threads)
-    if not disjoint and recorder.dtype in (np.float32, np.complex64):
-        parts = max(parts, _parts_for_accuracy(stage.assignment))
+    if not disjoint:
+        parts = min(parts, LONGEST_RUN)  # their results are added in one running sum
     bounds, policy = _part_bounds(lowered, parts if lowered.outer_extent else 1), recorder.policy
     step = NestRoutine(lowered, bounds, recorder.dtype, policy, recorder.threads)
     recorder.flush({*live, *step.inputs})
