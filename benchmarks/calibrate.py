@@ -4,17 +4,15 @@ Each probe is a contraction on one thread whose time goes almost wholly to one k
 cost model is overridden so that the probe takes the method, leaf or workspace that it measures.
 """
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from timing import best_time, command_line, print_header, print_row
 
 import fiberfuse as ff
-from fiberfuse.call import Call
 from fiberfuse.estimation import costs
-from fiberfuse.execution.jobs import Runner
-from fiberfuse.expression import parse
-from fiberfuse.options import checked_options
 
 rng = np.random.default_rng(0)
 
@@ -27,10 +25,11 @@ def matrix(rows: int, columns: int, per_row: int, step: int = 1) -> ff.SparseTen
 
 
 def nanoseconds(expression: str, *operands: Any, **overrides: Any) -> float:
-    job = Call(parse(expression), "factors", checked_options(threads=1)).job(operands)
-    runner = Runner(job._replace(policy=job.policy._replace(**overrides)), operands)
-    runner.take_first(operands)
-    return best_time(lambda: runner(operands), budget=0.3) * 1e9
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from forcing import forced_runner
+
+    runner = forced_runner(expression, operands, {"threads": 1}, **overrides)[0]
+    return best_time(lambda: runner.run(operands), budget=0.3) * 1e9
 
 
 def nest(expression: str, *operands: Any, **overrides: Any) -> float:

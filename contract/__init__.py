@@ -2,9 +2,6 @@
 
 import typing as _typing
 
-import numpy as _np
-
-from fiberfuse import formats
 from fiberfuse.cache import cache_info, clear_cache, set_cache_limit
 from fiberfuse.contraction import contract
 from fiberfuse.errors import FiberfuseError
@@ -61,8 +58,3 @@ __all__ = [
     "tensordot",
     "transpose",
 ]
-
-formats.set_contraction(contract)
-formats.set_array_functions(
-    {_np.einsum: einsum, _np.tensordot: tensordot, _np.transpose: transpose}
-)

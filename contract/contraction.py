@@ -10,14 +10,14 @@ from numpy.typing import DTypeLike
 
 from fiberfuse.cache import recall
 from fiberfuse.call import Call
-from fiberfuse.execution.jobs import Operand
+from fiberfuse.evaluation import evaluate
 from fiberfuse.expression import Binding, Expression, parse
 from fiberfuse.expression.interleaved import from_interleaved, is_interleaved
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.values import checked_dtype
+from fiberfuse.operands import Operand
 from fiberfuse.options import Options, checked_options
 from fiberfuse.results import checked_targets, write_results
-from fiberfuse.routes import evaluate
 
 _run_known = recall.run
 _DEFAULTS = Options()
@@ -84,7 +84,7 @@ def contract(
             return out
     parsed = parse(expression)
     tensors, binding = bound_operands(parsed, operands, named)
-    return run_call(Call(parsed, binding, options), tensors, out, executor, progress)
+    return run_call(Call(parsed, binding, options, executor, progress), tensors, out)
 
 
 def bound_operands(
@@ -97,9 +97,7 @@ def bound_operands(
     return [converted[id(operand)] for operand in given], binding
 
 
-def run_call(
-    call: Call, operands: Sequence[Operand], out: Any, executor: Any, progress: bool
-) -> Any:
+def run_call(call: Call, operands: Sequence[Operand], out: Any) -> Any:
     options, targets = call.options, None
     if out is not None:
         targets = checked_targets(out, isinstance(options.outputs, tuple))
@@ -111,7 +109,7 @@ def run_call(
                 call = call._replace(
                     options=checked_options(**options._asdict() | {"dtype": wider})
                 )
-    results = evaluate(call, operands, executor, progress)
+    results = evaluate(call, operands)
     if targets is None:
         return options.returned(results)
     write_results(results, targets)

@@ -31,3 +31,8 @@ class OperandTypeError(FiberfuseError, TypeError):
 
 class MemoryLimitError(FiberfuseError, MemoryError):
     """The work would need more memory than is allowed or available."""
+
+
+def detached(error: MemoryError) -> MemoryLimitError:
+    """The same message without the frames, which would keep their arrays alive."""
+    return MemoryLimitError(str(error) or "the system has no more memory to give")

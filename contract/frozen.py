@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fiberfuse.call import Call
+from fiberfuse.cache import giving_way
+from fiberfuse.call import Call, Search
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
-from fiberfuse.execution.jobs import Operand, Runner, in_dtype, readable
+from fiberfuse.executable import Executable, prepare
 from fiberfuse.expression import parse
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
@@ -25,12 +26,16 @@ from fiberfuse.formats.value_order import (
     with_value_order,
 )
 from fiberfuse.kernels.tape.executor import Shortcut
+from fiberfuse.operands import Operand, readable
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.results import checked_targets, write_results
+from fiberfuse.runtime.native import working_dtype
+from fiberfuse.slicing.decision import plan_slices
+from fiberfuse.specs import TensorSpec
 
-PICKLE_VERSION = 2  # which adds the orders of values and the notation's edition
+PICKLE_VERSION = 2  # which adds the operands' dtypes, their orders of values, and the edition
 
 
 class _Slot(NamedTuple):
@@ -58,37 +63,42 @@ class Frozen(Shortcut):
     """
 
     def __init__(self, call: Call, slots: Sequence[_Slot], dtypes: Sequence[np.dtype[Any]]) -> None:
-        self._slots = slots
-        stand_ins = [s.holding(np.zeros(s.length, t)) for s, t in zip(slots, dtypes, strict=True)]
-        job = call.job(stand_ins, frozen=True)
+        self._slots, self._dtypes = slots, dtypes
+        self._executable = giving_way(lambda: self._recorded(call), call.options.memory_limit)
+        job, recording = self._executable.job, self._executable.recording
+        assert recording is not None
         self.dtype = job.dtype
         self._names = job.program.operand_names
-        zeros = [
-            slot.holding(readable(np.zeros(slot.length, job.dtype), job.dtype)) for slot in slots
-        ]
-        self._runner = None
-        if tiny := call.tiny(zeros):
-            recording, trees = tiny.recording(job.threads), tiny.trees
-        else:
-            self._runner = Runner(job, zeros)
-            self._runner.take_first(zeros)
-            recording, trees = self._runner.recording, self._runner.trees
-        self._recording, self._source = recording, call._replace(trees=trees)
+        self._recording = recording
+        self._source = call
         tensors = [
             wrap(layout, np.zeros(layout.nnz, job.dtype))
             for layout in recording.layouts
             if isinstance(layout, Pattern)
         ]
         self.pattern = call.options.returned(tensors)
-        step = recording.only_tape
         if (
-            step is not None
-            and step.is_one_call
+            recording.short_tape is not None
             and recording.dtype == job.dtype
             and not isinstance(self.pattern, tuple)
             and not any(slot.order for slot in slots)
         ):
-            self._set_shortcut(step.tape, tuple(slot.length for slot in slots))
+            self._set_shortcut(recording.short_tape, tuple(slot.length for slot in slots))
+
+    def _recorded(self, call: Call) -> Executable:
+        """After a first run on zeros. It cannot run in slices, but is refused where those are."""
+        specs = [
+            TensorSpec(x.shape, None, t) for x, t in zip(self._slots, self._dtypes, strict=True)
+        ]
+        job = call.job(specs, frozen=True)
+        zeros = [x.holding(np.zeros(x.length, working_dtype(job.dtype))) for x in self._slots]
+        executable = prepare(job, zeros)
+        if executable.recording is None:
+            planned = executable.take_plan(zeros)
+            if slicing := plan_slices(planned):
+                slicing.unrefused()
+            executable.record(planned, zeros)
+        return executable
 
     def _call(self, *values: Any, out: Any = None, **named: Any) -> Any:
         if named:
@@ -112,7 +122,7 @@ class Frozen(Shortcut):
         results = (
             self._run_batch(arrays, max(counts - {1}, default=1)) if counts else self._run(arrays)
         )
-        results = [in_dtype(result, self.dtype) for result in results]
+        results = [self._executable.in_dtype(result) for result in results]
         if targets is not None:
             write_results(results, targets)
         return options.returned(targets or results)
@@ -143,11 +153,10 @@ class Frozen(Shortcut):
         try:
             return self._recording.run(arrays)
         except PaddingMetNaN:
-            assert self._runner is not None
             operands = [
                 slot.holding(array) for slot, array in zip(self._slots, arrays, strict=True)
             ]
-            results = self._runner.without_padding(operands)
+            results = self._executable.without_padding(operands)
             return [r.data if isinstance(r, SparseTensor) else np.array([r]) for r in results]
 
     def _run_batch(self, arrays: Sequence[Array], count: int) -> list[Array]:
@@ -168,7 +177,8 @@ class Frozen(Shortcut):
             "edition": call.expression.edition,
             "binding": call.binding,
             "options": call.options._replace(dtype=self.dtype, optimize=optimize)._asdict(),
-            "trees": call.trees,
+            "trees": self._executable.trees,
+            "dtypes": self._dtypes,
             "operands": [(slot.shape, slot.pattern) for slot in self._slots],
             "orders": [slot.order and tuple(slot.order) for slot in self._slots],
         }
@@ -187,13 +197,13 @@ def _unpickle(version: int, state: dict[str, Any]) -> Frozen:
         )
     options = Options(**state["options"])
     expression = parse(state["expression"], state.get("edition", 1))
-    call = Call(expression, state["binding"], options, state["trees"])
+    call = Call(expression, state["binding"], options, search=Search(state["trees"]))
     orders = state["orders"] if version > 1 else [None] * len(state["operands"])
     slots = [
         _Slot(shape, pattern, order and ValueOrder(*order))
         for (shape, pattern), order in zip(state["operands"], orders, strict=True)
     ]
-    return Frozen(call, slots, [np.dtype(options.dtype)] * len(slots))
+    return Frozen(call, slots, state.get("dtypes", [np.dtype(options.dtype)] * len(slots)))
 
 
 def freeze(
@@ -225,5 +235,8 @@ def freeze(
             raise OptionError(f"{name} does not apply to freeze, whose result has a fixed pattern")
     given, binding = parsed.bind(operands, named)
     read = [with_value_order(operand) for operand in given]
-    slots = [_Slot(x.shape, getattr(x, "pattern", None), order) for x, order in read]
-    return Frozen(Call(parsed, binding, options), slots, [x.dtype for x, _ in read])
+    slots = [
+        _Slot(x.shape, x.pattern.owned() if isinstance(x, SparseTensor) else None, order)
+        for x, order in read
+    ]
+    return Frozen(Call(parsed, binding, options.owning()), slots, [x.dtype for x, _ in read])

@@ -91,7 +91,12 @@ def _einsum(
         if not np.can_cast(source, target, casting):
             raise OperandTypeError(f"{source} cannot be cast to {target} by the rule {casting!r}")
     # `contract` promotes before it narrows, and uint64 with int8 would no longer be an integer.
-    converted = [x if np.can_cast(x.dtype, common) else _as_type(x, common) for x in converted]
+    # NumPy's `dtype` is also the type in which integers wrap around.
+    wraps = dtype is not None and common.kind in "iu"
+    converted = [
+        x if x.dtype == common or (np.can_cast(x.dtype, common) and not wraps) else _as_type(x, common)
+        for x in converted
+    ]
     # Only an explicit `casting` gets here. It asks for NumPy's casts, which wrap integers around.
     if targets and not np.can_cast(common, targets[0], _rule_of_out(targets[0])):
         result = _as_type(contract(text, *converted, dtype=common, optimize=optimize), targets[0])

@@ -1,4 +1,4 @@
-"""The options of a call: checked, brought into one form, and turned into a job."""
+"""The options of a call: checked and brought into one form."""
 
 from __future__ import annotations
 
@@ -12,21 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
-from fiberfuse.estimation import costs
-from fiberfuse.execution.builder import Form
-from fiberfuse.execution.jobs import Job
-from fiberfuse.expression import Program
+from fiberfuse.errors import OperandTypeError, OptionError
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.magnitudes import nearest_float
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
-from fiberfuse.planning.policy import LONE_LIST_LIMIT, REPEATED_LIST_LIMIT, Policy
 from fiberfuse.planning.search.paths import checked_paths, external_optimizer
 from fiberfuse.planning.search.strategy import is_automatic
-from fiberfuse.runtime.memory import available_bytes
-from fiberfuse.runtime.threads import default_threads
 
 _MOST_THREADS = 1024
 _NONES = itertools.repeat(None)
@@ -65,43 +58,12 @@ class Options(NamedTuple):
         """Whether a call returns the one result of its run as that is."""
         return self.drop_tol is None and not isinstance(self.outputs, tuple)
 
+    def owning(self) -> Options:
+        """For whoever keeps the options, which must not read a foreign buffer later."""
+        return self._replace(onto=self.onto and tuple(x and x.owned() for x in self.onto))
+
     def returned(self, results: Sequence[Any]) -> Any:
         return tuple(results) if isinstance(self.outputs, tuple) else results[0]
-
-    def job(
-        self, program: Program, dtypes: Sequence[np.dtype[Any]], sparse: bool, frozen: bool = False
-    ) -> Job:
-        """`sparse` says whether any operand is."""
-        dtype = _result_dtype(program, dtypes, self.dtype)
-        onto = self._checked_onto(program)
-        as_values = self.format == "sparse" or (self.format is None and (sparse or any(onto)))
-        # Whoever freezes, or writes a whole equation, is going to run it many times.
-        repeated = frozen or sum(len(statement.terms) for statement in program.statements) > 1
-        policy = Policy(
-            optimize=self.optimize,
-            itemsize=8 if dtype.kind in "iu" else 4 if dtype == np.float16 else dtype.itemsize,
-            blas=dtype.kind in "fc",
-            real=dtype.kind != "c",
-            memory_limit=available_bytes() if self.memory_limit is None else self.memory_limit,
-            list_limit=REPEATED_LIST_LIMIT if repeated else LONE_LIST_LIMIT,
-            setup_share=costs.SETUP_SHARE / (10 if repeated else 1),
-        )
-        if self.memory_limit is not None:
-            policy = policy._replace(list_limit=min(policy.list_limit, self.memory_limit / 1024))
-        form: Form = "values" if as_values or frozen else "array"
-        return Job(program, dtype, form, onto, policy, self.threads or default_threads())
-
-    def _checked_onto(self, program: Program) -> tuple[Pattern | None, ...]:
-        onto = self.onto or (None,) * len(program.outputs)
-        if len(onto) != len(program.outputs):
-            raise OptionError(f"onto gives {len(onto)} patterns for {len(program.outputs)} outputs")
-        for pattern, source in zip(onto, program.outputs, strict=True):
-            statement = program.statements[source - len(program.operand_names)]
-            if pattern is not None and pattern.shape != statement.shape:
-                raise ShapeError(
-                    f"onto has shape {pattern.shape}, but {statement.name} has {statement.shape}"
-                )
-        return onto
 
 
 class _Identity:
@@ -198,15 +160,3 @@ def _byte_count(size: Any) -> int:
             f"memory_limit must be bytes, or text such as '2GB' or '512MiB', not {size!r}"
         )
     return int(min(count, 2**62))
-
-
-def _result_dtype(
-    program: Program, dtypes: Sequence[np.dtype[Any]], wanted: np.dtype[Any] | None
-) -> np.dtype[Any]:
-    """Numbers in the expression promote as Python's own numbers do in NumPy."""
-    terms = (term for statement in program.statements for term in statement.terms)
-    kinds = {type(term.coefficient) for term in terms if term.has_number}
-    dtype = checked_dtype(np.result_type(*dict.fromkeys(dtypes), *(kind() for kind in kinds)))
-    if wanted is not None and not np.can_cast(dtype, wanted, "same_kind"):
-        raise OperandTypeError(f"the operands give {dtype}, which cannot be computed as {wanted}")
-    return dtype if wanted is None else wanted

@@ -10,23 +10,27 @@ import numpy as np
 from fiberfuse.formats.positions import GOLDEN_RATIO
 from fiberfuse.formats.stretches import runs_of_cells
 from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.planning.planner import Planned
 
 _SMALLEST_ARRAY = 4096
 _WORK_PER_VALUE = 8.0  # nanoseconds of planned work for each value that a conversion would read
 _LEAST_WORK = 1e6
+_BYTES_PER_VALUE = 10  # while an array becomes a sparse tensor
 _SPARSE_SHARE = 0.05
 _PROBES = np.arange(1, 513) * GOLDEN_RATIO % 1
 
 
-def worth_scanning(operands: Sequence[Any], cost: float) -> tuple[int, ...]:
+def worth_scanning(operands: Sequence[Any], planned: Planned) -> tuple[int, ...]:
     """The positions of the operands to look at. This follows from shapes and patterns alone."""
     sizes = {n: x.size for n, x in enumerate(operands) if isinstance(x, np.ndarray)}
-    large = tuple(n for n, size in sizes.items() if size >= _SMALLEST_ARRAY)
-    return large if cost > max(_WORK_PER_VALUE * sum(sizes.values()), _LEAST_WORK) else ()
+    large = {n: size for n, size in sizes.items() if size >= _SMALLEST_ARRAY}
+    worthwhile = planned.cost > max(_WORK_PER_VALUE * sum(sizes.values()), _LEAST_WORK)
+    fits = _BYTES_PER_VALUE * sum(large.values()) < planned.job.planning_bytes
+    return tuple(large) if worthwhile and fits else ()
 
 
-def sparsified(operands: Sequence[Any], positions: Sequence[int]) -> list[Any]:
-    """The operands, with the arrays that are mostly zeros as sparse tensors."""
+def sparsified(operands: Sequence[Any], positions: Sequence[int]) -> list[Any] | None:
+    """The operands, with the arrays that are mostly zeros as sparse tensors; None if none is."""
     chosen = {
         id(array): array
         for array in (operands[position] for position in positions)
@@ -35,7 +39,7 @@ def sparsified(operands: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     }
     # A dense zero is a stored one: times NaN or infinity it gives NaN, which an absent one cannot.
     if not chosen or not all(map(_is_finite, operands)):
-        return list(operands)
+        return None
     tensors = {key: SparseTensor.from_dense(array) for key, array in chosen.items()}
     return [tensors.get(id(operand), operand) for operand in operands]
 

@@ -1,4 +1,4 @@
-"""Tensors known only by their size: `TensorSpec`, and what a plan remembers of its operands."""
+"""Tensors known only by their size."""
 
 from __future__ import annotations
 
@@ -6,20 +6,16 @@ import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
 from fiberfuse.estimation.statistics import Statistics, volume
-from fiberfuse.execution.jobs import Operand
 from fiberfuse.formats.layouts import checked_permutation
 from fiberfuse.formats.limits import checked_shape
 from fiberfuse.formats.values import checked_dtype
-
-_DRIFT = 2  # the factor by which an extent or a count may change before the trees are stale
-_SLACK = 4  # added to both sides, since nothing hinges on small numbers
 
 
 @dataclass(frozen=True, init=False)
@@ -70,24 +66,3 @@ def spec_statistics(spec: TensorSpec) -> Statistics:
         return Statistics(spec.shape, cells, spec.mode_order, dense=True)
     full = 0 < spec.nnz == math.prod(spec.shape)
     return Statistics(spec.shape, float(min(spec.nnz, cells)), spec.mode_order, full)
-
-
-class OperandSize(NamedTuple):
-    """What a search knew of an operand. A dense one has no `nnz`."""
-
-    shape: tuple[int, ...]
-    nnz: int | None
-
-    @staticmethod
-    def of(operand: Operand | TensorSpec) -> OperandSize:
-        return OperandSize(operand.shape, None if isinstance(operand, np.ndarray) else operand.nnz)
-
-    def resembles(self, other: OperandSize) -> bool:
-        if len(self.shape) != len(other.shape) or (self.nnz is None) != (other.nnz is None):
-            return False
-        extents = list(zip(self.shape, other.shape, strict=True))
-        pairs = [*extents, (self.nnz or 0, other.nnz or 0)]
-        # An extent of 1 may broadcast, which makes it another network.
-        return all((a == 1) == (b == 1) for a, b in extents) and all(
-            max(pair) + _SLACK <= _DRIFT * (min(pair) + _SLACK) for pair in pairs
-        )

@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 from numpy.typing import DTypeLike
 
+from fiberfuse.cache import giving_way
 from fiberfuse.call import Call
 from fiberfuse.contraction import bound_operands
 from fiberfuse.errors import OptionError
+from fiberfuse.executable import prepare
 from fiberfuse.expression import parse
 from fiberfuse.options import checked_options
-from fiberfuse.routes import stream
 
 
 def contract_slices(
@@ -45,4 +46,9 @@ def contract_slices(
         raise OptionError(f"contract_slices gives one output, so it takes a name, not {outputs!r}")
     parsed = parse(expression)
     tensors, binding = bound_operands(parsed, operands, named)
-    return stream(Call(parsed, binding, options), tensors, executor, progress)
+    call = Call(parsed, binding, options, executor, progress)
+
+    def stream() -> Iterator[tuple[tuple[slice, ...], Any]]:
+        return prepare(call.job(tensors, streamed=True), tensors).stream(tensors, executor)
+
+    return giving_way(stream, options.memory_limit)

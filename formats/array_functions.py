@@ -1,26 +1,21 @@
-"""NumPy's functions on tensors: those that the package above us replaces, and all the others."""
+"""NumPy's functions on tensors. Most of them take a dense copy."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
+from fiberfuse.formats.products import replacement_for
+
 Function = Callable[..., Any]
-
-_replacements: dict[Function, Function] = {}
-
-
-def set_array_functions(replacements: Mapping[Function, Function]) -> None:
-    """Have each NumPy function call its replacement when an operand is a `SparseTensor`."""
-    _replacements.update(replacements)
 
 
 def call(
     function: Function, others: Collection[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """`others` are the types besides ours that NumPy found among the arguments."""
-    if function in _replacements:
-        return _replacements[function](*args, **kwargs)
+    if replacement := replacement_for(function):
+        return replacement(*args, **kwargs)
     if any(other.__array_function__ is not np.ndarray.__array_function__ for other in others):
         return NotImplemented
     # An array's own method runs NumPy's implementation without dispatching again.

@@ -1,13 +1,12 @@
 """Bounds on shapes and on the memory that dense storage may take."""
 
-import functools
 import math
 import operator
-import os
 from collections.abc import Iterable
 from typing import SupportsIndex
 
 from fiberfuse.errors import MemoryLimitError, OperandTypeError, ShapeError
+from fiberfuse.runtime.memory import total_bytes
 
 MAX_ORDER = 64
 MAX_EXTENT = 2**63 - 1
@@ -37,16 +36,11 @@ def checked_shape(shape: Iterable[SupportsIndex] | SupportsIndex) -> tuple[int, 
     return extents
 
 
-@functools.cache
-def _physical_bytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
 def require_memory(nbytes: int, what: str) -> None:
     """Refuse what cannot fit: the system might grant the pages, and kill us as we touch them."""
-    if nbytes > _physical_bytes():
+    if nbytes > total_bytes():
         raise MemoryLimitError(
-            f"{what} would take {nbytes:,} bytes, and this machine has {_physical_bytes():,}"
+            f"{what} would take {nbytes:,} bytes, and this process may use {total_bytes():,}"
         )
 
 

@@ -1,42 +1,17 @@
-"""Random tensor networks, NumPy's answer to them, and a way to force the executor's choices."""
+"""Random tensor networks, NumPy's answer to them, and the parts of the engine that ran."""
 
 import string
 
 import numpy as np
 
 import fiberfuse as ff
-from fiberfuse.call import Call
-from fiberfuse.execution.jobs import Runner
-from fiberfuse.expression import parse
 from fiberfuse.kernels.nest import spec as nest_spec
 from fiberfuse.methods.nest.routine import NestRoutine
-from fiberfuse.options import checked_options
 
 DTYPES = [
     *("float64", "float64", "float32", "complex128", "complex64"),
     *("int64", "int8", "uint16", "bool"),
 ]
-# Overrides of the cost model that send one problem through each part of the executor.
-ROUTES = {
-    "chosen": {},
-    "no lists": {"list_limit": -1},
-    "blocks": {"always_blas": True},
-    "unfused": {"pairwise": False, "fusion": "never"},
-    "nests": {"pairwise": False},
-    "fused": {"pairwise": False, "fusion": "always"},
-    "general leaves": {"pairwise": False, "fusion": "always", "general_leaves": True},
-    "tiles": {"pairwise": False, "fusion": "always", "always_blas": True, "workspace": "flagged"},
-    "octets": {
-        "pairwise": False,
-        "fusion": "always",
-        "always_octets": True,
-        "workspace": "flagged",
-    },
-    **{
-        workspace: {"pairwise": False, "fusion": "always", "workspace": workspace}
-        for workspace in ("flagged", "listed", "hashed", "ordered")
-    },
-}
 
 
 def random_values(rng, shape, dtype):
@@ -137,15 +112,6 @@ def assert_matches_einsum(result, expression, operands):
         np.testing.assert_array_equal(presence(result), reached, err_msg=expression)
     else:
         assert isinstance(result, np.ndarray)
-
-
-def forced_runner(expression, operands, options=None, **policy):
-    """A runner with some of the cost model's choices overridden, and its first result."""
-    parsed = parse(expression)
-    operands, binding = parsed.bind(tuple(operands), {})
-    job = Call(parsed, binding, checked_options(**options or {})).job(operands)
-    runner = Runner(job._replace(policy=job.policy._replace(**policy)), operands)
-    return runner, runner.take_first(operands)[0]
 
 
 def assert_identical(found, expected):

@@ -11,17 +11,14 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = {"contract": "fiberfuse", "kernels": "fiberfuse.kernels", "formats": "fiberfuse.formats"}
-# What each layer may import besides itself. The public calls, above them all, may import any.
-LAYERS = {
-    "errors": set(),
-    "kernels": set(),
-    "expression": {"errors"},
-    "formats": {"errors", "kernels"},
-    "planning": {"errors", "expression", "formats"},
-    "execution": {"errors", "expression", "formats", "kernels", "planning"},
-    "slicing": {"errors", "expression", "formats", "planning", "execution", "thinning"},
-    "reporting": {"errors", "expression", "formats", "planning", "execution", "slicing"},
-}
+# Each layer may import those before it. The public calls, above them all, may import any.
+LAYERS = [
+    *("errors", "kernels", "runtime", "expression", "formats", "estimation", "job", "specs"),
+    *("recording", "operands", "methods", "planning", "scheduling", "thinning", "slicing"),
+    "reporting",
+]
+# A tensor's `@` and NumPy's functions on it are contractions, which it imports when asked for one.
+UPWARDS = "fiberfuse.formats.products"
 HEAVY = {
     *("scipy", "networkx", "opt_einsum", "threadpoolctl", "tqdm"),
     *("torch", "sparse", "ray", "matplotlib"),
@@ -64,7 +61,8 @@ def imported(module):
                 assert not statement.level, f"{module} has a relative import"
                 name = f"{statement.module}.{alias.name}"
                 found.add(name if name in MODULES else statement.module)
-    return found & MODULES.keys()
+    upwards = {"fiberfuse.contraction", "fiberfuse.numpy_calls"} if module == UPWARDS else set()
+    return found & MODULES.keys() - upwards
 
 
 def layer_of(module):
@@ -75,7 +73,7 @@ def layer_of(module):
 def test_a_layer_imports_only_those_below_it(layer):
     members = [module for module in MODULES if layer_of(module) == layer]
     assert members
-    allowed = LAYERS[layer] | {layer}
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
     edges = [(module, other) for module in members for other in imported(module)]
     assert [edge for edge in edges if layer_of(edge[1]) not in allowed] == []
 

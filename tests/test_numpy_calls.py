@@ -67,7 +67,7 @@ def test_ellipses_and_broadcasting():
     assert_same_call("einsum", b"ijk->ki", b)
 
 
-@pytest.mark.parametrize("out", [(np.empty(2),), np.empty(2, "M8[s]"), np.float64(0)], ids=repr)
+@pytest.mark.parametrize("out", [(np.zeros(2),), np.zeros(2, "M8[s]"), np.float64(0)], ids=repr)
 def test_an_out_of_the_wrong_type(out):
     assert_same_call("einsum", "ij->i", *tensors((2, 3)), out=out)
 

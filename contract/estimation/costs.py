@@ -55,6 +55,12 @@ UNNOTICED_SETUP = 3e7  # planning a call that is worth a choice takes as long
 
 # Work for each value read or written, below which gathering blocks for BLAS cannot pay.
 BLAS_INTENSITY = 2.5
+# What slicing costs, read off profiles of `benchmarks/scale.py`.
+SLICE_FACTOR = 1e6  # planning one factor of one slice
+SLICE_ENTRY = 12.0  # counting, and often reordering, a sparse factor's entry for one slice
+SKIPPED_ENTRY = 6.0  # passing over an entry for a cut below the first level
+MERGED_ENTRY = 60.0
+
 # What planning itself costs.
 JOIN_ESTIMATE = 10_000.0
 SAMPLED_ESTIMATE = 1_000_000.0

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fiberfuse.estimation.statistics import occupied, volume
+from fiberfuse.estimation.statistics import Statistics, occupied, volume
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import word_ranges
 
@@ -14,6 +13,7 @@ from fiberfuse.formats.keys import word_ranges
 KEY = 8
 POSITION = 4
 SORTING = 32  # keys, their sorted copy, the order, and the sort's own scratch
+
 _LAST = 2**62
 
 
@@ -28,31 +28,22 @@ class Allocation(NamedTuple):
     replayed: bool
 
 
-class StoredStep(NamedTuple):
-    """A tensor that a stage stores, and the term that it is first made for."""
+class Holding(NamedTuple):
+    """A stored tensor's place in the ledger. `order` is that of its levels, if a nest could read
+    them as they are."""
 
-    nbytes: float
-    nnz: float
+    known: Statistics
     indices: Indices
-    term: int
-
-
-class Held(NamedTuple):
-    """A stored tensor. `order` is that of its levels, if a nest could read them as they are."""
-
-    nnz: float
-    indices: Indices
-    dense: bool
-    order: Indices | None
+    order: Indices | None = None
+    nbytes: float = 0.0
     values: int | None = None  # the numbers of its allocations
     pattern: int | None = None
     on_tape: bool = False
 
-
-def peak_bytes(allocations: Sequence[Allocation]) -> float:
-    changes = [(a.start, a.nbytes) for a in allocations]
-    changes += [(a.stop + 1, -a.nbytes) for a in allocations]
-    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0.0)
+    def renamed(self, indices: Indices) -> Holding:
+        names = dict(zip(self.indices, indices, strict=True))
+        order = self.order and tuple(names[index] for index in self.order)
+        return self._replace(indices=indices, order=order)
 
 
 def level_bytes(nnz: float, shape: Sequence[int]) -> float:
@@ -62,8 +53,8 @@ def level_bytes(nnz: float, shape: Sequence[int]) -> float:
     return nnz * index + fibers * (index + POSITION)
 
 
-def tensor_bytes(nnz: float, shape: Sequence[int], itemsize: int) -> float:
-    return nnz * itemsize + level_bytes(nnz, shape)
+def tensor_bytes(nnz: float, shape: Sequence[int], itemsize: int, dense: bool = False) -> float:
+    return nnz * itemsize + (0 if dense else level_bytes(nnz, shape))
 
 
 def key_bytes(shape: Sequence[int]) -> int:
@@ -77,13 +68,12 @@ def sorting_bytes(shape: Sequence[int]) -> int:
 
 
 class Ledger:
-    """A moment is a stage, or a piece of index work whose scratch is gone before the next."""
+    """A moment is a step, or a piece of index work whose scratch is gone before the next."""
 
     def __init__(self, itemsize: int) -> None:
         self.itemsize = itemsize
         self.allocations: list[Allocation] = []
         self.now = 0
-        self.largest = StoredStep(0.0, 0.0, (), 0)
 
     def allocate(
         self, nbytes: float, indices: Indices, stop: int = _LAST, replayed: bool = True
@@ -104,13 +94,15 @@ class Ledger:
                 self.allocations[number] = self.allocations[number]._replace(stop=stop)
 
     def store(
-        self, nnz: float, indices: Indices, dense: bool, index_bytes: float, term: int
-    ) -> Held:
-        values = self.allocate(nnz * self.itemsize, indices)
-        pattern = None if dense else self.allocate(nnz * index_bytes, indices, replayed=False)
-        nbytes = nnz * (self.itemsize + (0 if dense else index_bytes))
-        self.largest = max(self.largest, StoredStep(nbytes, nnz, indices, max(term, 0)))
-        return Held(nnz, indices, dense, None, values, pattern, True)
+        self, known: Statistics, indices: Indices, index_bytes: float | None = None
+    ) -> Holding:
+        """By default as a tape does, with a whole coordinate for each index of each entry."""
+        if index_bytes is None:
+            index_bytes = known.nnz * KEY * len(indices)
+        values = self.allocate(known.nnz * self.itemsize, indices)
+        pattern = None if known.dense else self.allocate(index_bytes, indices, replayed=False)
+        nbytes = known.nnz * self.itemsize + (0 if known.dense else index_bytes)
+        return Holding(known, indices, None, nbytes, values, pattern, on_tape=True)
 
     def backdate(self, number: int, start: int) -> None:
         self.allocations[number] = self.allocations[number]._replace(start=start)

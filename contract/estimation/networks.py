@@ -74,7 +74,7 @@ class Network:
         self.joins = 0  # estimated so far: the measure of a search's effort
         self._sizes: dict[int, Size] = {}
         self._trees: dict[Pairs, Tree] = {}
-        self.schedules: dict[Hashable, Any] = {}  # kept here by `schedule`
+        self.choices: dict[Hashable, Any] = {}  # kept here by `choose_stages`
         self.start(
             detailed=sum(x.statistics.nnz for x in leaves if not x.statistics.dense) > _FEW_ENTRIES
         )

@@ -1,14 +1,20 @@
-"""The product of two dense arrays with any strides: as matrices, or in strided loops."""
+"""The dense method: two arrays with any strides, multiplied as matrices or in strided loops."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from fiberfuse.estimation import costs
+from fiberfuse.estimation.ledger import Holding, Ledger
+from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
+from fiberfuse.job import Job
 from fiberfuse.kernels.tape.spec import Kind, Operation
+from fiberfuse.methods.stages import NO_CHOICE, Choice, Chooser, Factors, Stage
 from fiberfuse.recording.axes import (
     LONGEST_TABLE,
     Strides,
@@ -21,8 +27,52 @@ from fiberfuse.recording.axes import (
 )
 from fiberfuse.recording.matrices import record_matrices
 from fiberfuse.recording.recorder import Recorder
-from fiberfuse.recording.stored import Dense, extents_of, narrowed
+from fiberfuse.recording.stored import Dense, Stored, extents_of, narrowed
 from fiberfuse.recording.strided import new_dense, record_copy
+
+
+class DenseStage(Stage):
+    method = "dense"
+
+    @staticmethod
+    def is_obvious(tree: Tree, job: Job) -> bool:
+        return tree.size.dense
+
+    @classmethod
+    def choose(
+        cls, chooser: Chooser, tree: Tree, order: Indices | None, reach: int, rival: Choice
+    ) -> Choice:
+        if not tree.size.dense:
+            return NO_CHOICE
+        return cls.after_factors(chooser, tree, order, tree.own_cost)
+
+    @classmethod
+    def settle(cls, chosen: Stage, factors: Factors, rival: Stage | None) -> Stage | None:
+        if not all(isinstance(factor, Dense) for factor in factors.pair):
+            return None
+        multiplies = volume(extents_of(*factors.pair).values())
+        return cls(chosen.tree, chosen.order, chosen.cost, multiplies)
+
+    def count_bytes(
+        self, ledger: Ledger, job: Job, factors: Mapping[Tree, Holding], result: Statistics
+    ) -> Holding:
+        if len(factors) == 2 and len(self.tree.step_indices) > len(self.indices):
+            for factor in factors.values():
+                if not _is_matrix(factor, self.indices):
+                    ledger.scratch(factor.known.nnz * job.itemsize, factor.indices, replayed=True)
+        return ledger.store(result, self.indices)
+
+    def record(self, factors: Factors) -> Stored:
+        left, right = factors.pair
+        assert isinstance(left, Dense) and isinstance(right, Dense)
+        return record_product(factors.recorder, left, right, self.indices)
+
+
+def _is_matrix(factor: Holding, kept: Indices) -> bool:
+    """Whether BLAS can take a factor as it lies: its summed modes are together at one end."""
+    if factor.order is None:
+        return len(factor.indices) <= 2
+    return len(list(itertools.groupby(index in kept for index in factor.order))) <= 2
 
 
 def record_product(recorder: Recorder, left: Dense, right: Dense, wanted: Indices) -> Dense:
@@ -38,7 +88,7 @@ def record_product(recorder: Recorder, left: Dense, right: Dense, wanted: Indice
     columns = [index for index in right_order if index in wanted and index not in batch]
     units = [index for index in wanted if extents[index] == 1]
     b, m, n, k = (cell_count(indices, extents) for indices in (batch, rows, columns, sums))
-    blas = costs.blas_multiply(m, n, k) if recorder.policy.blas else 2 * costs.ROW_MULTIPLY
+    blas = costs.blas_multiply(m, n, k) if recorder.job.blas else 2 * costs.ROW_MULTIPLY
     as_matrices = b * (costs.OPERATION + m * n * k * blas) + costs.BLAS_CALL
     if not is_run(sums, extents, left.stride_of) or left_order[-1:] == batch[-1:]:
         as_matrices += left.nnz * 2 * costs.MOVE

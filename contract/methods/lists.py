@@ -1,45 +1,149 @@
-"""A product of two tensors as a recorded list of multiply-adds."""
+"""The list method: a product of two tensors as a recorded list of multiply-adds."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.ledger import POSITION, Holding, Ledger
+from fiberfuse.estimation.statistics import Statistics, occupied
+from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import ranks
+from fiberfuse.job import Job
 from fiberfuse.kernels.index import joins
 from fiberfuse.kernels.tape.spec import Kind, Operation
+from fiberfuse.methods.joins import (
+    LISTING_BYTES,
+    OVERRUN,
+    Join,
+    count_join_bytes,
+    join_of,
+    long_key_bytes,
+    short_join,
+)
+from fiberfuse.methods.stages import NO_CHOICE, Choice, Chooser, Factors, Stage
 from fiberfuse.recording.recorder import Recorder
-from fiberfuse.recording.stored import Sparse, Stored, extents_of, from_sorted_words
+from fiberfuse.recording.stored import Stored, from_sorted_words
 
+_LONGEST_LIST = 2**22  # multiplies, and entries of the factors; a longer one streams from memory
+_SELECTIVE = 8  # entries of a factor for each multiply
+_MOST_THINNED_STEPS = 12  # the share that is read is a guess, which gets worse with each step
+_PAIRING_BYTES = 44  # for each multiply
 _SHORT_LIST = 4096  # its values lie in the nearest caches, whatever its order
 _FAR_VALUES = 2**18
 _LONG_RUN = 8  # entries; the end of a shorter one is mispredicted too often
 
 
-class Join:
-    """Two tensors' entries, numbered by their coordinates on the indices that both hold."""
+class ListStage(Stage):
+    method = "list"
 
-    def __init__(self, left: Sparse, right: Sparse) -> None:
-        if right.nnz > 4 * left.nnz:
-            left, right = right, left  # only the right side is sorted into buckets
-        self.left, self.right = left, right
-        self.extents = extents_of(left, right)
-        larger = max(left, right, key=lambda tensor: tensor.nnz)
-        stored = (larger.indices[mode] for mode in larger.pattern.mode_order)
-        self.shared = tuple(i for i in stored if i in left.indices and i in right.indices)
-        shape = [self.extents[index] for index in self.shared]
-        left_words, right_words = left.words(self.shared), right.words(self.shared)
-        self.key_count = math.prod(shape)
-        self.left_keys, self.right_keys = left_words[0], right_words[0]
-        if self.key_count > 4 * (left.nnz + right.nnz) + 1024:
-            both = [np.concatenate(pair) for pair in zip(left_words, right_words, strict=True)]
-            distinct, keys = ranks(both, shape)
-            self.key_count = len(distinct[0])
-            self.left_keys, self.right_keys = keys[: left.nnz], keys[left.nnz :]
-        self.starts, self.order = joins.bucket(self.right_keys, self.key_count)
-        self.multiplies = joins.count_pairs(self.left_keys, self.starts)
+    @staticmethod
+    def is_obvious(tree: Tree, job: Job) -> bool:
+        """Small steps, and those that pick a few entries out of a large sparse factor."""
+        entries, short = sum([child.size.nnz for child in tree.children]), short_join(job)
+        if job.tiny or max(tree.multiplies, entries / 2) <= short:
+            return True
+        stored = sum(x.size.nnz for x in tree.children if x.leaf and not x.size.dense)
+        return (
+            entries - stored <= 2 * short
+            and tree.multiplies * _SELECTIVE <= stored <= 2 * job.budget.for_a_list / LISTING_BYTES
+        )
+
+    @classmethod
+    def choose(
+        cls, chooser: Chooser, tree: Tree, order: Indices | None, reach: int, rival: Choice
+    ) -> Choice:
+        job = chooser.job
+        if not (cls.is_obvious(tree, job) or _may_be_listed(tree, job)):
+            return NO_CHOICE
+        alone = cls.after_factors(chooser, tree, order, _list_cost(tree).weighed(job))
+        steps = _all_lists(tree, job)
+        if len(steps) < 2:
+            return alone
+        total = _ListCost(*map(sum, zip(*steps.values(), strict=True))).weighed(job)
+        stages = [
+            cls(step, order if step is tree else None, cost.run, step.multiplies)
+            for step, cost in reversed(steps.items())
+        ]
+        return Choice.of(total, stages) if total < alone.cost else alone
+
+    @classmethod
+    def settle(cls, chosen: Stage, factors: Factors, rival: Stage | None) -> Stage | None:
+        join = factors.derived(join_of, chosen)
+        if join is None:
+            return None
+        longest = short_join(factors.recorder.job)
+        if isinstance(chosen, cls):
+            entries = join.left.nnz + join.right.nnz
+            longest = max(OVERRUN * longest, chosen.tree.multiplies + entries / 2)
+        if join.multiplies > max(longest, 0):
+            return None
+        cost = join.multiplies * costs.LIST_MULTIPLY
+        return cls(chosen.tree, chosen.order, cost, join.multiplies)
+
+    def count_bytes(
+        self, ledger: Ledger, job: Job, factors: Mapping[Tree, Holding], result: Statistics
+    ) -> Holding:
+        count_join_bytes(ledger, factors)
+        multiplies, indices = max(self.multiplies, result.nnz), self.tree.step_indices
+        pairing = _PAIRING_BYTES + long_key_bytes(result) - 3 * POSITION
+        ledger.scratch(multiplies * pairing, indices)
+        ledger.recorded(multiplies * 3 * POSITION, indices)
+        return ledger.store(result, self.indices)
+
+    def record(self, factors: Factors) -> Stored:
+        join = factors.derived(join_of, self)
+        assert join is not None
+        if not join.multiplies:
+            return factors.nothing(self.indices)
+        return record_list(factors.recorder, join, self.indices)
+
+
+def _may_be_listed(tree: Tree, job: Job) -> bool:
+    """Whether a list is short enough to be costed beside the other methods."""
+    entries = sum(child.size.nnz for child in tree.children)
+    longest = min(_LONGEST_LIST, job.budget.for_a_list / LISTING_BYTES)
+    return max(tree.multiplies, entries) <= longest
+
+
+class _ListCost(NamedTuple):
+    run: float
+    setup: float
+
+    def weighed(self, job: Job) -> float:
+        noticed = max(self.setup - costs.UNNOTICED_SETUP * job.replayed, self.setup / 100)
+        return self.run + job.setup_share * noticed
+
+
+def _list_cost(tree: Tree, alive: float = 1.0) -> _ListCost:
+    """Of one step, of whose result only the share `alive` is read."""
+    entries = sum(child.size.nnz for child in tree.children)
+    setup = (tree.multiplies + tree.size.nnz) * costs.LIST_SETUP + entries * costs.SORT_SETUP / 2
+    run = tree.multiplies * costs.LIST_MULTIPLY + tree.size.nnz * costs.STREAM
+    return _ListCost(costs.OPERATION + alive * run, setup)
+
+
+def _all_lists(tree: Tree, job: Job) -> dict[Tree, _ListCost]:
+    """Each step's cost if all were lists, from the top; empty if they cannot be.
+
+    A tape of lists leaves out the products that no later one reads, which may be nearly all.
+    """
+    found: dict[Tree, _ListCost] = {}
+    stack = [(tree, 1.0)]
+    while stack:
+        step, alive = stack.pop()
+        if step.size.dense or not _may_be_listed(step, job) or len(found) == _MOST_THINNED_STEPS:
+            return {}
+        found[step] = _list_cost(step, alive)
+        for child in step.children:
+            if child.leaf is None:
+                entries = max(child.size.nnz, 1.0)
+                stack.append((child, occupied(entries, alive * step.multiplies) / entries))
+    return found
 
 
 def record_list(recorder: Recorder, join: Join, indices: Indices) -> Stored:

@@ -6,10 +6,13 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from fiberfuse.estimation.networks import Network, Samples, network_key
+from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.selection import Selection, selected_statistics
-from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.statistics import PatternStatistics, Statistics, volume
 from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
-from fiberfuse.expression.program import Coefficient, Factor, Program, Statement, Term
+from fiberfuse.expression.program import Coefficient, Factor, Statement, Term
+from fiberfuse.job import Job
+from fiberfuse.methods.table import choose_stages
 from fiberfuse.planning.factoring import Group, LastStep, common_factors, sum_statistics
 from fiberfuse.planning.graph import (
     Conjugate,
@@ -20,8 +23,6 @@ from fiberfuse.planning.graph import (
     Use,
     canonical_product,
 )
-from fiberfuse.planning.policy import Policy
-from fiberfuse.planning.schedule import schedule
 from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 
@@ -35,6 +36,7 @@ class Planned(NamedTuple):
     A tree with one factor too many has the pattern of `onto` as its last.
     """
 
+    job: Job
     graph: Graph
     trees: tuple[Pairs, ...]
     samples: Samples
@@ -42,35 +44,22 @@ class Planned(NamedTuple):
     cost: float
     factored: tuple[tuple[int, tuple[int, ...]], ...]  # a common factor's node, and its terms
 
+    @property
+    def operands(self) -> list[Statistics]:
+        return self.graph.statistics[: len(self.job.program.operand_names)]
 
-def plan_program(
-    program: Program,
-    operands: Sequence[Statistics],
-    policy: Policy,
-    onto: Sequence[Statistics | None] = (),
-    trees: Sequence[Pairs] | None = None,
-) -> Planned:
-    """With `trees` from an earlier plan, nothing is searched.
 
-    `onto` may give a pattern for each output. These are numbered as further operands.
-    """
-    return _Planner(program, operands, policy, onto, trees).plan()
+def plan_program(job: Job, operands: Sequence[Statistics]) -> Planned:
+    """The patterns of `onto` are numbered as further operands."""
+    return _Planner(job, operands).plan()
 
 
 class _Planner:
-    def __init__(
-        self,
-        program: Program,
-        operands: Sequence[Statistics],
-        policy: Policy,
-        onto: Sequence[Statistics | None],
-        trees: Sequence[Pairs] | None,
-    ) -> None:
-        self.program = program
-        self.policy = policy
-        self.given_trees = trees
+    def __init__(self, job: Job, operands: Sequence[Statistics]) -> None:
+        self.job = job
+        self.program = program = job.program
         self.graph = Graph()
-        self.samples = Samples(policy.memory_limit)
+        self.samples = Samples(job.planning_bytes)
         self.trees: list[Pairs] = []
         self.chosen: dict[Hashable, tuple[Network, Pairs]] = {}
         self.factored: list[tuple[int, tuple[int, ...]]] = []
@@ -85,16 +74,17 @@ class _Planner:
             self.sources.append((node, range(len(known.shape))))
         # A statement may be cut down to its mask only if nothing else wants the rest of it.
         terms = (term for statement in program.statements for term in statement.terms)
-        read = {factor.source for term in terms for factor in term.factors} if onto else set()
+        read = {factor.source for term in terms for factor in term.factors} if any(job.onto) else ()
         self.masks: dict[int, int] = {}
-        for position, (source, mask) in enumerate(zip(program.outputs, onto, strict=False)):
+        for position, (source, mask) in enumerate(zip(program.outputs, job.onto, strict=True)):
             if mask is not None and source not in read and program.outputs.count(source) == 1:
                 operand = Given(len(operands) + position)
-                self.masks[source] = self.graph.add(operand.position, operand, mask, "onto", -1)
+                known = affordable(PatternStatistics(mask), job.planning_bytes)
+                self.masks[source] = self.graph.add(operand.position, operand, known, "onto", -1)
 
     def plan(self) -> Planned:
         results = {}
-        if self.several_terms and self.given_trees is None:
+        if self.several_terms and self.job.trees is None:
             self.foresee()
         for statement in self.program.statements:
             source = len(self.sources)
@@ -104,7 +94,7 @@ class _Planner:
             results[source] = Output(use, statement.indices)
         self.graph.outputs = [results[source] for source in self.program.outputs]
         trees, factored = tuple(self.trees), tuple(self.factored)
-        return Planned(self.graph, trees, self.samples, self.chosen, self.cost, factored)
+        return Planned(self.job, self.graph, trees, self.samples, self.chosen, self.cost, factored)
 
     def foresee(self) -> None:
         """Note the products that some term needs whatever the trees, for earlier terms to share."""
@@ -149,14 +139,14 @@ class _Planner:
         self, term: Term, free: tuple[str, ...], mask_node: int | None
     ) -> tuple[Network, Tree]:
         leaves = [self.leaf_of(factor) for factor in term.factors]
-        given = None if self.given_trees is None else self.given_trees[len(self.trees)]
+        given = None if self.job.trees is None else self.job.trees[len(self.trees)]
         mask = []
         if mask_node is not None:
             mask = [TreeLeaf(mask_node, self.graph.statistics[mask_node], free)]
         if given is not None:
             network = Network([*leaves, *mask][: len(given) + 1], free, self.samples)
             return network, refined(network, network.tree_of(given), lone=not self.several_terms)
-        optimize = self.policy.optimize
+        optimize = self.job.optimize
         if isinstance(optimize, TermPaths):
             optimize = optimize.of_term(len(self.trees), self.term_count)
         plain = Network(leaves, free, self.samples)
@@ -166,8 +156,8 @@ class _Planner:
         if not mask or tree.cost < _WORTH_A_MASK or gain * mask[0].statistics.nnz > tree.size.nnz:
             return plain, tree
         network = Network([*leaves, *mask], free, self.samples)
-        if is_automatic(self.policy.optimize):
-            masked = self.search(network, self.policy.optimize)
+        if is_automatic(self.job.optimize):
+            masked = self.search(network, self.job.optimize)
         else:
             pairs = [(a + (a >= len(leaves)), b + (b >= len(leaves))) for a, b in tree.pairs()]
             masked = network.tree_of((*pairs, (2 * len(leaves) - 1 if pairs else 0, len(leaves))))
@@ -176,7 +166,7 @@ class _Planner:
         return network, masked
 
     def search(self, network: Network, optimize: object) -> Tree:
-        trees = find_trees(network, optimize, rivals=self.several_terms, sharing=True)
+        trees = find_trees(network, optimize, self.several_terms, self.job.threads, sharing=True)
         if len(trees) == 1:
             return trees[0]
         if self.several_terms:
@@ -185,7 +175,7 @@ class _Planner:
         close = [tree for tree in trees[:affordable] if tree.cost <= 3 * trees[0].cost]
         if len(close) == 1 or trees[0].size.dense:
             return trees[0]
-        return min(close, key=lambda t: schedule(network, t, network.output, self.policy).cost)
+        return min(close, key=lambda t: choose_stages(network, t, network.output, self.job).cost)
 
     def new_work(self, tree: Tree) -> float:
         """The cost of the tree's steps that the graph neither holds nor is certain to."""

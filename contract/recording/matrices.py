@@ -24,7 +24,7 @@ def record_matrices(
 ) -> None:
     """`buffers` are out, left and right, and `blocks` is as `Kind.MATRICES` says."""
     m, n, k = blocks[:, :3].T.astype(np.float64)
-    rate = costs.BLAS_MULTIPLY if recorder.policy.blas else costs.STRIDED_MULTIPLY
+    rate = costs.BLAS_MULTIPLY if recorder.job.blas else costs.STRIDED_MULTIPLY
     work = m * n * k * rate * recorder.dtype.itemsize / 8 + (m * k + k * n + m * n) * costs.STREAM
     total, threads = float(work.sum()), recorder.threads
     pieces = np.ceil(work / _LONGEST_PIECE)

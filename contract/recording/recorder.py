@@ -6,21 +6,21 @@ result's pattern. Later runs do the same arithmetic in the same order, so they g
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.formats.keys import Array
+from fiberfuse.job import Job
 from fiberfuse.kernels.tape.spec import Axis, Kind, Operation
-from fiberfuse.planning.policy import Policy
 from fiberfuse.recording.gathers import blocked_order
 from fiberfuse.recording.long_sums import with_short_sums
 from fiberfuse.recording.simplifying import simplified
-from fiberfuse.recording.stored import narrowed
+from fiberfuse.recording.stored import Stored, narrowed
 from fiberfuse.recording.tapes import PaddingMetNaN, TapeRoutine
-from fiberfuse.runtime.native import is_single
+from fiberfuse.runtime.native import is_single, working_dtype
 
 
 class Routine(Protocol):
@@ -34,18 +34,18 @@ class Routine(Protocol):
 class Recorder:
     """Buffers are numbered: the operands' values, then one that holds a 1, then the others."""
 
-    def __init__(
-        self, values: Sequence[Array], dtype: np.dtype[Any], policy: Policy, threads: int
-    ) -> None:
-        self.dtype = dtype
-        self.policy = policy
-        self.threads = threads
+    def __init__(self, values: Sequence[Array], job: Job) -> None:
+        self.dtype = dtype = working_dtype(job.dtype)
+        self.job = job
+        self.threads = job.threads
         self.one = len(values)
         self.arrays: dict[int, Array] = dict(enumerate([*values, np.ones(1, dtype)]))
         self.sizes = [array.size for array in self.arrays.values()]
         self.routines: list[Routine] = []
         self.pending: list[Operation] = []
         self.met_nan = False
+        self.tensors: dict[int, Stored] = {}  # still to be read, by their number in the schedule
+        self.views: dict[Any, Any] = {}  # levels that one nest has built, and the next may read
 
     def buffer(self, size: int) -> int:
         self.require(size * self.dtype.itemsize, f"a step's {size:,} values")
@@ -53,10 +53,10 @@ class Recorder:
         return len(self.sizes) - 1
 
     def require(self, nbytes: float, what: str) -> None:
-        if nbytes > self.policy.memory_limit:
+        if nbytes > self.job.budget.limit:
             raise MemoryLimitError(
                 f"{what} would take {nbytes:,.0f} bytes, and the memory limit is "
-                f"{self.policy.memory_limit:,.0f}"
+                f"{self.job.budget.limit:,.0f}"
             )
 
     def zeros(self, size: int) -> int:
@@ -103,8 +103,9 @@ class Recorder:
         self.move(out, places, source, origins, count, **how)
         return out
 
-    def flush(self, live: Collection[int], last: bool = False) -> None:
-        """Run the pending operations. Afterwards only the `live` buffers can be read."""
+    def flush(self, wanted: Sequence[int] = (), last: bool = False) -> None:
+        """Run the pending operations. Only the tensors' buffers and the `wanted` ones are kept."""
+        live = dict.fromkeys([*wanted, *(tensor.buffer for tensor in self.tensors.values())])
         written = {op.out for op in self.pending}
         results = [buffer for buffer in live if buffer in written]
         operations = simplified(self.pending, results, self.sizes)

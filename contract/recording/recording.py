@@ -73,6 +73,9 @@ class Recording:
             straight = routines[0].inputs[:operand_count] == tuple(range(operand_count))
             if straight and routines[0].results == self.buffers:
                 self.only_tape = routines[0]
+        # The same, if it also runs in one native call.
+        tape = self.only_tape
+        self.short_tape = tape.tape if tape is not None and tape.is_one_call else None
 
     def run(self, values: Sequence[Array]) -> list[Array]:
         """`values` must be of the recording's dtype and laid out as on the first run."""

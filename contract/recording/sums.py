@@ -27,7 +27,7 @@ from fiberfuse.recording.strided import record_move
 
 Addend = tuple[Coefficient, Stored]
 
-_KEYS_AT_ONCE = 2**22
+KEYS_AT_ONCE = 2**22
 
 
 def _add_entries(
@@ -70,7 +70,7 @@ def record_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) 
     for number, (_, tensor) in enumerate(present, start=1):
         waiting.append(tensor.words(indices))
         count += tensor.nnz
-        if number == len(present) or count > max(_KEYS_AT_ONCE, len(union[0])):
+        if number == len(present) or count > max(KEYS_AT_ONCE, len(union[0])):
             known = len(union[0])
             union, places = ranks(
                 [concatenate(w) for w in zip(union, *waiting, strict=True)], shape

@@ -104,7 +104,7 @@ class Slices(TypedDict):
 
 
 class Unplanned(TypedDict):
-    """A stage that ran although the plan lacks it, because a result was far from its estimate."""
+    """A stage that was planned anew during the run, because a result was far from its estimate."""
 
     indices: list[str]
     method: str

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 
 from fiberfuse.estimation.trees import Tree
-from fiberfuse.planning.stages import Assignment, Read
+from fiberfuse.methods.nest.assignments import Assignment, Read
 from fiberfuse.reporting.figures import FactorFigures
 from fiberfuse.reporting.labels import written
 

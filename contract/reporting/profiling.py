@@ -5,98 +5,94 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
-from fiberfuse.execution.builder import build
-from fiberfuse.execution.jobs import Job, Operand, readable, values_of
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.methods.stages import Factors, Stage
+from fiberfuse.operands import Operand, layout_of, readable, values_of
 from fiberfuse.planning.planner import Planned
-from fiberfuse.planning.stages import Method, Stage
-from fiberfuse.recording.recorder import Recorder, Routine
-from fiberfuse.recording.recording import ArrayLayout, Recording
-from fiberfuse.reporting.figures import Figures, ProfileFigures, Unplanned, count
-from fiberfuse.reporting.steps import step_key
+from fiberfuse.recording.recorder import Routine
+from fiberfuse.recording.recording import Recording
+from fiberfuse.reporting.counts import Counts
+from fiberfuse.reporting.figures import Figures, ProfileFigures, Unplanned
 from fiberfuse.reporting.survey import survey
-from fiberfuse.runtime.native import working_dtype
+from fiberfuse.scheduling.building import Builder
+from fiberfuse.scheduling.schedule import Step
+from fiberfuse.scheduling.walk import schedule_of
 
 
-class _Ran(NamedTuple):
-    root: int
-    stage: Stage
-    method: Method
-    nnz: int
-    steps_so_far: int  # of the recording
+class _StageByStage(Builder):
+    """Ends a routine with each stage. `ends` has the number of routines then, by its result."""
+
+    ends: dict[int, int]
+
+    def outcome(self, step: Step, factors: Factors | None) -> Statistics:
+        result = super().outcome(step, factors)
+        if isinstance(step.work, Stage):
+            self.recorder.flush()
+            self.ends[step.target] = len(self.recorder.routines)
+        return result
 
 
 class _Timed:
-    """A step of a recording that keeps its shortest time."""
+    """A routine that keeps its shortest time."""
 
-    def __init__(self, step: Routine) -> None:
-        self.step = step
-        self.inputs, self.results, self.nbytes = step.inputs, step.results, step.nbytes
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self.inputs, self.results, self.nbytes = routine.inputs, routine.results, routine.nbytes
         self.seconds = float("inf")
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         start = time.perf_counter()
-        results = self.step.run(inputs)
+        results = self.routine.run(inputs)
         self.seconds = min(self.seconds, time.perf_counter() - start)
         return results
 
 
-def profiled(expression: str, job: Job, planned: Planned, operands: Sequence[Operand]) -> Figures:
-    values = [readable(array, job.dtype) for array in values_of(operands)]
-    layouts = [
-        x.pattern
-        if isinstance(x, SparseTensor)
-        else ArrayLayout(x.shape, tuple(stride // array.itemsize for stride in array.strides))
-        for x, array in zip(operands, values, strict=True)
-    ]
-    recorder = Recorder(values, working_dtype(job.dtype), job.policy, job.threads)
-    stages: list[_Ran] = []
-
-    def observe(root: int, stage: Stage, method: Method, nnz: int) -> None:
-        stages.append(_Ran(root, stage, method, nnz, len(recorder.routines)))
-
+def profiled(expression: str, planned: Planned, operands: Sequence[Operand]) -> Figures:
+    values = [readable(array, planned.job.dtype) for array in values_of(operands)]
+    builder = _StageByStage(planned, [*map(layout_of, operands, values)], values)
+    builder.ends = {}
     start = time.perf_counter()
-    recording, results = build(planned, layouts, recorder, job.form, job.onto, observe)
+    schedule = schedule_of(planned, builder)
+    recording, results = builder.finish()
     first_seconds = time.perf_counter() - start
-    if recorder.met_nan:
-        unpadded = job._replace(policy=job.policy._replace(padding=False))
-        return profiled(expression, unpadded, planned, operands)
-    figures, steps = survey(expression, job, planned)
+    if results is None:
+        return profiled(
+            expression, planned._replace(job=replace(planned.job, padding=False)), operands
+        )
+    counts = Counts(planned)
+    counts.known = {step.target: counts.estimate(step) for step in schedule.steps}
+    figures, listing = survey(expression, schedule, counts)
     for output, result in zip(figures["outputs"], results, strict=True):
         output["measured_nnz"] = result.size
     del results
-    seconds = _step_seconds(recording, values)
-    figures["profile"] = ProfileFigures(
-        first_seconds=first_seconds, seconds=sum(seconds), unplanned=[]
-    )
+    seconds = _routine_seconds(recording, values)
+    profile = ProfileFigures(first_seconds=first_seconds, seconds=sum(seconds), unplanned=[])
     done = 0
-    for root, stage, method, nnz, steps_so_far in stages:
-        spent, done = float(sum(seconds[done:steps_so_far])), steps_so_far
-        matches = steps.keyed.get(step_key(root, stage.tree), [])
-        # Steps with equal keys run in order, and the stored ones are the likelier to be meant.
-        waiting = (step for step in matches if "seconds" not in step)
-        step = min(waiting, key=lambda step: step["stage"] != step["number"], default=None)
-        if step is not None:
-            step["method"], step["stage"] = method, step["number"]
-            step["measured_nnz"], step["seconds"] = nnz, spent
-            if method != "nest":
-                step.pop("loops", None)
-            continue
-        indices, estimate = list(stage.tree.indices), count(stage.tree.size.nnz)
-        figures["profile"]["unplanned"].append(
-            Unplanned(indices=indices, method=method, nnz=estimate, measured_nnz=nnz, seconds=spent)
-        )
+    first_regions = {step.node: step.region for step in reversed(schedule.steps)}
+    for step in (step for step in schedule.steps if step.target in builder.ends):
+        nnz, end = int(step.result.nnz), builder.ends[step.target]
+        spent, done = float(sum(seconds[done:end])), end
+        shown = listing.steps[(listing.labels[step.target].step or 0) - 1]
+        shown["measured_nnz"], shown["seconds"] = nnz, spent
+        if step.region is not first_regions[step.node]:
+            indices, method, estimate = shown["indices"], shown["method"], shown["nnz"]
+            profile["unplanned"].append(
+                Unplanned(
+                    indices=indices, method=method, nnz=estimate, measured_nnz=nnz, seconds=spent
+                )
+            )
+    figures["profile"] = profile
     return figures
 
 
-def _step_seconds(recording: Recording, values: Sequence[Array]) -> list[float]:
-    steps = [_Timed(step) for step in recording.routines]
+def _routine_seconds(recording: Recording, values: Sequence[Array]) -> list[float]:
+    routines = [_Timed(routine) for routine in recording.routines]
     timed = copy.copy(recording)
-    timed.routines, timed.only_tape = tuple(steps), None
+    timed.routines, timed.only_tape = tuple(routines), None
     timed.run(values)
-    if sum(step.seconds for step in steps) < 0.1:
+    if sum(routine.seconds for routine in routines) < 0.1:
         timed.run(values)  # so short a run is mostly cold caches
-    return [step.seconds for step in steps]
+    return [routine.seconds for routine in routines]

@@ -1,58 +1,52 @@
-"""The steps of a forecast in the order in which they run, named and with their figures."""
+"""The steps of a schedule in the order in which they run, named and with their figures."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from fiberfuse.estimation.ledger import tensor_bytes
 from fiberfuse.estimation.selection import Selection
 from fiberfuse.estimation.trees import Tree
-from fiberfuse.expression import Program
+from fiberfuse.methods.nest.memory import workspace_bytes
 from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct, restricted, stored_order
-from fiberfuse.planning.graph import Conjugate, Given, Graph, Product, Sum
-from fiberfuse.planning.policy import Policy
-from fiberfuse.planning.stages import Stage
+from fiberfuse.methods.nest.stage import NestStage
+from fiberfuse.methods.stages import EmptyStage, Stage
+from fiberfuse.planning.graph import Conjugate, Given, Sum
+from fiberfuse.reporting.counts import Counts
 from fiberfuse.reporting.figures import FactorFigures, Reordering, StepFigures, count
-from fiberfuse.reporting.forecast import Forecast, RegionForecast, target_of
 from fiberfuse.reporting.labels import Label, short_name, temporary_prefix
-from fiberfuse.reporting.memory import step_bytes, stored_bytes
 from fiberfuse.reporting.nests import loop_lines
-
-# What tells a step from the others of its region, even after the rest was planned again.
-StepKey = tuple[int, frozenset[str], frozenset[str]]
-
-
-def step_key(root: int, tree: Tree) -> StepKey:
-    return root, frozenset(tree.indices), frozenset(tree.step_indices)
+from fiberfuse.scheduling.schedule import Schedule, Step
 
 
 class StepList:
-    """`labels` has the stored nodes of the graph, and `keyed` the steps that are products."""
+    """A nest is shown as all the products in it. `labels` has the tensors that are stored."""
 
-    def __init__(self, program: Program, graph: Graph, forecast: Forecast, policy: Policy) -> None:
-        self.graph = graph
-        self.stored = forecast.stored
-        self.policy = policy
+    def __init__(self, schedule: Schedule, counts: Counts) -> None:
+        self.graph, self.job, self.counts = schedule.planned.graph, schedule.planned.job, counts
+        program = self.job.program
         self.prefix = temporary_prefix(program)
         self.statements = [statement for statement in program.statements for _ in statement.terms]
         self.steps: list[StepFigures] = []
         self.reorderings: list[Reordering] = []
         self.labels: dict[int, Label] = {}
-        self.keyed: dict[StepKey, list[StepFigures]] = {}
-        for number, known in forecast.stored.items():
-            node = graph.nodes[number]
-            if isinstance(node, Given):
-                label = Label(short_name(graph.names[number]), tuple(range(len(known.shape))))
-            elif isinstance(node, Selection):
-                label = self.labels[node.source]
-                label = label._replace(modes=tuple(node.modes[mode] for mode in label.modes))
-            elif isinstance(node, Conjugate):
-                label = self.labels[node.source]
+        for step in schedule.steps:
+            work = step.work
+            if isinstance(work, Given):
+                label = Label(
+                    short_name(self.graph.names[step.node]), tuple(range(len(step.indices)))
+                )
+            elif isinstance(work, Selection):
+                label = self.labels[work.source]
+                label = label._replace(modes=tuple(work.modes[mode] for mode in label.modes))
+            elif isinstance(work, Conjugate):
+                label = self.labels[work.source]
                 label = label._replace(name=f"conj {label.name}")
-            elif isinstance(node, Sum):
-                label = self.add_sum(number, node)
+            elif isinstance(work, Sum):
+                label = self.add_sum(step.node, work)
             else:
-                label = self.add_region(number, node, forecast.regions[number])
-            self.labels[number] = label
+                label = self.add_stage(step, work)
+            self.labels[step.target] = label
 
     def label_of_next(self, number: int | None, indices: tuple[str, ...]) -> Label:
         """For the next step, which makes the graph's node `number` if it makes one at all."""
@@ -65,13 +59,13 @@ class StepList:
         return Label(name, tuple(map(indices.index, order)), step)
 
     def factor(self, node: int, indices: Sequence[str]) -> FactorFigures:
-        label, nnz = self.labels[node], count(self.stored[node].nnz)
+        label, nnz = self.labels[node], count(self.counts.known[node].nnz)
         return FactorFigures(
             name=label.name, indices=label.indices(indices), nnz=nnz, step=label.step
         )
 
     def add_sum(self, number: int, node: Sum) -> Label:
-        known, label = self.stored[number], self.label_of_next(number, node.indices)
+        known, label = self.counts.known[number], self.label_of_next(number, node.indices)
         self.steps.append(
             StepFigures(
                 number=len(self.steps) + 1,
@@ -84,57 +78,62 @@ class StepList:
                 term=None,
                 nnz=count(known.nnz),
                 nnz_bound=count(known.nnz_bound),
-                multiplies=count(sum(self.stored[use.node].nnz for _, use in node.addends)),
-                bytes=count(
-                    stored_bytes(known.nnz, known.shape, known.dense, self.policy.itemsize)
-                ),
+                multiplies=count(sum(self.counts.known[use.node].nnz for _, use in node.addends)),
+                bytes=count(tensor_bytes(known.nnz, known.shape, self.job.itemsize, known.dense)),
             )
         )
         return label
 
-    def add_region(self, root: int, node: Product, region: RegionForecast) -> Label:
+    def add_stage(self, step: Step, stage: Stage) -> Label:
+        assert step.region is not None
+        counts, extents = self.counts, step.region.network.extents
         tensors = {
-            tree: self.factor(tree.leaf.node, tree.leaf.indices)
-            for tree in region.counts
-            if tree.leaf is not None
+            tree: self.factor(*use) for tree, use in zip(stage.reads, step.reads, strict=True)
         }
-        for stage in region.fused.stages:
-            works = list(region.work(stage))
-            last = len(self.steps) + len(works)
-            for tree, method, multiplies in works:
-                counts = region.counts[tree]
-                if tree is region.tree:
-                    label = self.label_of_next(root, node.indices)
-                    indices = label.indices(node.indices)
-                else:
-                    label = self.label_of_next(None, tree.indices)
-                    indices = list((target_of(stage, tree) or tree).indices)
-                nnz = count(counts.nnz)
-                tensors[tree] = FactorFigures(
-                    name=label.name, indices=indices, nnz=nnz, step=label.step
-                )
-                step = StepFigures(
+        nested = stage.assignment.assignments() if isinstance(stage, NestStage) else ()
+        assignments = {assignment.tree: assignment for assignment in nested}
+        rows = counts.rows(step)
+        last = len(self.steps) + len(rows)
+        for tree, method, multiplies in rows:
+            nnz, nbytes, made = counts.nnz[tree], 0.0, tree.indices
+            if tree is stage.tree:
+                known, made = counts.known[step.target], step.indices
+                nbytes = tensor_bytes(nnz, known.shape, self.job.itemsize, known.dense)
+            elif tree in assignments:
+                made = assignments[tree].target.indices
+                nbytes = workspace_bytes(assignments[tree], nnz, extents, self.job.itemsize)
+            is_node = tree is stage.tree and step.target == step.node
+            label = self.label_of_next(step.node if is_node else None, made)
+            indices = label.indices(made)
+            factors = [
+                tensors[x]
+                for x in (stage.reads if isinstance(stage, EmptyStage) else tree.children)
+            ]
+            tensors[tree] = FactorFigures(
+                name=label.name, indices=indices, nnz=count(nnz), step=label.step
+            )
+            self.steps.append(
+                StepFigures(
                     number=len(self.steps) + 1,
                     name=label.name,
                     indices=indices,
-                    factors=[tensors[child] for child in tree.children],
+                    factors=factors,
                     method=method,
                     stage=last,
-                    term=self.graph.terms[root] + 1,
-                    nnz=nnz,
-                    nnz_bound=count(counts.nnz_bound),
+                    term=self.graph.terms[step.node] + 1,
+                    nnz=count(nnz),
+                    nnz_bound=count(counts.bound[tree]),
                     multiplies=count(multiplies),
-                    bytes=count(step_bytes(region, stage, tree, self.policy.itemsize)),
+                    bytes=count(nbytes),
                 )
-                self.steps.append(step)
-                self.keyed.setdefault(step_key(root, tree), []).append(step)
-            if stage.assignment is not None:
-                step["loops"] = loop_lines(stage.assignment, tensors, region.network.extents)
-                self.add_reorderings(stage, region, tensors)
+            )
+        if isinstance(stage, NestStage):
+            self.steps[-1]["loops"] = loop_lines(stage.assignment, tensors, extents)
+            self.add_reorderings(stage, extents, tensors)
         return label
 
     def add_reorderings(
-        self, stage: Stage, region: RegionForecast, tensors: dict[Tree, FactorFigures]
+        self, stage: NestStage, extents: Mapping[str, int], tensors: dict[Tree, FactorFigures]
     ) -> None:
         def add(tree: Tree, stored: Sequence[str], needed: Sequence[str]) -> None:
             tensor = tensors[tree]
@@ -150,11 +149,9 @@ class StepList:
             )
             self.reorderings.append(reordering)
 
-        assert stage.assignment is not None
-        extents = region.network.extents
         for assignment in stage.assignment.assignments():
             factors, loops = [read.tree for read in assignment.reads], assignment.loops
-            product = MultiwayProduct(assignment.tree, factors, extents, self.policy, Filter())
+            product = MultiwayProduct(assignment.tree, factors, extents, self.job, Filter())
             for factor in factors:
                 stored = stored_order(factor)
                 if stored is not None and product.reordering_cost(factor, loops):

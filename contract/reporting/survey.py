@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.estimation.trees import Pairs
-from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Program, Term
+from fiberfuse.methods.stages import Stage
 from fiberfuse.planning.graph import Product, Sum
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import path_of
-from fiberfuse.planning.stage_bytes import Foreseen
+from fiberfuse.reporting.counts import Counts
 from fiberfuse.reporting.dense import dense_multiplies
 from fiberfuse.reporting.figures import (
     Factored,
@@ -25,29 +26,32 @@ from fiberfuse.reporting.figures import (
     TermFigures,
     count,
 )
-from fiberfuse.reporting.forecast import Forecast, forecast
+from fiberfuse.reporting.forecast import forecast
 from fiberfuse.reporting.labels import short_name, written
 from fiberfuse.reporting.steps import StepList
-from fiberfuse.scheduling.footprint import footprint
-from fiberfuse.slicing.decision import Slicing
+from fiberfuse.scheduling.footprint import footprint_of
+from fiberfuse.scheduling.schedule import Schedule
+from fiberfuse.slicing.decision import Slicing, plan_slices
+
+
+def foreseen(text: str, planned: Planned) -> Figures:
+    slicing = plan_slices(planned)
+    return survey(text, *forecast(planned), slicing)[0]
 
 
 def survey(
-    text: str, job: Job, planned: Planned, slicing: Slicing | None = None
+    text: str, schedule: Schedule, counts: Counts, slicing: Slicing | None = None
 ) -> tuple[Figures, StepList]:
     """The steps are those of the whole job, also if it is going to run in slices."""
-    program, graph, policy = job.program, planned.graph, job.policy
-    ahead = forecast(planned, policy)
-    listing = StepList(program, graph, ahead, policy)
-    steps, regions = listing.steps, ahead.regions.values()
-    terms, outputs = _terms(program, planned.trees, steps), _outputs(job, planned, ahead)
-    sums = sum(step["multiplies"] for step in steps if step["method"] == "sum")
+    planned, listing = schedule.planned, StepList(schedule, counts)
+    job, program, steps = planned.job, planned.job.program, listing.steps
+    terms, outputs = _terms(program, planned.trees, steps), _outputs(planned, counts)
     dense_sums = sum(len(s.terms) * volume(s.shape) for s in program.statements if s.terms[1:])
-    unfused = [work for r in regions for stage in r.unfused.stages for work in r.work(stage)]
-    cost = sum(region.fused.cost for region in regions)
-    peak = unfused_peak = _peak_bytes(job, planned, ahead, fused=True)
-    if any(region.unfused is not region.fused for region in regions):
-        unfused_peak = _peak_bytes(job, planned, ahead, fused=False)
+    unfused, unfused_steps = schedule, steps
+    if any(step["stage"] != step["number"] for step in steps):
+        unfused, unfused_counts = forecast(planned._replace(job=replace(job, fusion=False)))
+        unfused_steps = StepList(unfused, unfused_counts).steps
+    peak, cost = footprint_of(schedule).first_run_bytes, _cost(schedule)
     figures = Figures(
         expression=text,
         dtype=job.dtype.name,
@@ -55,14 +59,16 @@ def survey(
         output_nnz=count(sum(output["nnz"] for output in outputs)),
         output_nnz_bound=count(sum(output["nnz_bound"] for output in outputs)),
         peak_bytes=count(peak if slicing is None else slicing.peak_bytes),
-        memory_limit=count(policy.memory_limit),
+        memory_limit=count(job.budget.limit),
         refusal=None if slicing is None else slicing.refusal,
         slices=None if slicing is None else _slices(slicing, peak),
         dense_multiplies=count(dense_sums + sum(term["dense_multiplies"] for term in terms)),
-        unfused_multiplies=count(sums + sum(count(work.multiplies) for work in unfused)),
-        unfused_peak_bytes=count(unfused_peak),
-        fusion_speedup=float(sum(r.unfused.cost for r in regions) / cost) if cost else 1.0,
-        operands=list(map(_operand, program.operand_names, graph.statistics)),
+        unfused_multiplies=count(sum(step["multiplies"] for step in unfused_steps)),
+        unfused_peak_bytes=count(
+            peak if unfused is schedule else footprint_of(unfused).first_run_bytes
+        ),
+        fusion_speedup=float(_cost(unfused) / cost) if cost else 1.0,
+        operands=list(map(_operand, program.operand_names, planned.operands)),
         outputs=outputs,
         terms=terms,
         steps=steps,
@@ -76,20 +82,8 @@ def survey(
     return figures, listing
 
 
-def _peak_bytes(job: Job, planned: Planned, ahead: Forecast, fused: bool) -> float:
-    """Of the very stages and counts that the report lists."""
-    foreseen = {
-        number: Foreseen(
-            region.network,
-            region.tree,
-            region.fused if fused else region.unfused,
-            {step: counts.nnz for step, counts in region.counts.items()},
-            {step: counts.multiplies for step, counts in region.counts.items()},
-        )
-        for number, region in ahead.regions.items()
-    }
-    dense = job.form == "array"
-    return footprint(planned, job.policy, job.threads, dense, foreseen=foreseen).first_run_bytes
+def _cost(schedule: Schedule) -> float:
+    return sum(step.work.cost for step in schedule.steps if isinstance(step.work, Stage))
 
 
 def _slices(slicing: Slicing, whole_peak: float) -> Slices:
@@ -105,11 +99,11 @@ def _operand(name: str, known: Statistics) -> OperandFigures:
     return OperandFigures(name=short_name(name), shape=shape, nnz=nnz, dense=known.dense)
 
 
-def _outputs(job: Job, planned: Planned, ahead: Forecast) -> list[OutputFigures]:
-    program, outputs = job.program, []
+def _outputs(planned: Planned, counts: Counts) -> list[OutputFigures]:
+    job, program, outputs = planned.job, planned.job.program, []
     for source, output, onto in zip(program.outputs, planned.graph.outputs, job.onto, strict=True):
         statement = program.statements[source - len(program.operand_names)]
-        known = ahead.stored[output.use.node]
+        known = counts.known[output.use.node]
         nnz, bound = min(known.nnz, known.nnz_bound), known.nnz_bound
         exact = True
         if job.form == "array" or not statement.shape:
@@ -169,7 +163,7 @@ def _shared(planned: Planned, listing: StepList) -> list[Shared]:
     readers = Counter(n for step in listing.steps for n in {x["step"] for x in step["factors"]})
     shared = []
     for node, (name, _, step) in listing.labels.items():
-        if step is None or not isinstance(graph.nodes[node], Product | Sum):
+        if step is None or node not in uses or not isinstance(graph.nodes[node], Product | Sum):
             continue
         # A permutation operator reads its part several times by nature.
         is_part = short_name(graph.names[node]) != graph.names[node]

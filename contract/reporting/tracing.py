@@ -1,53 +1,76 @@
-"""The exact patterns of a program's small intermediates.
+"""The exact patterns of a job's small intermediates, from a run on zeros that stops where it would
+grow long.
 
-Sampling needs patterns. Without these, every step that reads an intermediate would take its
-entries to lie at random, and miss the blocks that a symmetry leaves.
+With them a report settles each step as a run does, and sees the blocks that a symmetry leaves.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-
 import numpy as np
 
-from fiberfuse.estimation.statistics import PatternStatistics, Statistics
-from fiberfuse.estimation.trees import Pairs, TreeLeaf
-from fiberfuse.execution.jobs import Job, Operand, Runner
-from fiberfuse.expression import Factor, Program, Statement, Term
-from fiberfuse.formats.tensor import wrap
-from fiberfuse.planning.policy import Policy
+from fiberfuse.estimation.statistics import Statistics
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.methods.stages import Factors, Stage
+from fiberfuse.planning.graph import Given
+from fiberfuse.planning.planner import Planned
+from fiberfuse.recording.recording import ArrayLayout
+from fiberfuse.recording.stored import row_major_strides
+from fiberfuse.runtime.native import working_dtype
+from fiberfuse.scheduling.building import Builder
+from fiberfuse.scheduling.schedule import Step
 
-MOST_WORK = 2e7  # multiplies, for one whole report
+_MOST_WORK = 4e7  # multiplies and entries, for one whole report: about a second
 _MOST_ENTRIES = 2**23
 _ENTRY_BYTES = 64
 
 
-def most_entries(policy: Policy) -> float:
-    """The largest upper bound on entries that a tensor on the way may have."""
-    return min(_MOST_ENTRIES, policy.memory_limit / _ENTRY_BYTES)
+class Tracer:
+    def __init__(self, planned: Planned) -> None:
+        job = planned.job
+        self.work_left = _MOST_WORK
+        self.most_entries = min(_MOST_ENTRIES, job.planning_bytes / _ENTRY_BYTES)
+        operands = [known if self.can_hold(known) else None for known in planned.operands]
+        zeros = [np.zeros(int(x.nnz) if x else 0, working_dtype(job.dtype)) for x in operands]
+        self.builder = Builder(planned, [*map(_layout, planned.operands)], zeros)
 
+    def can_hold(self, known: Statistics) -> bool:
+        return (known.dense or known.pattern is not None) and known.nnz <= self.most_entries
 
-def traced(
-    products: Sequence[Sequence[TreeLeaf]], trees: Iterable[Pairs], indices: tuple[str, ...]
-) -> Statistics | None:
-    """The pattern of a sum of products; None if that of a factor is not known."""
-    leaves = [leaf for product in products for leaf in product]
-    if not all(leaf.statistics.dense or leaf.statistics.pattern for leaf in leaves):
+    def spends(self, step: Step, work: float) -> bool:
+        """Whether the step's factors are known, and there is time for `work` and to read them."""
+        tensors = self.builder.tensors
+        if not all(use.node in tensors for use in step.reads):
+            return False
+        work += sum(tensors[use.node].nnz for use in step.reads)
+        affordable = work <= self.work_left
+        self.work_left -= work * affordable
+        return affordable
+
+    def factors(self, step: Step) -> Factors | None:
+        return self.builder.factors(step) if self.spends(step, 0.0) else None
+
+    def traced(
+        self, step: Step, factors: Factors | None, work: float, most_entries: float
+    ) -> Statistics | None:
+        """The step's result, unless that is out of reach. No tensor on the way has more entries."""
+        if isinstance(step.work, Given):
+            possible = self.can_hold(step.result)
+        else:
+            possible = factors is not None or not isinstance(step.work, Stage)
+            possible = possible and most_entries <= self.most_entries and self.spends(step, work)
+        try:
+            if possible:
+                return self.builder.outcome(step, factors)
+        except MemoryError:
+            self.work_left = -1.0
+        for spent in step.spent:
+            self.builder.tensors.pop(spent, None)
         return None
-    extents = {i: n for x in leaves for i, n in zip(x.indices, x.statistics.shape, strict=True)}
-    sources = iter(range(len(leaves)))
-    terms = tuple(
-        Term(1, tuple(Factor(next(sources), "", leaf.indices) for leaf in product), extents, "")
-        for product in products
-    )
-    statement = Statement("", indices, tuple(extents[index] for index in indices), terms)
-    program = Program(("",) * len(leaves), (statement,), (len(leaves),))
-    job = Job(program, np.dtype(np.float32), "values", (None,), Policy(itemsize=4), 1, tuple(trees))
-    zeros = [_zeros(leaf.statistics) for leaf in leaves]
-    return PatternStatistics(Runner(job, zeros).take_first(zeros)[0].pattern)
 
 
-def _zeros(known: Statistics) -> Operand:
-    if known.pattern is None:
-        return np.zeros(known.shape, np.float32)
-    return wrap(known.pattern, np.zeros(known.pattern.nnz, np.float32))
+def _layout(known: Statistics) -> Pattern | ArrayLayout:
+    if known.pattern is not None:
+        return known.pattern
+    order = known.mode_order or ()
+    strides = row_major_strides([known.shape[mode] for mode in order])
+    return ArrayLayout(known.shape, tuple(strides[order.index(m)] for m in range(len(order))))

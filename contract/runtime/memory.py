@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fiberfuse.runtime.allocator import freed_bytes
+
 _FRESH_SECONDS = 0.1
 _USABLE = 0.9  # the rest is left to the interpreter, and to the allocator's waste
 _STEPS_PER_DOUBLING = 4
@@ -91,7 +93,9 @@ def address_room(root: str = "") -> float:
 
 def free_bytes(root: str = "") -> int:
     """The least that the system, the cgroups and the resource limits leave, right now."""
-    return int(max(min(*_allowances(root), address_room(root)), 1))
+    if (room := address_room(root)) < math.inf and not root:
+        room += freed_bytes()
+    return int(max(min(*_allowances(root), room), 1))
 
 
 class _Gauge:
@@ -114,4 +118,19 @@ class _Gauge:
             self.nbytes = float(math.ceil(2 ** (step / _STEPS_PER_DOUBLING)))
 
 
-available_bytes = _Gauge().read
+_gauge = _Gauge()
+available_bytes = _gauge.read
+
+
+def look_again() -> None:
+    """For whoever has just freed much."""
+    _gauge.expires = -math.inf
+
+
+@functools.cache
+def total_bytes(root: str = "") -> int:
+    """The most that this process could ever hold: the machine's memory, or its cgroups' limit."""
+    limits = (
+        _number(f"{folder}/{controller.limit}") for folder, controller in _limited_groups(root)
+    )
+    return min([resource.getpagesize() * os.sysconf("SC_PHYS_PAGES"), *limits])

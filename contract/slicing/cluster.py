@@ -7,22 +7,24 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fiberfuse.errors import OptionError
-from fiberfuse.execution.jobs import Operand
+from fiberfuse.job import Job
+from fiberfuse.operands import Operand
 from fiberfuse.slicing.joining import added
-from fiberfuse.slicing.tasks import Block, Finish, Part, Results, RunSlice, Slice, Work
+from fiberfuse.slicing.tasks import Block, Finish, Part, Results, RunSlice, Work
 
 _FAN_IN = 8  # partial results that one task adds up
 _MOST_SUBMITTED = 8192  # slices
 
 
-def run_on_worker(run: RunSlice, piece: Slice, *operands: Operand) -> Any:
+def run_on_worker(run: RunSlice, job: Job, *operands: Operand) -> Any:
     import ray
 
     cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
-    return run(piece._replace(job=piece.job._replace(threads=max(int(cpus), 1))), *operands)
+    return run(replace(job, threads=max(int(cpus), 1)), *operands)
 
 
 def add_on_worker(limit: float, *partials: Any) -> Any:
@@ -76,14 +78,14 @@ class Cluster:
                     stored[part] = self.ray.put(work.operand(part))
             request = self.request(work.job.threads, task.peak_bytes)
             remote = self.remote[run_on_worker].options(**request)
-            slices.append(remote.remote(self.run, task.slice, *map(stored.get, task.parts)))
+            slices.append(remote.remote(self.run, task.job, *map(stored.get, task.parts)))
         partials, finish = list(slices), work.finish
         while len(partials) > _FAN_IN:
             partials = [
                 self.remote[add_on_worker].remote(finish.limit, *partials[first : first + _FAN_IN])
                 for first in range(0, len(partials), _FAN_IN)
             ]
-        if len(partials) > 1 or finish.drop_tol is not None or finish.dtype != task.slice.job.dtype:
+        if len(partials) > 1 or finish.drop_tol is not None or finish.dtype != task.job.dtype:
             partials = [self.remote[finish_on_worker].remote(finish, *partials)]
         result.extend(partials)
 

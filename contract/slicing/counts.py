@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fiberfuse.formats.keys import Array
-from fiberfuse.slicing.cuts import Wishes
-from fiberfuse.slicing.models import Counts, StatementModel, TermModel
+from fiberfuse.scheduling.scaling import Counts
+from fiberfuse.slicing.cutting import Cutting, TermCutting
 
 MOST_SLICES = 2**20
 _WORTH_A_DOUBLING = 0.02  # of the bytes that are too many
@@ -27,108 +27,110 @@ class Doubling(NamedTuple):
     added_cost: float
 
 
-def doublings(model: StatementModel, term: TermModel, indices: Iterable[str]) -> list[Doubling]:
+def doublings(cutting: Cutting, term: TermCutting, indices: Iterable[str]) -> list[Doubling]:
     """One for each of the indices that can be cut further."""
-    now, found = model.all_counts(term), []
+    now, found = cutting.all_counts(term), []
     for index in dict.fromkeys(indices):
-        parts = min(2 * now.get(index, 1), model.load(term, index).most_parts)
+        parts = min(2 * now.get(index, 1), cutting.load(term, index).most_parts)
         if parts > now.get(index, 1):
             added_cost = sum(
-                model.cost(other, model.all_counts(other) | {index: parts})
-                - model.cost(other, model.all_counts(other))
-                for other in (model.terms if index in model.indices else [term])
+                cutting.cost(other, cutting.all_counts(other) | {index: parts})
+                - cutting.cost(other, cutting.all_counts(other))
+                for other in (cutting.terms if index in cutting.indices else [term])
             )
             found.append(Doubling(index, now | {index: parts}, added_cost))
     return found
 
 
-def adopt(model: StatementModel, term: TermModel, doubling: Doubling) -> None:
+def adopt(cutting: Cutting, term: TermCutting, doubling: Doubling) -> None:
     index = doubling.cut_index
-    (model.counts if index in model.indices else term.counts)[index] = doubling.counts[index]
+    (cutting.counts if index in cutting.indices else term.counts)[index] = doubling.counts[index]
 
 
-def cut_to_fit(model: StatementModel, budget: float) -> None:
+def cut_to_fit(cutting: Cutting, budget: float) -> None:
     """Cut until every slice fits, or no cut helps: the most bytes saved for the least time."""
 
-    def without_copies(term: TermModel, counts: Counts) -> Array:
-        return term.moments(model.shares(term, counts))
+    def without_copies(term: TermCutting, counts: Counts) -> Array:
+        return term.scaled.moments(cutting.shares(term, counts))
 
     # A first cut can copy more than it saves, and pay only once further ones follow.
-    measures = model.moments, without_copies
-    for term in sorted(model.terms, key=model.peak_bytes, reverse=True):
-        while model.peak_bytes(term) > budget and model.slice_count(term) <= MOST_SLICES:
-            if not any(_cut_once(model, term, budget, moments) for moments in measures):
+    measures = cutting.moments, without_copies
+    for term in sorted(cutting.terms, key=cutting.peak_bytes, reverse=True):
+        while cutting.peak_bytes(term) > budget and cutting.slice_count(term) <= MOST_SLICES:
+            if not any(_cut_once(cutting, term, budget, moments) for moments in measures):
                 break
 
 
 def _cut_once(
-    model: StatementModel,
-    term: TermModel,
+    cutting: Cutting,
+    term: TermCutting,
     budget: float,
-    moments: Callable[[TermModel, Counts], Array],
+    moments: Callable[[TermCutting, Counts], Array],
 ) -> bool:
     def excess(counts: Counts) -> float:
         # Measured from below the budget, so that a cut which only just fits is not the best.
         return float((moments(term, counts) - budget / 2).clip(min=0).sum())
 
-    now = model.all_counts(term)
-    indices = [*model.indices, *term.heaviest_indices(model.shares(term, now))]
-    before, least_cost, best, chosen = excess(now), model.cost(term, now) / 50, 0.0, None
-    for doubling in doublings(model, term, indices):
+    now = cutting.all_counts(term)
+    indices = [*cutting.indices, *term.scaled.heaviest_indices(cutting.shares(term, now))]
+    before, least_cost, best, chosen = excess(now), cutting.cost(term, now) / 50, 0.0, None
+    for doubling in doublings(cutting, term, indices):
         saved = before - excess(doubling.counts)
         worth = saved / (doubling.added_cost + least_cost)
         if saved > _WORTH_A_DOUBLING * before and worth > best:
             best, chosen = worth, doubling
     if chosen is not None:
-        adopt(model, term, chosen)
+        adopt(cutting, term, chosen)
     return chosen is not None
 
 
-def cut_once_more(model: StatementModel) -> None:
+def cut_once_more(cutting: Cutting) -> None:
     """Where memory is fullest, after an estimate has proved too low."""
-    term = max(model.terms, key=model.peak_bytes)
-    heaviest = term.heaviest_indices(model.shares(term, model.all_counts(term)))
+    term = max(cutting.terms, key=cutting.peak_bytes)
+    heaviest = term.scaled.heaviest_indices(cutting.shares(term, cutting.all_counts(term)))
 
     def bytes_left(doubling: Doubling) -> float:
         # What was not foreseen is most often a copy of a factor.
-        copies = term.factor_bytes(model.shares(term, doubling.counts))
-        return float(model.moments(term, doubling.counts).mean()) + copies
+        copies = term.scaled.factor_bytes(cutting.shares(term, doubling.counts))
+        return float(cutting.moments(term, doubling.counts).mean()) + copies
 
-    if found := doublings(model, term, [*heaviest, *term.busiest_indices(), *model.indices]):
-        adopt(model, term, min(found, key=bytes_left))
+    if found := doublings(
+        cutting, term, [*heaviest, *term.scaled.busiest_indices(), *cutting.indices]
+    ):
+        adopt(cutting, term, min(found, key=bytes_left))
 
 
-def cut_as_wished(model: StatementModel, wishes: Wishes) -> None:
+def cut_as_wished(cutting: Cutting) -> None:
     """The number of workers plays no part, so any number of them gives the same bits."""
-    work = sum(term.footprint.cost for term in model.terms)
-    if not model.goal.must_fit:
-        _divide_result(model, _SMALL_BLOCK, overhead=0.5)
-    if wishes.spread:
+    work = sum(term.footprint.cost for term in cutting.terms)
+    if not cutting.must_fit:
+        _divide_result(cutting, _SMALL_BLOCK, overhead=0.5)
+    if cutting.job.spread:
         longest = min(max(work / _FEWEST_TASKS, _SHORTEST_TASK), _LONGEST_TASK)
-        _divide_work(model, max(longest, work / _MOST_TASKS), overhead=1.0)
-    elif wishes.watched:
-        _divide_work(model, max(_LONGEST_TICK, work / _MOST_TICKS), overhead=0.2)
+        _divide_work(cutting, max(longest, work / _MOST_TASKS), overhead=1.0)
+    elif cutting.job.watched:
+        _divide_work(cutting, max(_LONGEST_TICK, work / _MOST_TICKS), overhead=0.2)
 
 
-def _divide_result(model: StatementModel, most_entries: float, overhead: float) -> None:
+def _divide_result(cutting: Cutting, most_entries: float, overhead: float) -> None:
     """Cut the first free indices until a block is small, or the time grows too much."""
-    allowed = overhead * model.total_cost()
-    while model.nnz > most_entries * math.prod(model.counts.values()):
-        found = doublings(model, model.leader, model.indices)
+    allowed = overhead * cutting.total_cost()
+    while cutting.nnz > most_entries * math.prod(cutting.counts.values()):
+        found = doublings(cutting, cutting.leader, cutting.indices)
         if not found or found[0].added_cost > allowed:
             break
         allowed -= found[0].added_cost
-        adopt(model, model.leader, found[0])
+        adopt(cutting, cutting.leader, found[0])
 
 
-def _divide_work(model: StatementModel, longest: float, overhead: float) -> None:
+def _divide_work(cutting: Cutting, longest: float, overhead: float) -> None:
     """Cut until no slice has more than `longest` of the work, or the time grows too much."""
-    for term in sorted(model.terms, key=lambda term: -term.footprint.cost):
+    for term in sorted(cutting.terms, key=lambda term: -term.footprint.cost):
         allowed = overhead * term.footprint.cost
-        while term.footprint.cost > longest * model.slice_count(term):
-            found = doublings(model, term, [*model.indices[:1], *term.busiest_indices()])
+        while term.footprint.cost > longest * cutting.slice_count(term):
+            found = doublings(cutting, term, [*cutting.indices[:1], *term.scaled.busiest_indices()])
             cheapest = min(found, key=lambda doubling: doubling.added_cost, default=None)
             if cheapest is None or cheapest.added_cost > allowed:
                 break
             allowed -= cheapest.added_cost
-            adopt(model, term, cheapest)
+            adopt(cutting, term, cheapest)

@@ -1,4 +1,4 @@
-"""How a statement is sliced: what was wished for, and the cuts that were chosen."""
+"""How a statement is sliced: the cuts that were chosen."""
 
 from __future__ import annotations
 
@@ -8,16 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fiberfuse.estimation.trees import Pairs
-
-
-class Wishes(NamedTuple):
-    """What bears on the slices, besides the memory limit."""
-
-    thinned: bool = False  # drop_tol
-    streamed: bool = False  # the caller takes the result block by block
-    spread: bool = False  # an executor
-    watched: bool = False  # a progress bar
-    nested: bool = False  # the statement is itself a slice, which has proved too large
+from fiberfuse.runtime.budget import Budget
 
 
 class Cut(NamedTuple):
@@ -56,7 +47,7 @@ class TermSlices(NamedTuple):
 
 class StatementSlices(NamedTuple):
     """`cuts` of free indices divide the result into blocks. A slice is one part of one term of
-    one block, and may take `budget` bytes; all that run at once may take `shared_budget`.
+    one block, and has `budget`; all that run at once have `shared_budget`.
     `refusal` says why the statement cannot run."""
 
     cuts: tuple[Cut, ...]
@@ -65,8 +56,8 @@ class StatementSlices(NamedTuple):
     keyed: bool  # the result's pattern comes from its blocks
     result_nnz: float
     result_bytes: float
-    budget: float
-    shared_budget: float
+    budget: Budget
+    shared_budget: Budget
     refusal: str | None
 
     @property

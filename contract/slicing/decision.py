@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.estimation.statistics import Statistics, volume
-from fiberfuse.execution.jobs import Job
-from fiberfuse.planning.planner import Planned
+from fiberfuse.job import Job
+from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.search.strategy import is_automatic
-from fiberfuse.runtime.native import working_dtype
-from fiberfuse.scheduling.footprint import footprint, generous_bytes
+from fiberfuse.scheduling.footprint import ceiling_bytes, foreseen_footprint
 from fiberfuse.slicing import programs
-from fiberfuse.slicing.budgets import affordable, planned_within
-from fiberfuse.slicing.cuts import StatementSlices, Wishes
+from fiberfuse.slicing.cuts import StatementSlices
 from fiberfuse.slicing.hubs import hub_entries
 
 _LONG_WORK = 2e8  # nanoseconds; anything shorter shows no progress bar
 _LARGE_RESULT = 2**22  # entries; with drop_tol, anything larger is thinned as it is built
 _THINNING_BYTES = 48  # for each entry of a result that is thinned at the end
 _MOST_INLINED_TERMS = 4096
-_NO_WISHES = Wishes()
 
 
 class Slicing(NamedTuple):
@@ -31,7 +27,6 @@ class Slicing(NamedTuple):
     an output needs. `peak_bytes` is an estimate for the whole call."""
 
     job: Job
-    wishes: Wishes
     statements: dict[int, StatementSlices]
     peak_bytes: float
 
@@ -45,54 +40,52 @@ class Slicing(NamedTuple):
         terms = [term for statement in self.statements.values() for term in statement.terms]
         cuts = [cut for term in terms for cut in term.cuts]
         cuts += [cut for statement in self.statements.values() for cut in statement.cuts]
-        masks = sum(pattern.nbytes for pattern in self.job.onto if pattern)
-        return 2000 * (1 + len(terms)) + 40 * sum(len(cut.bounds) for cut in cuts) + masks
+        return 2000 * (1 + len(terms)) + 40 * sum(len(cut.bounds) for cut in cuts)
 
     @property
     def refusal(self) -> str | None:
         """The message of the MemoryLimitError that a run would raise at once."""
         return next((s.refusal for s in self.statements.values() if s.refusal), None)
 
-    def require(self) -> None:
+    @property
+    def cuts_nothing(self) -> bool:
+        """Whether the job is a slice that would only be run once more as it is."""
+        return self.job.nested and self.count == 1 and not self.refusal
+
+    def unrefused(self) -> Slicing:
         if self.refusal:
             raise MemoryLimitError(self.refusal)
+        return self
 
 
-def converted_positions(job: Job, operands: Sequence[Any]) -> list[int]:
-    """The operands whose values a run copies into its working dtype.
-
-    Of a broadcast array only the distinct values are copied, which is not counted.
-    """
-    working = working_dtype(job.dtype)
-    return [
-        position
-        for position, operand in enumerate(operands)
-        if operand.dtype != working and not (operand.dtype == np.int64 and working == np.uint64)
-        if not _is_broadcast(operand)
-    ]
-
-
-def _is_broadcast(operand: Any) -> bool:
-    return isinstance(operand, np.ndarray) and any(
-        extent > 1 and not stride
-        for extent, stride in zip(operand.shape, operand.strides, strict=True)
-    )
-
-
-def plan_slices(
-    job: Job,
-    operands: Sequence[Statistics],
-    planned: Planned | None = None,
-    wishes: Wishes = _NO_WISHES,
-    converted: Collection[int] = (),
-) -> Slicing | None:
-    """None if the job runs whole. `converted` are the operands whose values need another dtype."""
-    if planned is None:
-        planned = planned_within(job, [affordable(x, job.policy.memory_limit) for x in operands])
-    wishes = wishes._replace(watched=wishes.watched and planned.cost > _LONG_WORK)
-    if runs_whole(job, planned, wishes, converted) and not _has_a_large_hub(job, operands):
+def plan_slices(planned: Planned) -> Slicing | None:
+    """None if the job runs whole."""
+    job = planned.job
+    watched = job.watched and planned.cost > _LONG_WORK
+    if not (job.spread or job.streamed or watched) and _fits_whole(planned):
         return None
-    return sliced(job._replace(trees=planned.trees), operands, wishes, converted)
+    slicing = sliced(replace(job, trees=planned.trees, watched=watched), planned.operands)
+    return None if slicing.cuts_nothing else slicing
+
+
+def _fits_whole(planned: Planned) -> bool:
+    """A job that is vouched for is cut only if a sample of its own shows the need."""
+    job, limit = planned.job, planned.job.budget.limit
+    if not job.nested and _has_a_large_hub(job, planned.operands):
+        return False
+    thinned, ceiling = job.drop_tol is not None and job.form == "values", ceiling_bytes(planned)
+    if ceiling <= limit and not (thinned and ceiling > _LARGE_RESULT * _THINNING_BYTES):
+        return True
+    for thorough in (False, True):
+        found = foreseen_footprint(planned, thorough)
+        unmasked = [r for r, onto in zip(found.results, job.onto, strict=True) if onto is None]
+        entries = thinned * sum(result.known.nnz for result in unmasked)
+        peak = max(found.first_run_bytes, found.replay_bytes + entries * _THINNING_BYTES)
+        if peak <= limit and entries <= _LARGE_RESULT:
+            return True
+        if found.measured:
+            return False
+    return job.vouched
 
 
 def _has_a_large_hub(job: Job, operands: Sequence[Statistics]) -> bool:
@@ -100,7 +93,7 @@ def _has_a_large_hub(job: Job, operands: Sequence[Statistics]) -> bool:
 
     Estimates miss that where hubs meet only through other factors.
     """
-    limit, itemsize = job.policy.memory_limit, job.dtype.itemsize
+    limit, itemsize = job.budget.limit, job.dtype.itemsize
     for source, onto in zip(job.program.outputs, job.onto, strict=True):
         statement = job.program.statements[source - len(operands)]
         if job.form == "array" or onto is not None or volume(statement.shape) * itemsize <= limit:
@@ -120,41 +113,10 @@ def _has_a_large_hub(job: Job, operands: Sequence[Statistics]) -> bool:
     return False
 
 
-def runs_whole(
-    job: Job, planned: Planned, wishes: Wishes, converted: Collection[int], vouched: bool = False
-) -> bool:
-    """A job that is `vouched` for is cut only if a sample of its own shows the need."""
-    if wishes.spread or wishes.streamed or wishes.watched:
-        return False
-    limit, dense_results = job.policy.memory_limit, job.form == "array"
-    thinned = wishes.thinned and not dense_results
-    generous = generous_bytes(planned, job.policy, dense_results)
-    if generous <= limit and not (thinned and generous > _LARGE_RESULT * _THINNING_BYTES):
-        return True
-    for thorough in (False, True):
-        found = footprint(planned, job.policy, job.threads, dense_results, converted, thorough)
-        unmasked = [r.nnz for r, onto in zip(found.results, job.onto, strict=True) if onto is None]
-        entries = thinned * sum(unmasked)
-        peak = max(found.first_run_bytes, found.replay_bytes + entries * _THINNING_BYTES)
-        if peak <= limit and entries <= _LARGE_RESULT:
-            return True
-        if found.measured:
-            return False
-    return vouched
-
-
-def sliced(
-    job: Job,
-    operands: Sequence[Statistics],
-    wishes: Wishes,
-    converted: Collection[int],
-    failed: bool = False,
-) -> Slicing:
+def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Slicing:
     """The job must have its trees. `failed` says that it has run out of memory in one piece."""
     from fiberfuse.slicing.statements import StatementSlicer
 
-    limit = job.policy.memory_limit
-    operands = [affordable(known, limit) for known in operands]
     rewritten = programs.with_separate_outputs(job)
     program, first = rewritten.program, len(operands)
     sources, last_readers = dict(enumerate(operands)), programs.last_readers(program)
@@ -163,21 +125,21 @@ def sliced(
     peak = 0.0
     for number in programs.needed_statements(program):
         source, before = first + number, sum(held.values())
-        slicer = StatementSlicer(rewritten, number, sources, converted, limit - before, wishes)
-        slices = slicer.slices(failed)
-        crowds = slices.refusal or slices.result_bytes > (limit - before) / 2
+        room = job.budget.beside(before)
+        slices = StatementSlicer(rewritten, number, sources, room).slices(failed)
+        crowds = slices.refusal or slices.result_bytes > room.for_a_result
         if crowds and source not in program.outputs and (other := _inlined(job, source, operands)):
-            return sliced(other, operands, wishes, converted, failed)
+            return sliced(other, operands, failed)
         statements[number] = slices
         shape = program.statements[number].shape
         order = tuple(range(len(shape)))
         sources[source] = Statistics(shape, slices.result_nnz, order, slices.dense)
         held[source] = slices.result_bytes
-        if source in program.outputs and (wishes.thinned or wishes.streamed):
-            held[source] = min(slices.result_bytes, (limit - before - slices.budget) / 2)
+        if source in program.outputs and (job.drop_tol is not None or job.streamed):
+            held[source] = min(slices.result_bytes, room.beside(slices.budget.limit).for_a_result)
         peak = max(peak, before + held[source] + max(term.peak_bytes for term in slices.terms))
         held = {s: nbytes for s, nbytes in held.items() if last_readers.get(s, number + 1) > number}
-    return Slicing(rewritten, wishes, statements, peak)
+    return Slicing(rewritten, statements, peak)
 
 
 def _inlined(job: Job, source: int, operands: Sequence[Statistics]) -> Job | None:
@@ -188,7 +150,6 @@ def _inlined(job: Job, source: int, operands: Sequence[Statistics]) -> Job | Non
     count = sum(width ** sum(factor.source == source for factor in t.factors) for t in terms)
     if source in program.outputs or count > len(terms) + _MOST_INLINED_TERMS:
         return None
-    optimize = job.policy.optimize if is_automatic(job.policy.optimize) else None
-    policy = job.policy._replace(optimize=optimize)
-    job = job._replace(program=programs.inlined(program, source), policy=policy, trees=None)
-    return job._replace(trees=planned_within(job, operands).trees)
+    optimize = job.optimize if is_automatic(job.optimize) else None
+    job = replace(job, program=programs.inlined(program, source), optimize=optimize, trees=None)
+    return replace(job, trees=plan_program(job, operands).trees)

@@ -11,18 +11,18 @@ import numpy as np
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.formats.stretches import assign
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.runtime.budget import Budget
 from fiberfuse.slicing import refusals
-from fiberfuse.slicing.blocks import Finished
-from fiberfuse.slicing.budgets import LEAST_SHARE, UNSURE_SHARE
 from fiberfuse.slicing.growing import GrowingTensor
 from fiberfuse.slicing.joining import interleaved
 from fiberfuse.slicing.parts import as_slice
+from fiberfuse.slicing.pieces import Finished
 from fiberfuse.slicing.tasks import Block, Box, Work
 
 _HEADROOM = 1.25  # times the bytes that are still to come, so that the last slices have room too
 
 
-def whole_result(work: Work, blocks: Finished, room: float, streamable: bool) -> Any:
+def whole_result(work: Work, blocks: Finished, room: Budget, streamable: bool) -> Any:
     """A tensor, or an array for every result whose pattern is not in question.
 
     `streamable` says that the caller could have taken it through `contract_slices`.
@@ -48,8 +48,9 @@ def whole_result(work: Work, blocks: Finished, room: float, streamable: bool) ->
 class _Watch:
     """Follows a result as it grows into the room of its slices."""
 
-    def __init__(self, work: Work, room: float, streamable: bool) -> None:
-        self.work, self.room, self.advice = work, room, refusals.ADVICE * streamable
+    def __init__(self, work: Work, budget: Budget, streamable: bool) -> None:
+        self.work, self.advice = work, refusals.ADVICE * streamable
+        self.budget, self.room = budget, budget.limit
         self.planned: Box | None = None
         self.begun = 0  # planned blocks
         self.before = 0.0  # the result's bytes when the last of those began
@@ -64,13 +65,15 @@ class _Watch:
         work, left = self.work, self.room - held - nbytes
         if left < 0:
             self.refuse(held + nbytes, block.box)
-        work.budget = min(work.budget, max(left, LEAST_SHARE * self.room))
+        work.budget = min(work.budget, Budget(max(left, self.budget.least_for_slices)))
         if planned is self.planned:
             return
         # Ever smaller slices take very long, in vain if the result is going to be too large.
         each = min(held / max(self.begun, 1), held - self.before)
         to_come = each * (work.slices.blocks - self.begun - 1)
-        squeezed = left < min(work.slices.shared_budget, (1 - UNSURE_SHARE) * self.room)
+        squeezed = left < min(
+            work.slices.shared_budget.limit, self.room - self.budget.for_an_unsure_result
+        )
         if squeezed and left < _HEADROOM * to_come:
             self.refuse(held + nbytes, block.box)
         self.planned, self.begun, self.before = planned, self.begun + 1, held

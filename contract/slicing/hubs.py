@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation.outlines import pattern_of
 from fiberfuse.estimation.statistics import LARGEST_COUNT, Statistics, volume
 from fiberfuse.formats.keys import Array, pack, ranks, unpack
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.positions import columns_at, sampled_column
-from fiberfuse.slicing.budgets import pattern_of
 
 KnownFactor = tuple[Statistics, tuple[str, ...]]  # no index occurs twice
 

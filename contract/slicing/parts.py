@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fiberfuse.execution.jobs import Operand
 from fiberfuse.formats.keys import Array, pack, sort_words
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed
 from fiberfuse.formats.positions import columns_at, places_in
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.operands import Operand
 
 Ranges = Sequence[range | None]
 
@@ -86,7 +86,7 @@ def _subtrees(pattern: Pattern, cut: range) -> tuple[Pattern, int]:
             pos = pos[start : stop + 1]
             start, stop = int(pos[0]), int(pos[-1])
             levels.append(compressed(pos - start, crd[start:stop]))
-    return Pattern(shape, pattern.mode_order, tuple(levels), stop - start), start
+    return Pattern(shape, pattern.mode_order, tuple(levels), stop - start, pattern.borrowed), start
 
 
 def _span(coordinates: Array, cut: range) -> tuple[int, int]:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fiberfuse.estimation.trees import Pairs
-from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Factor, Program, Statement, Term
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.job import Job
+from fiberfuse.runtime.budget import Budget
 
 # An index of extent 1. It gives a scalar intermediate a pattern, so that it can be absent.
 _UNIT = "·"
@@ -50,7 +52,7 @@ def with_separate_outputs(job: Job) -> Job:
             trees.append(())
         outputs.append(source)
     program = Program(program.operand_names, tuple(statements), tuple(outputs))
-    return job._replace(program=_with_unit_indices(program), trees=tuple(trees))
+    return replace(job, program=_with_unit_indices(program), trees=tuple(trees))
 
 
 def _with_unit_indices(program: Program) -> Program:
@@ -140,18 +142,22 @@ def is_output(program: Program, number: int) -> bool:
 
 
 def statement_job(job: Job, number: int) -> tuple[Job, Pattern | None]:
-    """The job with the form of one statement's result, and the pattern that it goes onto."""
+    """The job with the settings of one statement's result, and the pattern that it goes onto."""
     if not is_output(job.program, number):
-        return job._replace(form="values"), None
+        return replace(job, form="values", drop_tol=None, streamed=False), None
     return job, job.onto[job.program.outputs.index(len(job.program.operand_names) + number)]
 
 
-def partial_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Of partial sums and intermediates, so that a result is rounded to half precision once."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+def partial_dtype(job: Job) -> np.dtype[Any]:
+    """Of partial sums and intermediates, so that a result is rounded or narrowed once."""
+    if job.exact is not None:
+        return job.exact
+    return np.dtype(np.float32) if job.dtype == np.float16 else job.dtype
 
 
-def term_job(job: Job, statement: Statement, term: Term, tree: Pairs, onto: Pattern | None) -> Job:
+def term_job(
+    job: Job, statement: Statement, term: Term, tree: Pairs, onto: Pattern | None, budget: Budget
+) -> Job:
     """One term as a job whose operands are its factors, already cut to the term's extents.
 
     No two factors share an operand, so no product is stored only because two others read it.
@@ -160,6 +166,17 @@ def term_job(job: Job, statement: Statement, term: Term, tree: Pairs, onto: Patt
     shape = tuple(term.extents[index] for index in statement.indices)
     alone = statement._replace(shape=shape, terms=(term._replace(factors=factors),))
     program = Program(tuple(factor.name for factor in factors), (alone,), (len(factors),))
-    return job._replace(
-        program=program, dtype=partial_dtype(job.dtype), onto=(onto,), trees=(tree,)
+    # The tree is fixed, and an optimizer might not pickle. Any name keeps the tree as it is.
+    optimize = "greedy" if callable(job.optimize) else job.optimize
+    return Job(
+        program,
+        partial_dtype(job),
+        job.form,
+        (onto,),
+        job.threads,
+        budget,
+        runs="once",
+        optimize=optimize,
+        trees=(tree,),
+        nested=job.nested,
     )

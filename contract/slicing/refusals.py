@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fiberfuse.estimation.ledger import StoredStep
+from fiberfuse.estimation.ledger import Holding
 from fiberfuse.expression import Statement, Term
 
 ADVICE = ". Raise memory_limit, or take the result block by block with contract_slices"
@@ -24,9 +24,9 @@ def too_many_slices(count: int, nbytes: float, budget: float) -> str:
     return _exceeding(f"each of {count:,} slices", nbytes, budget)
 
 
-def largest_step(step: StoredStep, term: Term) -> str:
+def largest_step(step: Holding, term: Term) -> str:
     return (
-        f"; the largest step, in {term.text!r}, stores about {step.nnz:,.0f} entries "
+        f"; the largest step, in {term.text!r}, stores about {step.known.nnz:,.0f} entries "
         f"over ({', '.join(step.indices)})"
     )
 

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fiberfuse.estimation.ledger import POSITION, tensor_bytes
 from fiberfuse.estimation.statistics import Statistics, volume
-from fiberfuse.execution.jobs import Job
+from fiberfuse.job import Job
+from fiberfuse.runtime.budget import Budget
 from fiberfuse.slicing import refusals
-from fiberfuse.slicing.budgets import LEAST_SHARE, SMALLEST_BUDGET, UNSURE_SHARE
 from fiberfuse.slicing.counts import MOST_SLICES, cut_as_wished, cut_once_more, cut_to_fit
-from fiberfuse.slicing.cuts import Cut, StatementSlices, TermSlices, Wishes
+from fiberfuse.slicing.cuts import Cut, StatementSlices, TermSlices
+from fiberfuse.slicing.cutting import Cutting, TermCutting, must_fit
 from fiberfuse.slicing.hubs import hub_entries
-from fiberfuse.slicing.models import Goal, StatementModel, TermModel
 from fiberfuse.slicing.programs import is_output, statement_job
 from fiberfuse.slicing.terms import TermSurvey
 
 _MARGIN = 0.8  # of a slice's budget, so that few slices need a second cut when they are run
-_SLICES_AT_ONCE = 4  # that an executor can run within the limit
 _SAMPLE_ERROR, _GUESS_ERROR = 1.5, 256  # how many times too high an estimate of entries may be
 # A result that takes most of the room is refused if the slices that fit beside it are slow: so many
 # times the time of roomy ones, and so many nanoseconds more.
@@ -46,77 +46,72 @@ class StatementSlicer:
         job: Job,
         number: int,
         sources: Mapping[int, Statistics],
-        converted: Collection[int],
-        room: float,
-        wishes: Wishes,
+        room: Budget,
     ) -> None:
         assert job.trees is not None
         self.statement = statement = job.program.statements[number]
         start = sum(len(earlier.terms) for earlier in job.program.statements[:number])
         self.trees = list(job.trees[start : start + len(statement.terms)])
         self.is_output = is_output(job.program, number)
-        self.wishes = wishes if self.is_output else wishes._replace(thinned=False, streamed=False)
         self.room = room
         self.dense = any(
             all(sources[f.source].dense for f in term.factors) and all(term.extents.values())
             for term in statement.terms
         )
         self.job, self.onto = statement_job(job, number)
-        if self.dense and self.onto is None and not self.wishes.thinned:
-            self.job = self.job._replace(form="array")
-        self.survey = TermSurvey(self.job, statement, self.onto, sources, converted, room)
+        if self.dense and self.onto is None and self.job.drop_tol is None:
+            self.job = replace(self.job, form="array")
+        self.survey = TermSurvey(self.job, statement, self.onto, sources, room.limit)
 
     def slices(self, failed: bool = False) -> StatementSlices:
         """`failed` says that the statement has already run out of memory in one piece."""
-        wishes, room = self.wishes, max(self.room, SMALLEST_BUDGET)
+        job, room = self.job, self.room.usable()
         terms, size = self.estimates(room)
-        goal = Goal(size.keyed, wishes.thinned and size.keyed, not wishes.streamed)
-        reserved = min(size.nbytes, max(size.likely_bytes * goal.must_fit, UNSURE_SHARE * room))
+        whole = must_fit(job, size.keyed)
+        reserved = min(size.nbytes, max(size.likely_bytes * whole, room.for_an_unsure_result))
         # A guess can be far too high, and a result that is kept whole must fit in any case. So the
         # slices are made for one that does, and a slice that proves larger is cut again.
-        hoped = reserved / size.nbytes if size.guessed and size.nbytes and goal.must_fit else 1.0
+        hoped = reserved / size.nbytes if size.guessed and size.nbytes and whole else 1.0
         for each in terms:
-            each.shrink_result(hoped)
-        shared = room / 2 if wishes.streamed else room - reserved
-        # A slice's result was already counted in the room for its block.
-        shared = max(shared, room * (0.5 if wishes.nested else LEAST_SHARE), SMALLEST_BUDGET)
-        budget = self.budget_of_one(shared)
+            each.scaled.shrink_result(hoped)
+        shared = room.for_slices(reserved, job.streamed, job.nested)
+        budget = shared.for_one_slice(job.spread)
 
-        def fitted(terms: Sequence[TermModel], budget: float) -> StatementModel:
-            indices, itemsize = self.statement.indices, self.job.policy.itemsize
-            model = StatementModel(indices, terms, size.nnz * hoped, itemsize, goal)
-            cut_to_fit(model, _MARGIN * budget)
-            return model
+        def fitted(terms: Sequence[TermCutting], budget: Budget) -> Cutting:
+            cutting = Cutting(job, self.statement.indices, terms, size.nnz * hoped, size.keyed)
+            cut_to_fit(cutting, _MARGIN * budget.limit)
+            return cutting
 
-        if not wishes.nested:
+        if not job.nested:
             self.take_better_trees(terms, budget, hoped, lambda t: fitted([t], budget).total_cost())
         bearable = math.inf
-        if goal.must_fit and not wishes.nested and reserved > UNSURE_SHARE * room:
-            roomy = fitted(terms, self.budget_of_one(room)).total_cost()
-            bearable = (_SLOW_RATIO * roomy + _SLOW_TIME) * (_PATIENCE if reserved < room else 1)
-        model = fitted(terms, budget)
-        too_slow = model.total_cost() > bearable
-        cut_as_wished(model, wishes)
-        if failed and all(model.slice_count(term) == 1 for term in terms):
-            cut_once_more(model)
-        refusal = self.refusal(model, size, budget, too_slow)
+        if whole and not job.nested and reserved > room.for_an_unsure_result:
+            roomy = fitted(terms, room.for_one_slice(job.spread)).total_cost()
+            patience = _PATIENCE if reserved < room.limit else 1
+            bearable = (_SLOW_RATIO * roomy + _SLOW_TIME) * patience
+        cutting = fitted(terms, budget)
+        too_slow = cutting.total_cost() > bearable
+        cut_as_wished(cutting)
+        if failed and all(cutting.slice_count(term) == 1 for term in terms):
+            cut_once_more(cutting)
+        refusal = self.refusal(cutting, size, budget.limit, too_slow)
 
-        def cuts(term: TermModel, indices: Sequence[str]) -> tuple[Cut, ...]:
-            counts = {} if refusal else model.all_counts(term)
+        def cuts(term: TermCutting, indices: Sequence[str]) -> tuple[Cut, ...]:
+            counts = {} if refusal else cutting.all_counts(term)
             return tuple(Cut(i, term.load(i).bounds(counts[i])) for i in indices if i in counts)
 
         sliced = tuple(
             TermSlices(
                 tree,
                 cuts(term, list(term.counts)),
-                model.peak_bytes(term),
-                model.outside_bytes(term, model.all_counts(term)),
+                cutting.peak_bytes(term),
+                cutting.outside_bytes(term, cutting.all_counts(term)),
                 trusted=term.footprint.measured or hoped < 1,
             )
-            for tree, term in zip(self.trees, model.terms, strict=True)
+            for tree, term in zip(self.trees, cutting.terms, strict=True)
         )
         return StatementSlices(
-            cuts=cuts(model.leader, self.statement.indices),
+            cuts=cuts(cutting.leader, self.statement.indices),
             terms=sliced,
             dense=self.dense,
             keyed=size.keyed,
@@ -127,83 +122,82 @@ class StatementSlicer:
             refusal=refusal,
         )
 
-    def budget_of_one(self, shared: float) -> float:
-        return max(shared / (_SLICES_AT_ONCE if self.wishes.spread else 1), SMALLEST_BUDGET)
-
     def take_better_trees(
         self,
-        terms: list[TermModel],
-        budget: float,
+        terms: list[TermCutting],
+        budget: Budget,
         hoped: float,
-        sliced_cost: Callable[[TermModel], float],
+        sliced_cost: Callable[[TermCutting], float],
     ) -> None:
-        """A term that must be cut takes the tree, and the model, whose slices are quickest."""
+        """A term that must be cut takes the tree whose slices are quickest."""
         for number, term in enumerate(self.statement.terms):
-            if terms[number].footprint.first_run_bytes <= budget:
+            if terms[number].footprint.first_run_bytes <= budget.limit:
                 continue
             least = sliced_cost(terms[number])
             for tree in self.survey.other_trees(term, self.trees[number]):
-                rival = self.survey.model(term, tree, budget, False)
-                rival.shrink_result(hoped)
+                rival = self.survey.uncut(term, tree, budget, False)
+                rival.scaled.shrink_result(hoped)
                 if rival.footprint.cost < least and (cost := sliced_cost(rival)) < least:
                     least, terms[number], self.trees[number] = cost, rival, tree
 
-    def estimates(self, room: float) -> tuple[list[TermModel], _ResultSize]:
+    def estimates(self, room: Budget) -> tuple[list[TermCutting], _ResultSize]:
         """Terms are sampled at any cost only if the result is a large part of the room."""
         for thorough in (False, True):
             pairs = zip(self.statement.terms, self.trees, strict=True)
-            terms = [self.survey.model(term, tree, room, thorough) for term, tree in pairs]
+            terms = [self.survey.uncut(term, tree, room, thorough) for term, tree in pairs]
             size = self.result_size(terms)
-            if not size.guessed or size.nbytes <= room / 2:
+            if not size.guessed or size.nbytes <= room.for_a_result:
                 break
         return terms, size
 
-    def result_size(self, terms: Sequence[TermModel]) -> _ResultSize:
+    def result_size(self, terms: Sequence[TermCutting]) -> _ResultSize:
         shape, itemsize = self.statement.shape, self.job.dtype.itemsize
         is_array = self.job.form == "array" or not shape
         if is_array or self.onto is not None:
             nnz = volume(shape) if is_array or self.onto is None else self.onto.nnz
             return _ResultSize(nnz, nnz * itemsize, nnz * itemsize, keyed=False, guessed=False)
         footprints = [term.footprint for term in terms]
-        nnz = min(sum(found.results[0].nnz for found in footprints), volume(shape))
-        likely = max(found.results[0].nnz * found.measured for found in footprints)
+        nnz = min(sum(found.results[0].known.nnz for found in footprints), volume(shape))
+        likely = max(found.results[0].known.nnz * found.measured for found in footprints)
         nbytes, likely_bytes = (tensor_bytes(n, shape, itemsize) for n in (nnz, min(likely, nnz)))
         guessed = not all(found.measured for found in footprints)
         return _ResultSize(nnz, nbytes, likely_bytes, True, guessed)
 
-    def least_bytes(self, model: StatementModel, size: _ResultSize) -> float:
+    def least_bytes(self, cutting: Cutting, size: _ResultSize) -> float:
         """Of the result, however wrong the estimates are."""
         if not size.keyed:
             return size.nbytes
         # The upper levels may take next to nothing.
         each = self.job.dtype.itemsize + POSITION
         least = each * max(
-            found.results[0].nnz / (_SAMPLE_ERROR if found.measured else _GUESS_ERROR)
-            for found in (term.footprint for term in model.terms)
+            found.results[0].known.nnz / (_SAMPLE_ERROR if found.measured else _GUESS_ERROR)
+            for found in (term.footprint for term in cutting.terms)
         )
         for term in self.statement.terms:
-            if least <= self.room:
+            if least <= self.room.limit:
                 factors = self.survey.known_factors(term)
-                least = each * hub_entries(factors, self.statement.indices, self.room, each)
+                least = each * hub_entries(factors, self.statement.indices, self.room.limit, each)
         return least
 
     def refusal(
-        self, model: StatementModel, size: _ResultSize, budget: float, too_slow: bool
+        self, cutting: Cutting, size: _ResultSize, budget: float, too_slow: bool
     ) -> str | None:
         """What is not refused here runs until it really passes the limit."""
-        statement, room = self.statement, self.room
-        if model.goal.must_fit and (least := self.least_bytes(model, size)) > room:
+        statement, room = self.statement, self.room.limit
+        if cutting.must_fit and (least := self.least_bytes(cutting, size)) > room:
             cause = refusals.too_large(statement, max(size.nbytes, least), room)
         elif too_slow:
             cause = refusals.crowding(statement, size.likely_bytes, room)
-        elif any(model.slice_count(term) > MOST_SLICES for term in model.terms):
-            peak = max(map(model.peak_bytes, model.terms))
-            return refusals.too_many_slices(MOST_SLICES, peak, budget) + self.largest_step(model)
+        elif any(cutting.slice_count(term) > MOST_SLICES for term in cutting.terms):
+            peak = max(map(cutting.peak_bytes, cutting.terms))
+            return refusals.too_many_slices(MOST_SLICES, peak, budget) + self.largest_step(cutting)
         else:
             return None
-        streamable = self.is_output and not self.wishes.nested and bool(statement.shape)
-        return cause + self.largest_step(model) + refusals.ADVICE * streamable
+        streamable = self.is_output and not self.job.nested and bool(statement.shape)
+        return cause + self.largest_step(cutting) + refusals.ADVICE * streamable
 
-    def largest_step(self, model: StatementModel) -> str:
-        steps = [term.footprint.largest for term in model.terms]
-        return refusals.largest_step(max(steps), self.statement.terms[steps.index(max(steps))])
+    def largest_step(self, cutting: Cutting) -> str:
+        pairs = zip(
+            (term.footprint.largest for term in cutting.terms), self.statement.terms, strict=True
+        )
+        return refusals.largest_step(*max(pairs, key=lambda pair: pair[0].nbytes))

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fiberfuse.errors import MemoryLimitError
-from fiberfuse.execution.jobs import Job, Operand
 from fiberfuse.expression import Statement
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.slicing.budgets import SMALLEST_BUDGET, slice_policy
+from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.formats.values import narrowed
+from fiberfuse.job import Job
+from fiberfuse.operands import Operand
 from fiberfuse.slicing.cuts import StatementSlices, boxes
 from fiberfuse.slicing.joining import added
 from fiberfuse.slicing.parts import part_of, pattern_part
@@ -29,17 +31,10 @@ class Part(NamedTuple):
     ranges: tuple[range | None, ...]
 
 
-class Slice(NamedTuple):
-    """`vouched` says that what is known of the whole term shows the slice to fit."""
-
-    job: Job
-    vouched: bool
-
-
 class SliceTask(NamedTuple):
     """`parts` are the slice's operands."""
 
-    slice: Slice
+    job: Job
     parts: tuple[Part, ...]
     peak_bytes: float
 
@@ -55,12 +50,18 @@ class Finish(NamedTuple):
         block = added(partials, self.limit)
         if block.dtype != self.dtype:
             with np.errstate(over="ignore"):
-                block = block.astype(self.dtype)
+                block = _narrowed(block, self.dtype)
         if self.drop_tol is None:
             return block
         if isinstance(block, np.ndarray) and not block.flags.writeable:
             block = block.copy()
         return without_small_entries(block, self.drop_tol, keeps_pattern=False)
+
+
+def _narrowed(values: Any, dtype: np.dtype[Any]) -> Any:
+    if isinstance(values, SparseTensor):
+        return wrap(values.pattern, narrowed(values.data, dtype))
+    return narrowed(np.asarray(values), dtype)
 
 
 class Block(NamedTuple):
@@ -99,9 +100,8 @@ class Work:
 
     def tasks(self, block: Block) -> Iterator[SliceTask]:
         for term, slices in zip(self.statement.terms, self.slices.terms, strict=True):
-            budget = max(self.budget - slices.outside_bytes, self.budget / 4)
-            policy = slice_policy(self.job.policy, max(budget, SMALLEST_BUDGET))
-            vouched = slices.trusted and slices.peak_bytes <= self.budget
+            budget = self.budget.inside_a_slice(slices.outside_bytes)
+            vouched = slices.trusted and slices.peak_bytes <= self.budget.limit
             for box in boxes(slices.cuts):
                 box.update(block.box)
                 parts = []
@@ -110,20 +110,15 @@ class Work:
                     ranges = tuple(map(composed, cuts, map(box.get, factor.indices)))
                     parts.append(Part(factor.source, ranges))
                 cut = term._replace(extents={**term.extents, **{i: len(r) for i, r in box.items()}})
-                job = term_job(self.job, self.statement, cut, slices.tree, block.onto)
-                piece = Slice(job._replace(policy=policy), vouched)
-                yield SliceTask(piece, tuple(parts), slices.peak_bytes)
+                job = term_job(self.job, self.statement, cut, slices.tree, block.onto, budget)
+                job = replace(job, nested=True, vouched=vouched)
+                yield SliceTask(job, tuple(parts), slices.peak_bytes)
 
     def operand(self, part: Part) -> Operand:
         return part_of(self.sources[part.source], part.ranges)
 
 
-def detached(error: MemoryError) -> MemoryLimitError:
-    """The same message without the frames, which would keep their arrays alive."""
-    return MemoryLimitError(str(error) or "the system has no more memory to give")
-
-
-# Given a task's slice and then its operands, gives its result.
+# Given a task's job and then its operands, gives its result.
 RunSlice = Callable[..., Any]
 # Each block in order, with its values or else its MemoryError.
 Results = Generator[tuple[Block, Any], None, None]

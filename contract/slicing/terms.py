@@ -1,24 +1,28 @@
-"""What is known of a statement's terms: their factors' statistics, their models, other trees."""
+"""What is known of a statement's terms: their factors' statistics, footprints, other trees."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 
 from fiberfuse.estimation.networks import Network, Samples
+from fiberfuse.estimation.outlines import Outline, pattern_of
 from fiberfuse.estimation.selection import Selection, selected_statistics
 from fiberfuse.estimation.statistics import PatternStatistics, Statistics
 from fiberfuse.estimation.trees import Pairs, TreeLeaf
-from fiberfuse.execution.jobs import Job
 from fiberfuse.expression import Factor, Statement, Term
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.job import Job
+from fiberfuse.planning.planner import plan_program
 from fiberfuse.planning.search.sketches import greedy_tree
 from fiberfuse.planning.search.strategy import find_trees, is_automatic
-from fiberfuse.scheduling.footprint import footprint
-from fiberfuse.slicing.budgets import Outline, pattern_of, planned_within, slice_policy
+from fiberfuse.runtime.budget import Budget
+from fiberfuse.scheduling.footprint import foreseen_footprint
+from fiberfuse.scheduling.scaling import ScaledFootprint
+from fiberfuse.slicing.cutting import TermCutting
 from fiberfuse.slicing.hubs import KnownFactor
 from fiberfuse.slicing.loads import Load, load_along
-from fiberfuse.slicing.models import TermModel
 from fiberfuse.slicing.parts import with_unit_modes
 from fiberfuse.slicing.programs import term_job
 
@@ -27,8 +31,7 @@ _ALWAYS_SELECTED = 2**22  # bytes
 
 
 class TermSurvey:
-    """`sources` has the statistics of what the statement reads, and `converted` the sources whose
-    values need another dtype. The survey itself stays within `room` bytes."""
+    """`sources` has the statistics of what the statement reads. The survey stays within `room`."""
 
     def __init__(
         self,
@@ -36,11 +39,10 @@ class TermSurvey:
         statement: Statement,
         onto: Pattern | None,
         sources: Mapping[int, Statistics],
-        converted: Collection[int],
         room: float,
     ) -> None:
         self.job, self.statement, self.onto = job, statement, onto
-        self.sources, self.converted, self.room = sources, converted, room
+        self.sources, self.room = sources, room
         self._selected: dict[Selection, Statistics] = {}
 
     def factor_statistics(self, factor: Factor) -> Statistics:
@@ -65,14 +67,14 @@ class TermSurvey:
     def known_factors(self, term: Term) -> list[KnownFactor]:
         return [(self.factor_statistics(f), tuple(dict.fromkeys(f.indices))) for f in term.factors]
 
-    def model(self, term: Term, tree: Pairs, budget: float, thorough: bool) -> TermModel:
+    def uncut(self, term: Term, tree: Pairs, budget: Budget, thorough: bool) -> TermCutting:
         operands = [self.factor_statistics(factor) for factor in term.factors]
         factors = tuple(f._replace(indices=tuple(dict.fromkeys(f.indices))) for f in term.factors)
-        job = term_job(self.job, self.statement, term._replace(factors=factors), tree, self.onto)
-        policy = slice_policy(job.policy, budget)
-        converted = [n for n, factor in enumerate(factors) if factor.source in self.converted]
-        planned = planned_within(job._replace(policy=policy), operands)
-        found = footprint(planned, policy, job.threads, job.form == "array", converted, thorough)
+        alone = term._replace(factors=factors)
+        job = term_job(self.job, self.statement, alone, tree, self.onto, budget)
+        converted = [n for n, factor in enumerate(factors) if factor.source in self.job.converted]
+        planned = plan_program(replace(job, converted=converted), operands)
+        found = foreseen_footprint(planned, thorough)
 
         @functools.cache
         def load(index: str) -> Load:
@@ -85,11 +87,11 @@ class TermSurvey:
             return load_along(index, term.extents[index], found.trees, patterns)
 
         spaced = any(factor.cuts for factor in factors)
-        return TermModel(found, load, policy.itemsize, spaced)
+        return TermCutting(ScaledFootprint(found, job.itemsize, spaced), load)
 
     def other_trees(self, term: Term, tree: Pairs) -> list[Pairs]:
         """Rivals of the planned tree, which may store less."""
-        if not is_automatic(self.job.policy.optimize) or not 2 <= len(tree) < len(term.factors):
+        if not is_automatic(self.job.optimize) or not 2 <= len(tree) < len(term.factors):
             return []
         leaves = [TreeLeaf(n, *factor) for n, factor in enumerate(self.known_factors(term))]
         network = Network(leaves, self.statement.indices, Samples(self.room))

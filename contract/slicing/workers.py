@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any
 
-from fiberfuse.execution.jobs import Operand
-from fiberfuse.slicing.tasks import Block, Part, Results, RunSlice, SliceTask, Work, detached
+from fiberfuse.errors import detached
+from fiberfuse.operands import Operand
+from fiberfuse.slicing.tasks import Block, Part, Results, RunSlice, SliceTask, Work
 
 _MOST_SUBMITTED = 4096
 
@@ -57,7 +58,7 @@ class ThisThread:
     def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
         parts = _LastParts(work)
         for block in blocks:
-            partials = (self.run(task.slice, *parts.of(task)) for task in work.tasks(block))
+            partials = (self.run(task.job, *parts.of(task)) for task in work.tasks(block))
             yield block, _finished(work, partials, tick)
 
 
@@ -73,13 +74,15 @@ class Futures:
             (block, task) for block in blocks for task in work.tasks(block) if block is not failed
         )
         largest = max(term.peak_bytes for term in work.slices.terms)
-        window = min(max(int(work.slices.shared_budget / max(largest, 1)), 1), _MOST_SUBMITTED)
+        window = min(
+            max(int(work.slices.shared_budget.limit / max(largest, 1)), 1), _MOST_SUBMITTED
+        )
         # A task stays here until its result is in, so that it is cancelled if the wait is broken.
         pending: deque[tuple[Block, Future[Any]]] = deque()
 
         def refilled() -> bool:
             for block, task in itertools.islice(tasks, window - len(pending)):
-                pending.append((block, self.executor.submit(self.run, task.slice, *parts.of(task))))
+                pending.append((block, self.executor.submit(self.run, task.job, *parts.of(task))))
             return bool(pending)
 
         def partials() -> Iterator[Any]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from equations.forcing import forced
+from forcing import forced
 from networks import dense, presence
 
 import fiberfuse as ff

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from equations.forcing import forced
 from equations.programs import Program
-from networks import ROUTES, assert_canonical, dense, presence, random_tensor, random_values
+from forcing import ROUTES, forced
+from networks import assert_canonical, dense, presence, random_tensor, random_values
 
 import fiberfuse as ff
 

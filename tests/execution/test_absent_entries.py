@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from networks import ROUTES, dense, features, forced_runner, operands_for, presence, random_network
+from forcing import ROUTES, forced_runner
+from networks import dense, features, operands_for, presence, random_network
 
 import fiberfuse as ff
 
@@ -38,11 +39,11 @@ def check_poisoning(rng, expression, clean, position, poison, policy):
     operands = [poisoned(rng, x, poison) if n == position else x for n, x in enumerate(clean)]
     expected = expected_result(expression, operands, position, poison)
     recorded, before = forced_runner(expression, clean, **policy)
-    np.testing.assert_array_equal(dense(recorded(operands)[0]), expected, err_msg=expression)
-    np.testing.assert_array_equal(dense(recorded(clean)[0]), dense(before), err_msg=expression)
+    np.testing.assert_array_equal(dense(recorded.run(operands)[0]), expected, err_msg=expression)
+    np.testing.assert_array_equal(dense(recorded.run(clean)[0]), dense(before), err_msg=expression)
     runner, first = forced_runner(expression, operands, **policy)
     np.testing.assert_array_equal(dense(first), expected, err_msg=expression)
-    np.testing.assert_array_equal(dense(runner(clean)[0]), dense(before), err_msg=expression)
+    np.testing.assert_array_equal(dense(runner.run(clean)[0]), dense(before), err_msg=expression)
     return features(recorded)
 
 

@@ -4,14 +4,8 @@ import mmap
 
 import numpy as np
 import pytest
-from networks import (
-    ROUTES,
-    assert_matches_einsum,
-    forced_runner,
-    operands_for,
-    random_values,
-    scattered,
-)
+from forcing import ROUTES, forced_runner
+from networks import assert_matches_einsum, operands_for, random_values, scattered
 
 import fiberfuse as ff
 
@@ -62,7 +56,7 @@ def test_values_and_coordinates(awkward, dtype):
         operands = [tensors[0], awkward(b), awkward(c)]
         runner, first = forced_runner(expression, operands, **policy)
         assert_matches_einsum(first, expression, operands)
-        assert_matches_einsum(runner(operands)[0], expression, operands)
+        assert_matches_einsum(runner.run(operands)[0], expression, operands)
     # What is remembered of a plain call must not serve the awkward one, nor the other way round.
     for operands in [plain, [tensors[1], awkward(b), c], [x.todense(), b, awkward(c)], plain] * 2:
         assert_matches_einsum(ff.contract(expression, *operands), expression, operands)
@@ -99,7 +93,7 @@ def test_rows_of_an_array_past_2_to_31_values(route, dtype, rows):
     small = scattered(rng, (3, 4), 9, dtype)
     x = ff.SparseTensor.from_coo([small.coords[0], used[small.coords[1]]], small.data, (3, rows))
     runner, first = forced_runner("ij,jr->ir", [x, array], **ROUTES[route])
-    for result in (first, runner([x, array])[0]):
+    for result in (first, runner.run([x, array])[0]):
         assert_matches_einsum(result, "ij,jr->ir", [small, array[used]])
 
 

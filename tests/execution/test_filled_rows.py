@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+from forcing import ROUTES, forced_runner
 from networks import (
-    ROUTES,
     assert_identical,
     assert_matches_einsum,
     dense,
     features,
-    forced_runner,
     operands_for,
     random_values,
 )
@@ -38,7 +37,7 @@ def test_results_keep_their_exact_pattern(expression, dtype, eager_threads):
     runner, result = forced_runner(expression, operands, {"threads": 2}, **ROUTES["no lists"])
     assert not features(runner) & {"PROBE leaf", "intersection"}
     assert_matches_einsum(result, expression, operands)
-    assert_identical(runner(operands)[0], result)
+    assert_identical(runner.run(operands)[0], result)
 
 
 def test_nan_meets_no_absent_row():

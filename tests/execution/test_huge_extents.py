@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+from forcing import ROUTES, forced_runner
 from networks import (
     DTYPES,
-    ROUTES,
     assert_identical,
     dense,
     features,
-    forced_runner,
     operands_for,
     presence,
     random_network,
@@ -60,7 +59,7 @@ def check_embedded(rng, expression, operands, policy):
         np.testing.assert_array_equal(result.data, expected[places], err_msg=expression)
     else:
         np.testing.assert_array_equal(result, expected, err_msg=expression)
-    assert_identical(runner(large)[0], result)
+    assert_identical(runner.run(large)[0], result)
     return features(runner)
 
 

@@ -2,16 +2,8 @@
 
 import numpy as np
 import pytest
-from networks import (
-    ROUTES,
-    assert_identical,
-    dense,
-    features,
-    forced_runner,
-    nest_steps,
-    operands_for,
-    presence,
-)
+from forcing import ROUTES, forced_runner
+from networks import assert_identical, dense, features, nest_steps, operands_for, presence
 
 import fiberfuse as ff
 from fiberfuse.kernels.nest.spec import LeafKind, WorkspaceKind
@@ -215,7 +207,7 @@ def test_each_kernel_in_each_dtype(name, dtype, eager_threads):
     for threads in (1, 3):
         runner, first = forced_runner(expression, operands, {"threads": threads}, **ROUTES[route])
         assert_right(first, expression, operands)
-        assert_identical(runner(operands)[0], first)
+        assert_identical(runner.run(operands)[0], first)
         assert features(runner) >= wanted
     assert not nest_steps(runner) or "shared nest" in features(runner)
 
@@ -233,8 +225,8 @@ def test_later_runs_round_as_the_first_and_see_new_values(name, dtype, eager_thr
     operands = [x.with_data(blurred(x.data)) if hasattr(x, "nnz") else blurred(x) for x in whole]
     runner, first = forced_runner(expression, operands, {"threads": 2}, **ROUTES[route])
     for _ in range(2):
-        assert_right(runner(whole)[0], expression, whole)
-        assert_identical(runner(operands)[0], first)
+        assert_right(runner.run(whole)[0], expression, whole)
+        assert_identical(runner.run(operands)[0], first)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
@@ -251,7 +243,7 @@ def test_each_kernel_with_wide_workspaces(name, dtype, monkeypatch):
 @pytest.mark.parametrize("kept", [0, 3000, 2**25])
 def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_threads, monkeypatch):
     """Rows differ in length, so that each way of meeting is taken, and one is too long to note."""
-    monkeypatch.setattr("fiberfuse.planning.policy._KEPT_HIT_BYTES", kept)
+    monkeypatch.setattr("fiberfuse.methods.nest.notes._KEPT_HIT_BYTES", kept)
     rng, extent = np.random.default_rng(7), 70_000
     lengths = [*rng.choice([1, 3, 40, 2000], 39), 66_000]
     marks = np.zeros((2, 40, extent))
@@ -265,7 +257,7 @@ def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_th
     noted = {hits is not None for *_, hits in nest_steps(runner)[-1].parts.found}
     assert noted == {0: {False}, 3000: {False, True}, 2**25: {True}}[kept]
     np.testing.assert_allclose(dense(first), mask * (marks[0] @ marks[1].T), atol=1e-10)
-    assert_identical(runner(operands)[0], first)
+    assert_identical(runner.run(operands)[0], first)
 
 
 def test_no_kernel_is_left_out():
@@ -288,7 +280,7 @@ def test_each_problem_on_each_route(name, eager_threads):
         ]
         runner, first = forced_runner(expression, shuffled, {"threads": 2}, **policy)
         assert_right(first, expression, operands)
-        assert_identical(runner(shuffled)[0], first)
+        assert_identical(runner.run(shuffled)[0], first)
 
 
 @pytest.mark.parametrize("name", ["mttkrp", "rows in order", "scaled rows", "sddmm"])
@@ -319,7 +311,7 @@ def test_operations_that_threads_share(expression, extents, densities, dtype, ea
     operands = operands_for(rng, expression, extents, densities, dtype)
     runner, first = forced_runner(expression, operands, {"threads": 3}, **ROUTES["blocks"])
     assert_right(first, expression, operands)
-    assert_identical(runner(operands)[0], first)
+    assert_identical(runner.run(operands)[0], first)
     assert features(runner) & {"shared operation", "shared nest"}
 
 
@@ -371,4 +363,4 @@ def test_hash_tables_that_are_drained_full_and_nearly_empty(lengths, extent):
     np.testing.assert_array_equal(result.coords, points)
     sums = np.bincount(places.ravel(), x.data * (x.coords[1] + 1))
     np.testing.assert_array_equal(result.data, sums)
-    assert_identical(runner([x, np.arange(1, 6)])[0], result)
+    assert_identical(runner.run([x, np.arange(1, 6)])[0], result)

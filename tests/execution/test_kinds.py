@@ -4,14 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from networks import (
-    ROUTES,
-    assert_canonical,
-    assert_matches_einsum,
-    dense,
-    forced_runner,
-    random_tensor,
-)
+from forcing import ROUTES, forced_runner
+from networks import assert_canonical, assert_matches_einsum, dense, random_tensor
 
 import fiberfuse as ff
 from fiberfuse.errors import ExpressionError, ShapeError

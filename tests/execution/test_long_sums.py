@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+from forcing import ROUTES, forced_runner
 from networks import (
-    ROUTES,
     assert_identical,
     assert_matches_einsum,
     dense,
     features,
-    forced_runner,
     nest_steps,
     operands_for,
     random_network,
@@ -43,7 +42,7 @@ def test_a_million_equal_terms(expression, row_length, policy, term, dtype):
     runner, total = forced_runner(expression, operands, {"threads": 1}, **policy)
     assert total.dtype == dtype
     np.testing.assert_allclose(dense(total), term * TERMS, rtol=1e-4)
-    assert_identical(runner(operands)[0], total)
+    assert_identical(runner.run(operands)[0], total)
 
 
 SINGLES = ["float32", "complex64"]
@@ -110,7 +109,7 @@ def test_long_sums_in_each_kernel(name, dtype):
     runner, first = forced_runner(expression, operands, {"threads": 1}, **ROUTES[route])
     assert features(runner) >= wanted
     assert_accurate(first, expression, operands)
-    assert_identical(runner(operands)[0], first)
+    assert_identical(runner.run(operands)[0], first)
 
 
 def banded(hub):
@@ -126,7 +125,7 @@ def test_one_hub_among_short_sums(route):
     operands = [banded(hub=True), np.ones(LONG, "float32")]
     runner, first = forced_runner("ij,i->j", operands, {"threads": 2}, **ROUTES[route])
     np.testing.assert_allclose(first.data, 0.1 * np.bincount(operands[0].coords[1]), rtol=1e-4)
-    assert_identical(runner(operands)[0], first)
+    assert_identical(runner.run(operands)[0], first)
 
 
 @pytest.mark.parametrize("expression", ["ij,i->j", "ij,j->i", "ij,ik->jk", "ij,kj->ik"])
@@ -147,7 +146,7 @@ def test_wide_workspaces_in_random_networks(route, monkeypatch, eager_threads):
         expression, operands = random_network(rng, SINGLES[number % 2])
         runner, first = forced_runner(expression, operands, {"threads": 2}, **ROUTES[route])
         assert_matches_einsum(first, expression, operands)
-        assert_identical(runner(operands)[0], first)
+        assert_identical(runner.run(operands)[0], first)
         wide += is_wide(runner)
     assert wide or ROUTES[route].get("pairwise", True)
 
@@ -165,7 +164,7 @@ def test_a_sum_of_many_short_terms(longest, dtype, monkeypatch):
     runner, total = forced_runner(expression, operands)
     assert "LIST operation" in features(runner)
     np.testing.assert_allclose(total.data, [90 * count] * 2, rtol=1e-4)
-    assert_identical(runner(operands)[0], total)
+    assert_identical(runner.run(operands)[0], total)
 
 
 @pytest.mark.parametrize("dtype", SINGLES)

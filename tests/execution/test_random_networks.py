@@ -2,15 +2,8 @@
 
 import numpy as np
 import pytest
-from networks import (
-    DTYPES,
-    ROUTES,
-    assert_matches_einsum,
-    features,
-    forced_runner,
-    random_network,
-    random_values,
-)
+from forcing import ROUTES, forced_runner
+from networks import DTYPES, assert_matches_einsum, features, random_network, random_values
 
 import fiberfuse as ff
 
@@ -55,7 +48,7 @@ def test_first_and_later_runs(route, eager_threads):
         runner, first = forced_runner(expression, operands, options, **ROUTES[route])
         assert_matches_einsum(first, expression, operands)
         operands = with_new_values(rng, operands)
-        assert_matches_einsum(runner(operands)[0], expression, operands)
+        assert_matches_einsum(runner.run(operands)[0], expression, operands)
         reached |= features(runner)
     assert reached >= REACHED[route]
     assert route != "unfused" or "fusion" not in reached

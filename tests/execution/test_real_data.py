@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from networks import features, forced_runner, nest_steps
+from forcing import forced_runner
+from networks import features, nest_steps
 
 import fiberfuse as ff
 from fiberfuse.kernels.tape.spec import Kind

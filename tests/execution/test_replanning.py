@@ -2,18 +2,24 @@
 
 import numpy as np
 import pytest
-from networks import ROUTES, forced_runner, random_values, scattered
+from forcing import ROUTES, forced_runner
+from networks import random_values, scattered
 
 import fiberfuse as ff
 from fiberfuse.estimation.sampling import Sampler
-from fiberfuse.execution.products import Region
+from fiberfuse.scheduling.walk import _Walk
 
 
 @pytest.mark.parametrize("route", ["chosen", "no lists", "unfused"])
 @pytest.mark.parametrize("optimize", [None, [(0, 1), (0, 2), (0, 1)]])
 def test_factors_that_agree_far_more_than_chance_would_have_it(route, optimize, monkeypatch):
-    replans, plan_again = [], Region.plan_again
-    monkeypatch.setattr(Region, "plan_again", lambda self: replans.append(plan_again(self)))
+    replans, replanned = [], _Walk.replanned
+
+    def spy(self, region, top, *known):
+        replans.extend([top] * (top is region.tree))
+        return replanned(self, region, top, *known)
+
+    monkeypatch.setattr(_Walk, "replanned", spy)
     monkeypatch.setattr(Sampler, "nnz", lambda *_: None)  # a sample would spoil the surprise
     rng, n = np.random.default_rng(0), 700
     a, c, d = (scattered(rng, (n, n), nnz) for nnz in (8000, 3000, 3000))
@@ -23,4 +29,4 @@ def test_factors_that_agree_far_more_than_chance_would_have_it(route, optimize, 
     assert replans
     expected = (a.todense() * b.todense()) @ c.todense() @ d.todense()
     np.testing.assert_array_equal(first.todense(), expected)
-    np.testing.assert_array_equal(runner(operands)[0].todense(), expected)
+    np.testing.assert_array_equal(runner.run(operands)[0].todense(), expected)

@@ -9,8 +9,7 @@ from networks import assert_matches_einsum, dense, operands_for, scattered
 
 import fiberfuse as ff
 from fiberfuse.cache import calls
-from fiberfuse.execution.tiny import TinyRunner
-from fiberfuse.methods.tiny import listed_product
+from fiberfuse.methods.listing import listed_product
 
 
 def random_product(rng):
@@ -29,7 +28,7 @@ def structure(inputs, output, operands):
 
 
 def took_tiny_route():
-    return [isinstance(entry.route, TinyRunner) for entry in calls.entries.values()] == [True]
+    return [entry.executable.job.tiny for entry in calls.entries.values()] == [True]
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "complex128", "bool", "uint64"])

@@ -6,7 +6,8 @@ import weakref
 
 import numpy as np
 import pytest
-from networks import forced_runner, nest_steps
+from forcing import forced_runner
+from networks import nest_steps
 
 import fiberfuse as ff
 

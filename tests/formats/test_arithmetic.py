@@ -12,7 +12,6 @@ from tensor_cases import (
 )
 
 from fiberfuse.errors import MemoryLimitError, OperandTypeError, ShapeError
-from fiberfuse.formats import matmul
 from fiberfuse.formats.tensor import SparseTensor
 
 HUGE = (2**40, 2**40, 3)
@@ -168,7 +167,7 @@ def test_refusals(call, error, message):
 @pytest.mark.parametrize("left", [(3,), (2, 3), (4, 2, 3), (5, 1, 2, 3)])
 @pytest.mark.parametrize("right", [(3,), (3, 2), (4, 3, 2)])
 def test_matmul_asks_for_numpys_product(left, right, monkeypatch):
-    monkeypatch.setattr(matmul, "_contract", np.einsum, raising=False)
+    monkeypatch.setattr("fiberfuse.contraction.contract", np.einsum)
     rng = np.random.default_rng(0)
     a, b = random_array(rng, left), random_array(rng, right)
     s, t = SparseTensor.from_dense(a), SparseTensor.from_dense(b)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from equations.forcing import forced
+from forcing import forced
 from networks import DTYPES, dense, random_network, random_tensor, random_values
 
 import fiberfuse as ff

@@ -11,7 +11,7 @@ import fiberfuse as ff
 from fiberfuse.estimation.bounds import nnz_bounds
 from fiberfuse.estimation.networks import Network, Samples
 from fiberfuse.estimation.trees import TreeLeaf
-from fiberfuse.execution.jobs import statistics_of
+from fiberfuse.operands import statistics_of
 from fiberfuse.planning.search.strategy import find_trees, refined
 
 N, NNZ = 3000, 20_000

@@ -7,7 +7,8 @@ import operator
 import numpy as np
 import pytest
 import scipy.sparse
-from networks import forced_runner, random_values, scattered
+from forcing import forced_runner
+from networks import random_values, scattered
 
 import fiberfuse as ff
 

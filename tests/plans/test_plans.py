@@ -22,7 +22,6 @@ def matrices(seed, densities=(0.2, 0.2, 0.2), n=12):
 
 
 def diagonal(n, count):
-    """Of integers, which a tiny product leaves to the planner."""
     return ff.SparseTensor.from_coo([range(count)] * 2, np.arange(1, count + 1), (n, n))
 
 
@@ -36,6 +35,7 @@ def searches(monkeypatch):
         return find_trees(network, *args, **kwargs)
 
     monkeypatch.setattr(planner, "find_trees", spy)
+    monkeypatch.setattr("fiberfuse.executable.tiny_recording", lambda *_: None)
     ff.clear_cache()
     return seen
 

@@ -10,14 +10,11 @@ from html.parser import HTMLParser
 import numpy as np
 import opt_einsum
 import pytest
+from forcing import overriding
 from networks import presence, random_network, random_tensor
 
 import fiberfuse as ff
-from fiberfuse.call import Call
-from fiberfuse.execution.jobs import statistics_of
 from fiberfuse.expression import parse
-from fiberfuse.options import Options
-from fiberfuse.reporting.survey import survey
 
 Spec = ff.TensorSpec
 INTEGRALS = "X(K,i,m) = I(K,u,v) C(u,i) P(v,m)"
@@ -151,9 +148,8 @@ def test_the_printed_loops_compute_the_result(expression, seed):
     terms = expression.partition("->")[0].split(",")
     extents = {index: int(rng.integers(3, 6)) for term in terms for index in term}
     operands = [random_tensor(rng, tuple(map(extents.get, term)), density=0.4) for term in terms]
-    job = Call(parse(expression), "factors", Options()).job(operands)
-    job = job._replace(policy=job.policy._replace(pairwise=False, list_limit=0, fusion="always"))
-    steps = survey(expression, job, job.planned([*map(statistics_of, operands)]))[0]["steps"]
+    with overriding(pairwise=False, fusion="always"):
+        steps = ff.plan(expression, *operands).report.to_dict()["steps"]
     arrays = {f"op{n}": x.todense() for n, x in enumerate(operands)}
     expected = np.einsum(expression, *arrays.values())
     result = np.zeros(expected.shape)
@@ -328,10 +324,7 @@ def test_the_peak_covers_every_stored_step(fusion):
     rng = np.random.default_rng(0)
     tensor = ff.SparseTensor.from_coo(rng.integers(1000, size=(5, 100_000)), 1.0, (1000,) * 5)
     operands = [tensor, *(rng.random((1000, 16)) for _ in range(4))]
-    parsed = parse("abcde,bz,cz,dz,ez->az")
-    operands, binding = parsed.bind(tuple(operands), {})
-    job = Call(parsed, binding, Options()).job(operands)
-    job = job._replace(policy=job.policy._replace(fusion=fusion))
-    figures, _ = survey("", job, job.planned(list(map(statistics_of, operands))))
+    with overriding(fusion=fusion):
+        figures = ff.plan("abcde,bz,cz,dz,ez->az", *operands).report.to_dict()
     stored = [step for step in figures["steps"] if step["method"] not in ("fused", "joined")]
     assert figures["peak_bytes"] >= 8 * max(step["nnz"] for step in stored)

@@ -7,18 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from networks import (
-    ROUTES,
-    assert_identical,
-    dense,
-    forced_runner,
-    nest_steps,
-    operands_for,
-    scattered,
-)
+from forcing import ROUTES, forced_runner
+from networks import assert_identical, dense, nest_steps, operands_for, scattered
 from safety.heap import allocated_bytes, needs_glibc
 
 import fiberfuse as ff
+from fiberfuse.runtime.budget import Budget
 
 NESTS = {
     "flagged": ("ij,jk,kl->il", dict.fromkeys("ijkl", 300), (0.02, 0.02, 0.02)),
@@ -40,10 +34,10 @@ def starved_runs(route, threads):
         limit, failures = 8.0, 0
         while True:
             for step in nest_steps(runner):
-                step.policy = step.policy._replace(memory_limit=limit)
+                step.budget = Budget(limit)
                 step.spare.clear()
             try:
-                result = runner(operands)[0]
+                result = runner.run(operands)[0]
             except MemoryError:
                 limit, failures = limit * 1.15, failures + 1
             else:

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import scipy.linalg  # noqa: F401  (loads its BLAS before the settings are read)
 import threadpoolctl
-from networks import ROUTES, assert_matches_einsum, forced_runner, operands_for, scattered
+from forcing import ROUTES, forced_runner
+from networks import assert_matches_einsum, operands_for, scattered
 
 import fiberfuse as ff
 from fiberfuse.planning.search import rounds

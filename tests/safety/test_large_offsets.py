@@ -8,14 +8,13 @@ import tempfile
 
 import numpy as np
 import pytest
+from forcing import ROUTES, forced_runner
 from networks import (
     DTYPES,
-    ROUTES,
     assert_identical,
     assert_matches_einsum,
     dense,
     features,
-    forced_runner,
     random_network,
     random_values,
 )
@@ -60,7 +59,7 @@ def mask(rows, shape):
 
 def twice(expression, operands, route):
     runner, result = forced_runner(expression, operands, {"threads": 2} | LIMIT, **ROUTES[route])
-    assert_identical(runner(operands)[0], result)
+    assert_identical(runner.run(operands)[0], result)
     return result
 
 
@@ -153,6 +152,6 @@ def test_every_route_reads_int64_positions(route, eager_threads):
         wide = [with_wide_positions(x) for x in operands]
         runner, result = forced_runner(expression, wide, {"threads": 2}, **ROUTES[route])
         assert_matches_einsum(result, expression, operands)
-        assert_identical(runner(wide)[0], result)
+        assert_identical(runner.run(wide)[0], result)
         reached |= features(runner)
     assert route in ("chosen", "blocks") or any(name.endswith("leaf") for name in reached)

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 import scipy.linalg  # noqa: F401  (loads its BLAS before the settings are read)
 import threadpoolctl
-from networks import ROUTES, assert_identical, dense, features, forced_runner, operands_for
+from forcing import ROUTES, forced_runner
+from networks import assert_identical, dense, features, operands_for
 
 import fiberfuse as ff
 from fiberfuse.runtime import blas
@@ -72,7 +73,7 @@ def test_tiles_give_the_same_bits_whichever_thread_takes_a_part(eager_threads):
     runner, first = forced_runner(expression, operands, {"threads": 3}, **ROUTES["tiles"])
     assert features(runner) >= {"tile", "shared nest"}
     for _ in range(10):
-        assert_identical(runner(operands)[0], first)
+        assert_identical(runner.run(operands)[0], first)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -84,7 +85,7 @@ def test_complex_probes_give_the_same_bits_whatever_ran_before(threads, eager_th
     runner, first = forced_runner("ij,j->i", operands, {"threads": threads}, **ROUTES["nests"])
     assert "PROBE leaf" in features(runner)
     for _ in range(5):
-        assert_identical(runner(operands)[0], first)
+        assert_identical(runner.run(operands)[0], first)
 
 
 def save_results(path):

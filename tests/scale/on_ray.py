@@ -57,16 +57,16 @@ def assert_close(found, expected):
 
 def watched(before):
     """Calls `before(slice, operands)` on the worker ahead of each slice."""
-    from fiberfuse.slicing import running
+    from fiberfuse import executable
 
     def run(piece, *operands):
-        from fiberfuse.slicing.running import run_slice
+        from fiberfuse.executable import run_slice
 
         before(piece, operands)
         return run_slice(piece, *operands)
 
     patch = pytest.MonkeyPatch()
-    patch.setattr(running, "run_slice", run)
+    patch.setattr(executable, "run_slice", run)
     return patch
 
 
@@ -113,7 +113,7 @@ def workers_read_their_parts_in_the_object_store(nodes, folder):
         seen = {
             "views": all(any(lo <= a.ctypes.data < hi for lo, hi in store) for a in arrays),
             "entries": [x.nnz for x in operands],
-            "threads": piece.job.threads,
+            "threads": piece.threads,
             "node": context.get_node_id(),
         }
         (folder / f"{context.get_task_id()}.json").write_text(json.dumps(seen))

@@ -7,27 +7,27 @@ import subprocess
 import sys
 import tracemalloc
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from forcing import job_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scale import peaks
 
 import fiberfuse as ff
-from fiberfuse import options, routes
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.estimation import selection
-from fiberfuse.estimation.statistics import Statistics
-from fiberfuse.execution.jobs import statistics_of
-from fiberfuse.expression import parse
-from fiberfuse.scheduling.footprint import footprint
+from fiberfuse.executable import prepare, run_slice
+from fiberfuse.job import converted_positions
+from fiberfuse.operands import statistics_of
+from fiberfuse.runtime import memory
+from fiberfuse.scheduling.footprint import foreseen_footprint
 from fiberfuse.slicing import hubs
-from fiberfuse.slicing.decision import converted_positions, plan_slices
+from fiberfuse.slicing.decision import plan_slices
 from fiberfuse.slicing.growing import GrowingTensor
 from fiberfuse.slicing.hubs import hub_entries
-from fiberfuse.slicing.running import run_slice
-from fiberfuse.slicing.tasks import Slice
 
 on_linux = pytest.mark.skipif(not Path("/proc/self/clear_refs").exists(), reason="needs /proc")
 
@@ -176,8 +176,7 @@ def test_an_outer_product_too_large_to_hold_is_taken_in_blocks():
 def test_a_remembered_call_is_refused_once_memory_has_run_low(monkeypatch):
     v = np.ones(2000)
     ff.contract("i,j->ij", v, v)
-    for module in (options, routes):
-        monkeypatch.setattr(module, "available_bytes", lambda: 1e7)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1e7)
     with pytest.raises(MemoryLimitError):
         ff.contract("i,j->ij", v, v)
 
@@ -198,29 +197,25 @@ def test_the_default_limit_respects_a_cap_on_address_space(in_fresh_process):
     in_fresh_process(under_a_cap_on_address_space)
 
 
-def job_of(expression, operands, **given):
-    parsed = parse(expression)
-    operands, binding = parsed.bind(tuple(operands), {})
-    return routes.Call(parsed, binding, options.checked_options(**given)).job(operands)
+def planned_for(expression, operands, **given):
+    return prepare(job_of(expression, operands, **given), operands).planned
 
 
 def test_slices_follow_the_degrees_and_need_no_pattern(graph, square):
-    job = job_of("ij,jk->ik", [graph] * 2, memory_limit=16 * square.nnz)
-    (cut,) = plan_slices(job, [statistics_of(graph)] * 2).statements[0].cuts
+    planned = planned_for("ij,jk->ik", [graph] * 2, memory_limit=16 * square.nnz)
+    (cut,) = plan_slices(planned).statements[0].cuts
     entries = np.diff(square.indptr[list(cut.bounds)])
     even = np.diff(square.indptr[np.linspace(0, 8000, cut.parts + 1).astype(int)])
     assert cut.index == "i"
     assert entries.max() < min(2 * entries.mean(), 0.75 * even.max())
-    spec = Statistics(graph.shape, 4.0 * graph.nnz, (0, 1))
-    slicing = plan_slices(job._replace(policy=job.policy._replace(memory_limit=2e8)), [spec] * 2)
+    spec = ff.TensorSpec(graph.shape, 4 * graph.nnz)
+    slicing = plan_slices(planned_for("ij,jk->ik", [spec] * 2, memory_limit=2e8))
     assert slicing.count > 1
     assert slicing.peak_bytes <= 2e8
 
 
 def test_the_footprint_is_near_the_traced_peak(graph):
-    job = job_of("ij,jk->ik", [graph] * 2, threads=1)
-    planned = job.planned([statistics_of(graph)] * 2)
-    estimate = footprint(planned, job.policy, 1, False, thorough=True)
+    estimate = foreseen_footprint(planned_for("ij,jk->ik", [graph] * 2, threads=1), thorough=True)
     peak, result = traced("ij,jk->ik", graph, graph)
     assert 0.9 * peak < estimate.first_run_bytes < 2 * peak
     assert estimate.result_bytes == pytest.approx(result.nbytes, rel=0.25)
@@ -239,9 +234,9 @@ def star(n):
 def test_a_product_around_a_hub_is_refused_before_any_work(expression):
     hub = star(3000)
     operands = [hub if x[1:] else np.ones(3000) for x in expression.split("->")[0].split(",")]
-    job = job_of(expression, operands, memory_limit="10MB")
+    planned = planned_for(expression, operands, memory_limit="10MB")
     with pytest.raises(MemoryLimitError, match=r"about [\d,]+ bytes.*largest step"):
-        plan_slices(job, list(map(statistics_of, operands))).require()
+        plan_slices(planned).unrefused()
 
 
 @pytest.mark.parametrize("limit", ["1MB", "10GB"])
@@ -250,17 +245,17 @@ def test_hubs_that_meet_only_through_other_factors_are_refused_before_any_work(l
     n, order = 60_000, np.random.default_rng(0).permutation(60_000)
     there = ff.SparseTensor.from_coo([np.arange(n), order], 1.0, (n, n))
     operands = [star(n), there, there.T, star(n)]
-    job = job_of("ij,jk,kl,lm->im", operands, memory_limit=limit)
+    planned = planned_for("ij,jk,kl,lm->im", operands, memory_limit=limit)
     with pytest.raises(MemoryLimitError, match=r"largest step.*contract_slices"):
-        plan_slices(job, list(map(statistics_of, operands))).require()
+        plan_slices(planned).unrefused()
 
 
 def test_a_result_that_leaves_its_slices_no_room_is_refused_before_any_work():
     a = scattered((20_000, 20_000), 160_000)
     product = peaks.as_scipy(a) @ peaks.as_scipy(a)
     for share, refused in [(0.8, True), (1.0, True), (1.5, False)]:
-        job = job_of("ij,jk->ik", [a] * 2, memory_limit=share * 12 * product.nnz)
-        refusal = plan_slices(job, [statistics_of(a)] * 2).refusal
+        planned = planned_for("ij,jk->ik", [a] * 2, memory_limit=share * 12 * product.nnz)
+        refusal = plan_slices(planned).refusal
         assert (
             ("too little" in refusal and "contract_slices" in refusal) if refused else not refusal
         )
@@ -268,11 +263,9 @@ def test_a_result_that_leaves_its_slices_no_room_is_refused_before_any_work():
 
 def test_terms_with_one_pattern_are_not_taken_to_crowd_their_slices():
     a, text = scattered((4000, 4000), 60_000), "X(i,k) = " + " + ".join(["A(i,j) A(j,k)"] * 4)
-    statement = plan_slices(job_of(text, [a], memory_limit="30MB"), [statistics_of(a)]).statements[
-        0
-    ]
+    statement = plan_slices(planned_for(text, [a], memory_limit="30MB")).statements[0]
     assert statement.refusal is None
-    assert statement.budget >= 30e6 / 4
+    assert statement.budget.limit >= 30e6 / 4
 
 
 def test_a_result_that_outgrows_its_room_is_refused_before_it_is_full():
@@ -361,13 +354,13 @@ def test_long_modes_are_not_profiled_beyond_the_limit():
 
 def test_the_parts_of_a_slice_that_is_cut_again_are_freed_at_once():
     a = scattered((300, 300), 20_000)
-    job = job_of("ij,jk,ki->", [a] * 3, memory_limit="300kB", threads=1)
-    job = job._replace(trees=job.planned([statistics_of(a)] * 3).trees)
+    planned = planned_for("ij,jk,ki->", [a] * 3, memory_limit="300kB", threads=1)
+    job = replace(planned.job, trees=planned.trees, nested=True)
     part = a.with_data(np.ones(a.nnz))
     values = weakref.ref(part.data)
     gc.disable()
     try:
-        found = run_slice(Slice(job, False), part, part, part)
+        found = run_slice(job, part, part, part)
         del part
         assert values() is None
     finally:
@@ -423,7 +416,6 @@ def test_the_reported_peak_is_near_the_traced_one(expression, operands):
 def test_a_broadcast_operand_of_another_dtype_is_not_sliced():
     a = ff.SparseTensor.from_coo([[1, 2], [3, 4]], 1.0, (10**5, 10**5))
     operands = [a, np.broadcast_to(np.ones(10**5, np.float32), a.shape)]
-    job = job_of("ij,ij->", operands, memory_limit="100MB")
-    converted = converted_positions(job, operands)
-    assert plan_slices(job, list(map(statistics_of, operands)), converted=converted) is None
-    assert converted_positions(job, [a, np.ones((3, 1), np.float32)]) == [1]
+    planned = planned_for("ij,ij->", operands, memory_limit="100MB")
+    assert plan_slices(planned) is None
+    assert converted_positions([a, np.ones((3, 1), np.float32)], planned.job.dtype) == [1]

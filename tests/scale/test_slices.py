@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import random
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,9 +21,9 @@ from numpy.testing import assert_array_equal
 from scale.executors import OnDemand
 
 import fiberfuse as ff
-from fiberfuse import routes
+from fiberfuse import executable
 from fiberfuse.errors import MemoryLimitError, OptionError
-from fiberfuse.slicing import counts, decision, running, statements
+from fiberfuse.slicing import counts, decision, statements
 from fiberfuse.slicing.joining import interleaved
 
 
@@ -34,18 +35,19 @@ def cut_at_random(monkeypatch):
     def cut(model, budget):
         for _ in range(chance.randint(0, 3)):
             term = chance.choice(model.terms)
-            found = counts.doublings(model, term, [*model.indices, *term.busiest_indices()])
+            found = counts.doublings(model, term, [*model.indices, *term.scaled.busiest_indices()])
             if found:
                 counts.adopt(model, term, chance.choice(found))
 
-    def plan_slices(job, operands, planned, wishes, converted):
-        job = job._replace(trees=(planned or job.planned(operands)).trees)
-        return decision.sliced(job, operands, wishes, converted)
+    def plan_slices(planned):
+        if planned.job.nested:
+            return decision.plan_slices(planned)
+        return decision.sliced(replace(planned.job, trees=planned.trees), planned.operands)
 
     def start():
         ff.clear_cache()
         monkeypatch.setattr(statements, "cut_to_fit", cut)
-        monkeypatch.setattr(routes, "plan_slices", plan_slices)
+        monkeypatch.setattr(executable, "plan_slices", plan_slices)
 
     yield start
     ff.clear_cache()
@@ -181,16 +183,15 @@ def test_modes_beyond_32_bits_are_cut_where_their_entries_are(cut_at_random):
 def test_a_slice_that_runs_out_of_memory_is_halved(monkeypatch):
     rng = np.random.default_rng(4)
     operands = [random_tensor(rng, (12, 12), density=0.4) for _ in range(3)]
-    real, refused = running.Runner, []
+    real, refused = executable.Executable.record, []
 
-    def runner(job, parts, planned):
+    def record(self, planned, parts):
         if sum(part.nnz for part in parts) > 60:
-            refused.append(job)
+            refused.append(planned.job)
             raise MemoryLimitError("too large")
-        return real(job, parts, planned)
+        return real(self, planned, parts)
 
-    monkeypatch.setattr(running, "Runner", runner)
-    monkeypatch.setattr(routes, "_first_run", lambda call, key, x, job, p: runner(job, x, p))
+    monkeypatch.setattr(executable.Executable, "record", record)
     for expression in ("ij,jk,ki->", "ij,jk,kl->il"):
         assert_matches_einsum(ff.contract(expression, *operands), expression, operands)
     assert len(refused) > 2

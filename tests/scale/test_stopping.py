@@ -17,8 +17,9 @@ from numpy.testing import assert_array_equal
 from scale.executors import OnDemand
 
 import fiberfuse as ff
+from fiberfuse import executable
 from fiberfuse.errors import MemoryLimitError
-from fiberfuse.slicing import counts, decision, running, tasks
+from fiberfuse.slicing import counts, decision, tasks
 from fiberfuse.slicing.growing import GrowingTensor
 
 DEADLINE = 5.0  # seconds; far above the promise of one, for machines that are busy
@@ -52,7 +53,9 @@ def assert_stopped(executor, a):
 
 
 def test_a_failing_task_surfaces_its_error(monkeypatch, a):
-    monkeypatch.setattr(running, "run_slice", failing_once(running.run_slice, OSError("disk")))
+    monkeypatch.setattr(
+        executable, "run_slice", failing_once(executable.run_slice, OSError("disk"))
+    )
     executor = OnDemand()
     with pytest.raises(OSError, match="disk"):
         ff.contract(SUM, a, executor=executor)
@@ -77,7 +80,7 @@ def test_a_failing_bar_surfaces_its_error(monkeypatch, a):
 
 
 def test_the_rest_of_a_block_that_is_too_large_is_not_run(monkeypatch, a):
-    monkeypatch.setattr(running, "run_slice", failing_once(running.run_slice, MemoryError))
+    monkeypatch.setattr(executable, "run_slice", failing_once(executable.run_slice, MemoryError))
     executor, matrix = OnDemand(), a.todense()
     assert_array_equal(ff.contract(SUM, a, executor=executor).todense(), 6 * matrix @ matrix)
     assert (executor.ran, executor.waiting) == (2 + 2 * 6, [])

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from fiberfuse.expression.program import Indices
 from fiberfuse.kernels.nest.spec import LeafKind, Stream
+from fiberfuse.methods.nest.assignments import Assignment, Read
 from fiberfuse.methods.nest.multiway import restricted
-from fiberfuse.planning.stages import Assignment, Read
 from fiberfuse.recording.stored import Dense, Sparse, Stored, key_weights, row_major_strides
 
 

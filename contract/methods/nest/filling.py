@@ -16,24 +16,22 @@ from fiberfuse.recording.stored import Dense, Sparse, Stored, contiguous, narrow
 
 _LEAST_FILL = 0.25
 _READS_PER_ROW = 3  # with fewer, copying the rows costs more than looking for them
-_BYTES_PER_VALUE = 256  # of the memory limit, since no footprint counts this
+_BYTES_PER_VALUE = 16
 
 
 def filled_pair(recorder: Recorder, one: Stored, other: Stored) -> tuple[Stored, Stored] | None:
     """Two factors with the same product, of which one is dense; None if that would not pay."""
-    policy = recorder.policy
-    if not (policy.pairwise and policy.replayed):
+    job = recorder.job
+    if not (job.replayed and isinstance(one, Sparse) and isinstance(other, Sparse)):
         return None
-    if not (isinstance(one, Sparse) and isinstance(other, Sparse)):
-        return None
-    if _pays(one, other, policy.memory_limit):
+    if _pays(one, other, job.budget.for_a_shortcut):
         return _filled(recorder, one, other)
-    if _pays(other, one, policy.memory_limit):
+    if _pays(other, one, job.budget.for_a_shortcut):
         return _filled(recorder, other, one)[::-1]
     return None
 
 
-def _pays(rows: Sparse, partner: Sparse, memory_limit: float) -> bool:
+def _pays(rows: Sparse, partner: Sparse, room: float) -> bool:
     """Only a look in the innermost loop costs more than the copy of the partner's values."""
     cells, order = math.prod(rows.shape), rows.pattern.mode_order
     return (
@@ -41,7 +39,7 @@ def _pays(rows: Sparse, partner: Sparse, memory_limit: float) -> bool:
         and rows.positions is None
         and _READS_PER_ROW * rows.shape[order[0]] <= partner.nnz
         and rows.indices[order[0]] == partner.indices[partner.pattern.mode_order[-1]]
-        and _BYTES_PER_VALUE * max(cells / 2, partner.nnz) <= memory_limit
+        and _BYTES_PER_VALUE * max(cells / 2, partner.nnz) <= room
         and rows.statistics().full == order[1:]
         and not partner.statistics().full
     )

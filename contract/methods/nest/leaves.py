@@ -1,15 +1,17 @@
-"""Choosing the leaf for an assignment's last two loops, and describing its streams."""
+"""An assignment's last two loops as a leaf: its streams, and the shape that decides its kind."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.expression.program import Indices
+from fiberfuse.job import Job
 from fiberfuse.kernels.nest.spec import Leaf, LeafKind, Level, Loop, Stream
+from fiberfuse.methods.nest import leaf_kinds
 from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer, after_inner, after_outer
-from fiberfuse.planning.policy import Policy
 
 
 class LeafLoop(NamedTuple):
@@ -33,8 +35,11 @@ def build_leaf(
     inner: LeafLoop,
     probed: Cursor | None,
     outermost: bool,
-    policy: Policy,
+    job: Job,
+    octet_cost: Callable[[], float] | None,
 ) -> Leaf:
+    """`octet_cost` is None unless the inner loop's fibers can be padded, to octets or tiles."""
+
     def parent(cursor: Cursor | None) -> Stream:
         return Stream() if cursor is None else after_outer(cursor.stream, outer.moves.get(cursor))
 
@@ -67,8 +72,8 @@ def build_leaf(
         inner_factors=tuple(map(value, movers)),
         outermost=outermost,
     )
-    far = [mover.nnz * policy.itemsize > costs.CACHE_BYTES / 2 for mover in movers]
-    kind = LeafKind.GENERAL if policy.general_leaves else _kind(leaf, writer)
+    far = [mover.nnz * job.itemsize > costs.CACHE_BYTES / 2 for mover in movers]
+    kind = leaf_kinds.cheapest_leaf(_shape_of(leaf, writer, job, octet_cost))[0]
     return leaf._replace(kind=kind, fetches_ahead=any(far[:1]), fetches_others=any(far[1:]))
 
 
@@ -76,33 +81,31 @@ def _rests(stream: Stream) -> bool:
     return not stream.outer_coordinate and not stream.outer_position
 
 
-def _kind(leaf: Leaf, writer: Writer) -> LeafKind:
-    if leaf.probed_level >= 0:
-        return LeafKind.PROBE
-    movers = leaf.inner_factors
-    if len(leaf.key) == 1 and not (movers or leaf.outer_factors or leaf.outermost):
-        return LeafKind.POINT if leaf.inner_extent == leaf.outer_extent == 1 else LeafKind.GENERAL
-    if len(leaf.key) > 1 or not 1 <= len(movers) <= 2 or leaf.inner_extent >= 2**31:
-        return LeafKind.GENERAL
-    moves_key, offset_stride = leaf.key[0].inner_coordinate != 0, leaf.offset.inner_coordinate
-    if leaf.inner_level < 0:
-        if moves_key or any(stream.inner_coordinate != 1 for stream in movers):
-            return LeafKind.GENERAL
-        narrow = leaf.outer_level < 0 or leaf.outer_extent < 2**31
-        if offset_stride == 1:
-            summing = all(map(_rests, (leaf.offset, *leaf.key, *movers[1:])))
-            repeated = leaf.outer_extent > 1 and len(leaf.outer_factors) <= 1
-            return LeafKind.ROW_SUM if summing and repeated and narrow else LeafKind.ROWS
-        dots = offset_stride == 0 and len(movers) == 2 and narrow
-        return LeafKind.DOT if dots else LeafKind.GENERAL
-    if not moves_key and not offset_stride:
-        return LeafKind.GATHER
-    workspace = writer.assignment.target.workspace
-    if workspace in ("flagged", "listed") and moves_key and len(movers) == 1 == writer.width:
-        return LeafKind.SCATTER
-    if workspace == "ordered" and leaf.key[0].inner_coordinate == 1 == writer.width:
-        return LeafKind.SCALE
-    return LeafKind.GENERAL
+def _shape_of(
+    leaf: Leaf, writer: Writer, job: Job, octet_cost: Callable[[], float] | None
+) -> leaf_kinds.LeafShape:
+    assignment, movers = writer.assignment, leaf.inner_factors
+    return leaf_kinds.LeafShape(
+        job,
+        assignment.multiplies,
+        fibers=(leaf.inner_level >= 0) + (leaf.probed_level >= 0),
+        movers=len(movers),
+        key_step=leaf.key[0].inner_coordinate,
+        cell_step=leaf.offset.inner_coordinate,
+        workspace=assignment.target.workspace,
+        scalar_cells=writer.width == 1,
+        tile_cost=assignment.target.tile_cost if octet_cost else math.inf,
+        octet_cost=octet_cost,
+        short_key=len(leaf.key) == 1,
+        narrow_inner=leaf.inner_extent < 2**31,
+        narrow_outer=leaf.outer_level < 0 or leaf.outer_extent < 2**31,
+        contiguous=all(stream.inner_coordinate == 1 for stream in movers),
+        sums_rows=all(map(_rests, (leaf.offset, *leaf.key, *movers[1:])))
+        and leaf.outer_extent > 1
+        and len(leaf.outer_factors) <= 1,
+        single=leaf.inner_extent == leaf.outer_extent == 1
+        and not (movers or leaf.outer_factors or leaf.outermost),
+    )
 
 
 def stacked(loop: Loop, levels: Sequence[Level]) -> Loop | Leaf:
@@ -110,7 +113,7 @@ def stacked(loop: Loop, levels: Sequence[Level]) -> Loop | Leaf:
     leaf = loop.body[0]
     if not (
         isinstance(leaf, Leaf)
-        and leaf.kind in (LeafKind.ROW_SUM, LeafKind.DOT)
+        and leaf.kind in leaf_kinds.WITH_TOP_LOOP
         and max(len(loop.body), len(loop.levels), len(leaf.outer_factors)) <= 1
         and not leaf.top_extent
     ):

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.trees import Tree
+from fiberfuse.methods.nest import leaf_kinds
+from fiberfuse.methods.nest.assignments import Target
 from fiberfuse.methods.nest.multiway import MultiwayProduct, Order
-from fiberfuse.planning.stages import Target
 
 _LONGEST_TABLE = 2**22
 
@@ -105,7 +106,7 @@ def loop_cost(product: MultiwayProduct, order: Order, target: Target, inside: in
 
 
 def _read_at_random(product: MultiwayProduct, factor: Tree, order: Order) -> bool:
-    large = factor.size.nnz * product.policy.itemsize > 2 * costs.CACHE_BYTES
+    large = factor.size.nnz * product.job.itemsize > 2 * costs.CACHE_BYTES
     return large and order[0] not in factor.size.spreads
 
 
@@ -113,37 +114,36 @@ def _inner_cost(
     product: MultiwayProduct, order: Order, target: Target, loop: _Loop, outer: _Loop | None
 ) -> float | None:
     """The innermost loop as a leaf's, or None if no leaf can run it."""
-    index, movers, multiplies = loop.indices[-1], len(loop.holders), product.multiplies
-    summed = index not in target.indices
+    index, movers, above = loop.indices[-1], len(loop.holders), order[: -len(loop.indices)]
+    summed, probes = index not in target.indices, 0.0
     if len(loop.compressed) > 1:
-        before = outer.indices[0] if outer else order[order.index(loop.indices[0]) - 1]
+        before = outer.indices[0] if outer else order[len(above) - 1]
         moving = [factor for factor in loop.holders if before in factor.size.spreads]
-        extent = product.cells(loop.indices)
         driver = moving[0] if moving else loop.compressed[0]
-        probes = max(product.reached(driver, order[: -len(loop.indices)], order), multiplies)
-        if movers > 2 or not summed or len(moving) > 1 or not fits_table(extent, probes):
+        probes = max(product.reached(driver, above, order), product.multiplies)
+        tabled = fits_table(product.cells(loop.indices), probes)
+        if not leaf_kinds.can_probe(movers, summed, len(moving) < 2, tabled):
             return None
-        probing, policy = probes * costs.PROBE + multiplies * costs.TABLE_PROBE, product.policy
-        if multiplies + loop.calls < policy.most_noted_hits:
-            return multiplies * costs.NOTED_HIT + probing * policy.setup_share
-        return probing
-    if loop.compressed:
-        if summed and movers <= 2:
-            return multiplies * costs.GATHER_MULTIPLY
-        scattering = target.workspace in ("flagged", "listed")
-        if movers == 1 and scattering and target.keyed == len(target.indices):
-            return _scatter_cost(product, order, target, loop)
-        if movers <= 2 and target.workspace == "ordered" and target.keyed == len(target.indices):
-            return multiplies * costs.GATHER_MULTIPLY
-    elif movers == 2 if summed else movers <= 2 and target.indices[target.keyed :][-1:] == (index,):
-        return multiplies * costs.ROW_MULTIPLY * product.policy.itemsize / 8
-    return multiplies * costs.GENERAL_MULTIPLY
+    # Only whether a step is 0, 1 or more matters.
+    step = 0 if summed else 1 if index == target.indices[-1] else 2
+    in_key = index in target.indices[: target.keyed]
 
+    def octet_cost() -> float:
+        fill = product.octet_fill(loop.holders[0], above, loop.indices)
+        return costs.octets(product.multiplies, loop.holders[0].size.nnz, fill)
 
-def _scatter_cost(product: MultiwayProduct, order: Order, target: Target, loop: _Loop) -> float:
-    (factor,) = loop.holders
-    options = [product.multiplies * costs.SCATTER_MULTIPLY, target.tile_cost]
-    if target.workspace == "flagged" and target.indices[-1] == order[-1]:
-        fill = product.octet_fill(factor, order[: -len(loop.indices)], loop.indices)
-        options.append(costs.octets(product.multiplies, factor.size.nnz, fill))
-    return min(options)
+    shape = leaf_kinds.LeafShape(
+        product.job,
+        product.multiplies,
+        fibers=len(loop.compressed),
+        movers=movers,
+        key_step=step * in_key,
+        cell_step=step * (not in_key),
+        workspace=target.workspace,
+        scalar_cells=target.keyed == len(target.indices),
+        tile_cost=target.tile_cost,
+        octet_cost=octet_cost,
+        probes=probes,
+        calls=loop.calls,
+    )
+    return leaf_kinds.cheapest_leaf(shape)[1]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.statistics import octet_fill
@@ -24,6 +25,8 @@ from fiberfuse.kernels.nest.spec import (
     Workspace,
     WorkspaceKind,
 )
+from fiberfuse.methods.nest import leaf_kinds
+from fiberfuse.methods.nest.assignments import Assignment
 from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer
 from fiberfuse.methods.nest.leaves import LeafLoop, build_leaf, stacked
 from fiberfuse.methods.nest.levels import compressed_cursors, fibers_after, merged_loops
@@ -31,13 +34,13 @@ from fiberfuse.methods.nest.long_sums import may_sum_long
 from fiberfuse.methods.nest.loops import fits_table
 from fiberfuse.methods.nest.multiway import restricted
 from fiberfuse.methods.nest.views import Octets, View, build_octets, build_view
-from fiberfuse.planning.stages import Assignment
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Dense, Sparse, Stored, key_weights
 from fiberfuse.recording.strided import record_copy
 from fiberfuse.runtime.native import is_single
 
-_TABLE_BYTES = 64  # of the memory limit, for each coordinate of each thread's table
+_TABLE_BYTES = 64  # for each coordinate: a thread has a table for each level, and workspaces
+_MOST_PADDED_ENTRIES = 2**27  # fibers and padded values are numbered in 32 bits
 
 
 class Lowered(NamedTuple):
@@ -63,12 +66,10 @@ class Lowering:
         assignment: Assignment,
         stored: Mapping[Tree, Stored],
         extents: Mapping[str, int],
-        views: dict[Any, View],
     ) -> None:
         self.recorder = recorder
         self.stored = stored
         self.extents = extents
-        self.views = views
         self.work = sum(max(s.multiplies, s.cost) for s in assignment.assignments())
         self.operand_count = sum(
             read.producer is None for nested in assignment.assignments() for read in nested.reads
@@ -165,9 +166,10 @@ class Lowering:
     def view(self, cursor: Cursor, source: Sparse) -> View:
         groups = tuple(tuple(map(source.indices.index, loop)) for loop, _ in cursor.levels)
         key = source.pattern, groups, tuple(number is None for _, number in cursor.levels)
-        if key not in self.views:
-            self.views[key] = build_view(*key)
-        return self.views[key]
+        if key not in self.recorder.views:
+            self.recorder.views[key] = build_view(*key)
+        view: View = self.recorder.views[key]
+        return view
 
     def workspace(self, writer: Writer) -> Workspace:
         kind = WorkspaceKind[writer.assignment.target.workspace.upper()]
@@ -183,7 +185,7 @@ class Lowering:
         return math.prod(self.extents[index] for index in loop)
 
     def fits_table(self, extent: int) -> bool:
-        room = self.recorder.policy.memory_limit / self.recorder.threads
+        room = self.recorder.job.budget.for_a_thread(self.recorder.threads)
         return fits_table(extent, self.work) and _TABLE_BYTES * extent <= room
 
     def new_slot(self) -> int:
@@ -284,14 +286,10 @@ class Lowering:
         probed = None
         if len(inner_fibers) > 1:
             resting = [c for c in inner_fibers if not (outer and c.holds(outer[0]))]
-            if (
-                sum(cursor.holds(inner[0]) for cursor in cursors) > 2
-                or not resting
-                or inner[0] in head.assignment.target.indices
-                or len(head.key) > 1
-                or not self.fits_table(self.extent(inner))
-                or self.recorder.policy.general_leaves
-            ):
+            movers = sum(cursor.holds(inner[0]) for cursor in cursors)
+            summed = inner[0] not in head.assignment.target.indices
+            tabled = len(head.key) == 1 and self.fits_table(self.extent(inner))
+            if not leaf_kinds.can_probe(movers, summed, bool(resting), tabled):
                 return None
             probed = min(resting, key=lambda cursor: (cursor.depth, cursor.nnz))
         if depth == 0:
@@ -305,32 +303,21 @@ class Lowering:
                 for cursor in (cursors if loop else ())
             }
             leaf_loops.append(LeafLoop(loop, self.extent(loop), moves))
-        outermost, policy = depth == 0 and bool(outer), self.recorder.policy
-        leaf = build_leaf(head, leaf_loops[0], leaf_loops[1], probed, outermost, policy)
+        outermost, job = depth == 0 and bool(outer), self.recorder.job
+        source, octet_cost = inner_fibers[0].source if inner_fibers else None, None
+        if isinstance(source, Sparse) and source.nnz < _MOST_PADDED_ENTRIES:
+            octet_cost = partial(self.octet_cost, inner_fibers[0], source, head)
+        leaf = build_leaf(head, leaf_loops[0], leaf_loops[1], probed, outermost, job, octet_cost)
         head.leaf = leaf.kind, outer, inner
-        if leaf.kind == LeafKind.SCATTER:
-            leaf = self.vectorised(leaf, head, inner_fibers[0])
-            self.scatters |= head is self.root and leaf.kind != LeafKind.NOTE
+        self.scatters |= head is self.root and leaf.kind in (LeafKind.SCATTER, LeafKind.OCTETS)
+        if leaf.kind == LeafKind.NOTE:
+            head.tiled_level = leaf.inner_level
+        if leaf.kind == LeafKind.OCTETS:
+            assert isinstance(source, Sparse)
+            self.padded[inner_fibers[0]] = octets = build_octets(self.view(inner_fibers[0], source))
+            leaf = leaf._replace(present=octets.present)
         return leaf
 
-    def vectorised(self, leaf: Leaf, head: Writer, cursor: Cursor) -> Leaf:
-        """A scattering leaf as dense tiles or as octets, where its fibers are full enough."""
-        source, assignment = cursor.source, head.assignment
-        if not (
-            isinstance(source, Sparse)
-            and assignment.target.workspace == "flagged"
-            and leaf.key[0].inner_coordinate == 1
-            and source.nnz < 2**27  # fibers and padded values are numbered in 32 bits
-        ):
-            return leaf
-        view = self.view(cursor, source)
-        multiplies = assignment.multiplies
-        scattered = multiplies * costs.SCATTER_MULTIPLY
-        in_octets = costs.octets(multiplies, source.nnz, octet_fill(view.levels[-1]))
-        if assignment.target.tile_cost < min(scattered, in_octets):
-            head.tiled_level = leaf.inner_level
-            return leaf._replace(kind=LeafKind.NOTE)
-        if in_octets >= scattered and not self.recorder.policy.always_octets:
-            return leaf
-        self.padded[cursor] = octets = build_octets(view)
-        return leaf._replace(kind=LeafKind.OCTETS, present=octets.present)
+    def octet_cost(self, cursor: Cursor, source: Sparse, head: Writer) -> float:
+        fill = octet_fill(self.view(cursor, source).levels[-1])
+        return costs.octets(head.assignment.multiplies, source.nnz, fill)

@@ -12,7 +12,7 @@ from fiberfuse.estimation.networks import Samples
 from fiberfuse.estimation.sizes import Size
 from fiberfuse.estimation.statistics import octet_fill, volume
 from fiberfuse.estimation.trees import Tree
-from fiberfuse.planning.policy import Policy
+from fiberfuse.job import Job
 
 Order = tuple[str, ...]
 
@@ -48,14 +48,14 @@ class MultiwayProduct:
         tree: Tree,
         factors: Sequence[Tree],
         extents: Mapping[str, int],
-        policy: Policy,
+        job: Job,
         filtered: Filter,
         samples: Samples | None = None,
     ) -> None:
         self.tree = tree
         self.factors = factors
         self.extents = extents
-        self.policy = policy
+        self.job = job
         self.samples = samples
         self.masks, self.share = filtered
         self.nnz = tree.size.nnz * self.share

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from fiberfuse.formats.keys import ranks
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.kernels.loops.spec import LONGEST_RUN
+from fiberfuse.methods.nest import notes
+from fiberfuse.methods.nest.assignments import Assignment
 from fiberfuse.methods.nest.lowering import Lowered
 from fiberfuse.methods.nest.routine import NestRoutine
-from fiberfuse.planning.stages import Stage
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Sparse, Stored, empty, simplest
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
@@ -38,42 +39,41 @@ def _part_bounds(lowered: Lowered, parts: int) -> list[int]:
     return sorted({0, *(starts if crd is None else crd[starts]).tolist(), extent})
 
 
-def _part_count(stage: Stage, disjoint: bool, threads: int) -> int:
+def _part_count(cost: float, nnz: float, disjoint: bool, threads: int) -> int:
     """Parts that may reach the same entries each add a result of their own to be merged."""
-    if stage.cost <= SMALLEST_SHARED_JOB:
+    if cost <= SMALLEST_SHARED_JOB:
         return 1
-    if not disjoint and stage.tree.size.nnz * 1000 * threads >= stage.cost:
+    if not disjoint and nnz * 1000 * threads >= cost:
         return threads
-    return int(max(min(stage.cost / _SHORTEST_PART, _PARTS_PER_THREAD * threads), threads))
+    return int(max(min(cost / _SHORTEST_PART, _PARTS_PER_THREAD * threads), threads))
 
 
 def record_nest(
     recorder: Recorder,
-    stage: Stage,
+    assignment: Assignment,
+    cost: float,
     lowered: Lowered,
     extents: Mapping[str, int],
-    live: Collection[int],
 ) -> Stored:
-    assert stage.assignment is not None
-    indices, _, keyed, *_ = stage.assignment.target
+    indices, _, keyed, *_ = assignment.target
     # Unless the outer loop is the result's first index, every part may reach every entry.
-    disjoint = keyed > 0 and stage.assignment.loops[0] == indices[0]
-    parts = _part_count(stage, disjoint, recorder.threads)
+    disjoint = keyed > 0 and assignment.loops[0] == indices[0]
+    parts = _part_count(cost, assignment.tree.size.nnz, disjoint, recorder.threads)
     if not disjoint:
         parts = min(parts, LONGEST_RUN)  # their results are added in one running sum
-    bounds, policy = _part_bounds(lowered, parts if lowered.outer_extent else 1), recorder.policy
-    step = NestRoutine(lowered, bounds, recorder.dtype, policy, recorder.threads)
-    recorder.flush({*live, *step.inputs})
-    inputs = [recorder.arrays[buffer] for buffer in step.inputs]
-    notes_keys = lowered.scatters and stage.tree.size.nnz < policy.most_noted_keys
-    words, values = step.collect(inputs, notes_keys)
+    bounds, job = _part_bounds(lowered, parts if lowered.outer_extent else 1), recorder.job
+    routine = NestRoutine(lowered, bounds, recorder.dtype, job)
+    recorder.flush(routine.inputs)
+    inputs = [recorder.arrays[buffer] for buffer in routine.inputs]
+    notes_keys = lowered.scatters and assignment.tree.size.nnz < notes.most_keys(job)
+    words, values = routine.collect(inputs, job, notes_keys)
     shape = tuple(extents[index] for index in indices)
     if not len(values):
         return empty(indices, shape)
     buffer = recorder.buffer(len(values))
     recorder.arrays[buffer] = values
-    step.results = (buffer,)
-    recorder.routines.append(step)
+    routine.results = (buffer,)
+    recorder.routines.append(routine)
     if not disjoint and len(bounds) > 2:
         words, cells = ranks(words, shape[:keyed])
         width = lowered.spec.result_width

@@ -13,10 +13,11 @@ import numpy as np
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.stretches import concatenate
+from fiberfuse.job import Job
 from fiberfuse.kernels.crew import Calls
 from fiberfuse.kernels.nest.executor import Nest, Parts, Replay, Strand
+from fiberfuse.methods.nest import notes
 from fiberfuse.methods.nest.lowering import Lowered
-from fiberfuse.planning.policy import Policy
 from fiberfuse.runtime import blas, native
 from fiberfuse.runtime.threads import Task, share
 
@@ -40,8 +41,7 @@ class NestRoutine:
         lowered: Lowered,
         bounds: list[int],
         dtype: np.dtype[Any],
-        policy: Policy,
-        threads: int,
+        job: Job,
     ) -> None:
         """`bounds` are the coordinates of the outer loop at which the parts begin and end."""
         spec = lowered.spec
@@ -51,8 +51,8 @@ class NestRoutine:
         gemm = blas.gemm_address(dtype) if tiled else 0
         self.uses_blas = gemm != 0
         self.nest = Nest(spec, dtype, native.loops_address(dtype), gemm)
-        self.bounds, self.policy = bounds, policy
-        self.threads = min(threads, len(bounds) - 1)
+        self.bounds, self.budget = bounds, job.budget
+        self.threads = min(job.threads, len(bounds) - 1)
         self.nbytes = lowered.nbytes + 10_000
         self.tiles = 0  # that the first run gave to BLAS
         self.parts = Parts([])
@@ -66,11 +66,12 @@ class NestRoutine:
         inputs: Sequence[Array],
     ) -> _AnyTask:
         """Run every part, on the given strands or on new ones, which are added to that list."""
-        operands, cancelled, limit = list(inputs), bytearray(1), self.policy.memory_limit
+        operands, cancelled, limit = list(inputs), bytearray(1), self.budget.limit
+        room = int(min(self.budget.for_a_thread(self.threads), 2**62))
         on_main = threading.current_thread() is threading.main_thread()
         try:
             while len(strands) < self.threads:
-                strands.append(Strand(self.nest, int(min(limit / self.threads, 2**62))))
+                strands.append(Strand(self.nest, room))
             for member, strand in enumerate(strands):
                 strand.attach(operands, cancelled, on_main and member == 0)
             task = task_for(strands)
@@ -85,12 +86,13 @@ class NestRoutine:
             strand.detach()
         return task
 
-    def collect(self, inputs: Sequence[Array], notes_keys: bool) -> tuple[list[Array], Array]:
+    def collect(
+        self, inputs: Sequence[Array], job: Job, notes_keys: bool
+    ) -> tuple[list[Array], Array]:
         """The first run: the words of the parts' keys and their values, part after part.
 
         It notes for later runs where fibers met and, if asked to, the keys that were drained.
         """
-        policy = self.policy
         strands: list[Strand] = []
         found: dict[int, _Found] = {}
         sizes: list[int] = []
@@ -98,25 +100,25 @@ class NestRoutine:
 
         def run(member: int, part: int) -> None:
             start, stop = self.bounds[part : part + 2]
-            allowance = int(policy.most_noted_hits - sum(hit_counts)) // self.threads
+            allowance = int(notes.most_hits(job) - sum(hit_counts)) // self.threads
             found[part] = own = _Found(*strands[member].collect(start, stop, notes_keys, allowance))
             hit_counts.append(0 if own.hits is None else len(own.hits))
             sizes.append(own.keys.nbytes + own.values.nbytes)
-            if 2 * sum(sizes) > policy.memory_limit:  # the parts are yet to be joined
+            if sum(sizes) > self.budget.for_a_result:
                 raise MemoryError(f"a step's result has grown past {sum(sizes):,} bytes")
 
         self._share(lambda _: Calls(run), strands, inputs)
         self.tiles = sum(strand.tiles for strand in strands)
         held = self.threads * max(strand.nbytes for strand in strands)
         strands.clear()
-        if held <= policy.most_kept_workspace_bytes(self.threads):
+        if held <= notes.most_workspace_bytes(job, self.threads):
             self.spare = deque(maxlen=1)
             self.nbytes += held
         keys, values, drained, hits = zip(*map(found.pop, sorted(found)), strict=True)
         counts = [len(part) for part in values]
-        if sum(counts) > policy.most_noted_keys:
+        if sum(counts) > notes.most_keys(job):
             drained = (None,) * len(counts)
-        self.nbytes += sum([notes.nbytes for notes in (*drained, *hits) if notes is not None])
+        self.nbytes += sum([noted.nbytes for noted in (*drained, *hits) if noted is not None])
         self.parts = Parts(
             [*zip(self.bounds, self.bounds[1:], counts, drained, hits, strict=False)]
         )

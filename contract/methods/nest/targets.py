@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.statistics import volume
+from fiberfuse.job import Job
+from fiberfuse.methods.nest import notes
+from fiberfuse.methods.nest.assignments import Target, WorkspaceName
 from fiberfuse.methods.nest.multiway import MultiwayProduct, Order
-from fiberfuse.planning.policy import Policy, WorkspaceName
-from fiberfuse.planning.stages import Target
 
 # A larger result gets no credit for its notes, or it would be stored where it could be fused.
 _MOST_CREDITED_KEYS = 2**23
@@ -29,30 +30,35 @@ def _keyed_count(
     return keyed
 
 
-def _choose_workspace(
+def dense_workspace_bytes(keys: float, cell_bytes: float) -> float:
+    """Each key has a flag, and a place in the list of those touched."""
+    return keys * (cell_bytes + 5)
+
+
+def workspace_costs(
     key_extents: list[int],
     in_order: bool,
     cell_bytes: float,
     flushes: float,
     entries: float,
     updates: float,
-    policy: Policy,
+    job: Job,
     noted: bool,
-) -> tuple[WorkspaceName, float]:
-    """The cheapest kind and its cost, for `entries` keys in all that are hit `updates` times.
+) -> dict[WorkspaceName, float]:
+    """Of the kinds that apply, for `entries` keys in all that are hit `updates` times.
 
     If the keys are `noted`, only the first run has to find them.
     """
     if not key_extents:
-        return "cell", 0.0
+        return {"cell": 0.0}
     keys = volume(key_extents)
     options: dict[WorkspaceName, float] = {
         "hashed": costs.hashing(entries, updates, flushes, cell_bytes)
     }
     if in_order and keys < 2**62:
         options["ordered"] = entries * costs.ORDERED_ENTRY
-    size = keys * (cell_bytes + 5)
-    if size <= min(_LARGEST_DENSE_WORKSPACE, policy.memory_limit / 16):
+    size = dense_workspace_bytes(keys, cell_bytes)
+    if size <= min(_LARGEST_DENSE_WORKSPACE, job.budget.for_a_shortcut):
         # Pages that are touched must be cleared on every run.
         memory = min(size, entries * 4096) * costs.STORE / 2
         memory += updates * costs.CACHE_MISS if size > costs.CACHE_BYTES else 0.0
@@ -60,12 +66,9 @@ def _choose_workspace(
         options["flagged"] = memory + entries * costs.FLAGGED_ENTRY + scans
         options["listed"] = memory + entries * costs.LISTED_ENTRY + scans / 256 + updates * 0.4
         for dense in ("flagged", "listed") if noted else ():
-            finding = (options[dense] - memory) * policy.setup_share
+            finding = (options[dense] - memory) * job.setup_share
             options[dense] = memory + entries * costs.NOTED_ENTRY + finding
-    if policy.workspace in options:
-        return policy.workspace, 0.0
-    kind = min(options, key=options.__getitem__)
-    return kind, options[kind]
+    return options
 
 
 def choose_target(
@@ -89,23 +92,28 @@ def choose_target(
     width = max(product.cells(indices[keyed:]), 1.0)
     key_loops = max((order.index(index) + 1 for index in indices[:keyed]), default=0)
     flushes = product.turns(order[:depth])
-    kind, cost = _choose_workspace(
+    options = workspace_costs(
         [product.extents[index] for index in indices[depth:keyed]],
         agreeing == keyed,
-        width * product.policy.itemsize,
+        width * product.job.itemsize,
         flushes,
         nnz / width,
         product.turns(order[:key_loops]),
-        product.policy,
+        product.job,
         not fused
         and product.scatters(order, indices)
-        and nnz < min(product.policy.most_noted_keys, _MOST_CREDITED_KEYS),
+        and nnz < min(notes.most_keys(product.job), _MOST_CREDITED_KEYS),
     )
-    cost += flushes * costs.WORKSPACE_CALL + nnz * (costs.STREAM if fused else costs.STORE)
+    kind = min(options, key=options.__getitem__)
+    cost = (
+        options[kind]
+        + flushes * costs.WORKSPACE_CALL
+        + nnz * (costs.STREAM if fused else costs.STORE)
+    )
     if fused:
         cost += nnz / width * costs.SEALED_ENTRY * (keyed > depth)
     else:
-        cost += nnz / width * costs.PATTERN_SETUP * product.policy.setup_share
+        cost += nnz / width * costs.PATTERN_SETUP * product.job.setup_share
     if not fused and keyed and not agreeing:
         # Each thread gives a result of its own, and these must be merged.
         cost += 2 * costs.reordering(nnz)
@@ -119,8 +127,8 @@ def _tile_cost(product: MultiwayProduct, order: Order, target: Target) -> float:
     columns = [i for i in order[target.depth :] if product.travel_together(i, order[-1])]
     rows = [i for i in target.indices[target.depth :] if i not in columns]
     if not (
-        product.policy.blas
-        and product.policy.padding
+        product.job.blas
+        and product.job.padding
         and target.workspace == "flagged"
         and len(holders) == 1
         and target.keyed == len(target.indices)
@@ -129,8 +137,6 @@ def _tile_cost(product: MultiwayProduct, order: Order, target: Target) -> float:
         and holders[0].size.spreads.keys().isdisjoint(rows)
     ):
         return float("inf")
-    if product.policy.always_blas:
-        return -1.0
     outer = order[: target.depth]
     summed = tuple(index for index in order if index not in target.indices)
     flushes = max(product.turns(outer), 1.0)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.trees import Pairs, Tree
-from fiberfuse.methods.tiny import listed_product
+from fiberfuse.methods.listing import listed_product
 from fiberfuse.planning.search import exact, paths, repeats, rounds
 from fiberfuse.planning.search.sketches import greedy_tree, sketch_of
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
-from fiberfuse.errors import MemoryLimitError
+from fiberfuse.errors import MemoryLimitError, detached
 from fiberfuse.slicing.cuts import boxes
 from fiberfuse.slicing.joining import halves
-from fiberfuse.slicing.tasks import Block, Box, Work, Workers, detached
+from fiberfuse.slicing.tasks import Block, Box, Work, Workers
 
 # Told of tasks that are done, and of tasks that were not foreseen.
 Progress = Callable[[int, int], object]
@@ -17,21 +17,20 @@ Progress = Callable[[int, int], object]
 Finished = Generator[tuple[Box, Block, Any], None, None]
 
 
-def blocks_of(work: Work, workers: Workers, progress: Progress, halving: bool = True) -> Finished:
-    """With `halving`, a block that proves too large is done again in halves.
+def blocks_of(work: Work, workers: Workers, progress: Progress) -> Finished:
+    """A block that proves too large is done again in halves, unless it is itself part of a slice.
 
     Whoever stops early closes the generator, which cancels its tasks. A traceback may hold it long.
     """
     if work.slices.refusal:
         raise MemoryLimitError(work.slices.refusal)
-    return _results(work, workers, progress, halving, None)
+    return _results(work, workers, progress, None)
 
 
 def _results(
     work: Work,
     workers: Workers,
     progress: Progress,
-    halving: bool,
     within: tuple[Box, list[Box]] | None,
 ) -> Finished:
     """`within` has a planned box, and some halves inside it.
@@ -47,9 +46,9 @@ def _results(
                 yield planned, block, values
                 del values
                 continue
-            parts = halves(work.ranges(block.box)) if halving else []
+            parts = [] if work.job.nested else halves(work.ranges(block.box))
             if not parts:
                 raise detached(values)
             progress(0, 2 * work.tasks_per_block)
             smaller: list[Box] = [dict(zip(work.statement.indices, p, strict=True)) for p in parts]
-            yield from _results(work, workers, progress, halving, (planned, smaller))
+            yield from _results(work, workers, progress, (planned, smaller))

@@ -1,4 +1,4 @@
-"""A scheduled tree: stages that each store one tensor, and the assignments fused inside them."""
+"""A nest as it is planned: assignments, and the fused ones that they read."""
 
 from __future__ import annotations
 
@@ -7,11 +7,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from fiberfuse.estimation.trees import Tree
-from fiberfuse.planning.policy import WorkspaceName
 
-# "list": a recorded list of multiply-adds. "dense": strided loops or BLAS on dense operands.
-# "blocks": the pattern's independent blocks, gathered for BLAS. "nest": a fused loop nest.
-Method = Literal["list", "dense", "blocks", "nest"]
+WorkspaceName = Literal["cell", "flagged", "listed", "hashed", "ordered"]
 
 
 class Target(NamedTuple):
@@ -53,21 +50,6 @@ class Assignment(NamedTuple):
                 yield from read.producer.assignments()
         yield self
 
-
-class Stage(NamedTuple):
-    method: Method
-    tree: Tree
-    order: tuple[str, ...] | None  # in which the reader would like the result
-    cost: float
-    assignment: Assignment | None = None
-
     def stored_reads(self) -> list[Tree]:
-        if self.assignment is None:
-            return list(self.tree.children)
-        reads = (read for assignment in self.assignment.assignments() for read in assignment.reads)
+        reads = (read for assignment in self.assignments() for read in assignment.reads)
         return [read.tree for read in reads if read.producer is None]
-
-
-class Schedule(NamedTuple):
-    stages: tuple[Stage, ...]
-    cost: float

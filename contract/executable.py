@@ -1,0 +1,212 @@
+"""`prepare`, which every call and every slice goes through, and the runnable thing it gives."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fiberfuse.errors import detached
+from fiberfuse.estimation.outlines import affordable
+from fiberfuse.estimation.trees import Pairs
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import copied
+from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.formats.values import narrowed
+from fiberfuse.job import Job
+from fiberfuse.kernels.tape.executor import Direct
+from fiberfuse.operands import Operand, layout_of, readable, statistics_of, values_of
+from fiberfuse.planning.planner import Planned, plan_program
+from fiberfuse.recording.recording import Recording
+from fiberfuse.recording.tapes import PaddingMetNaN
+from fiberfuse.runtime.allocator import return_freed_pages
+from fiberfuse.scanning import worth_scanning
+from fiberfuse.scheduling.building import Builder
+from fiberfuse.slicing.decision import Slicing, plan_slices, sliced
+from fiberfuse.specs import TensorSpec
+from fiberfuse.thinning import without_small_entries
+from fiberfuse.tiny import tiny_recording
+
+_TIGHT_BUDGET = 2**28  # bytes; in a smaller one, what the allocator keeps is a noticeable share
+
+
+def prepare(job: Job, operands: Sequence[Operand | TensorSpec]) -> Executable:
+    """Choose the job's trees. No value is read, and nothing is contracted."""
+    if tiny := tiny_recording(job, operands):
+        pairs, recording = tiny
+        # A path, even an empty one, keeps whoever schedules the job to its tree.
+        job = replace(job, trees=(pairs,), optimize=(), tiny=True)
+        return Executable(job, (pairs,), recording=recording)
+    planned = _planned(job, operands)
+    return Executable(job, planned.trees, planned, worth_scanning(operands, planned))
+
+
+def _planned(job: Job, operands: Sequence[Operand | TensorSpec]) -> Planned:
+    return plan_program(job, [affordable(statistics_of(x), job.budget.limit) for x in operands])
+
+
+class Executable:
+    """A job for operands of certain patterns, strides and dtypes. It holds no values.
+
+    Its first run leaves a recording, or else the bounds of its slices, and later runs follow that.
+    `scanned` are the dense operands that may be worth taking as sparse ones.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        trees: tuple[Pairs, ...],
+        planned: Planned | None = None,
+        scanned: tuple[int, ...] = (),
+        recording: Recording | None = None,
+    ) -> None:
+        self.job, self.trees, self.scanned = job, trees, scanned
+        self.planned = planned  # until it is taken, since it holds the operands' patterns
+        self.recording = recording
+        self.slicing: Slicing | None = None
+        self._unpadded: Executable | None = None
+        self._converts = True  # until a run has shown that the values are readable as they come
+
+    def take_plan(self, operands: Sequence[Operand | TensorSpec]) -> Planned:
+        planned, self.planned = self.planned, None
+        return planned or _planned(self.job, operands)
+
+    def run(self, operands: Sequence[Operand], executor: Any = None) -> list[Any]:
+        """A scalar, array or tensor for each output."""
+        if self.recording is not None:
+            return self._thinned(self._replay(self.recording, operands))
+        if self.slicing is None and (results := self._first_run(operands)) is not None:
+            return self._thinned(results)
+        from fiberfuse.slicing.running import run_sliced, workers_for
+
+        assert self.slicing is not None
+        return run_sliced(self.slicing, operands, workers_for(executor, run_slice))
+
+    def stream(
+        self, operands: Sequence[Operand], executor: Any
+    ) -> Iterator[tuple[tuple[slice, ...], Any]]:
+        """The pieces of a streamed job's result. What is wrong with it is raised at once."""
+        from fiberfuse.slicing.running import stream_sliced, workers_for
+
+        workers, slicing = workers_for(executor, run_slice), plan_slices(self.take_plan(operands))
+        assert slicing is not None
+        return stream_sliced(slicing.unrefused(), operands, workers)
+
+    def _first_run(self, operands: Sequence[Operand]) -> list[Any] | None:
+        """The results, or None once the job has been cut into slices."""
+        planned = self.take_plan(operands)
+        slicing = plan_slices(planned)
+        if slicing is None:
+            try:
+                return self.record(planned, operands)
+            except MemoryError as error:
+                failure = detached(error)
+            # An estimate was too low, and a step has said so.
+            job = replace(self.job, trees=self.trees, watched=False)
+            slicing = sliced(job, planned.operands, failed=True)
+            if slicing.cuts_nothing:
+                raise failure
+        self.slicing = slicing.unrefused()
+        return None
+
+    def record(self, planned: Planned, operands: Sequence[Operand]) -> list[Any]:
+        """The first run, in one piece."""
+        tight = self.job.nested and self.job.budget.limit < _TIGHT_BUDGET
+        if tight:
+            return_freed_pages()
+        values = self._readable(operands)
+        recording, first = Builder(planned, [*map(layout_of, operands, values)], values).build()
+        del values
+        results = self.without_padding(operands) if first is None else self._typed(recording, first)
+        self.recording = recording
+        if tight:
+            return_freed_pages()
+        return results
+
+    def _replay(self, recording: Recording, operands: Sequence[Operand]) -> list[Any]:
+        try:
+            return self._typed(recording, recording.run(self._readable(operands)))
+        except PaddingMetNaN:
+            return self.without_padding(operands)
+
+    def without_padding(self, operands: Sequence[Operand]) -> list[Any]:
+        """Zeros that stand in for absent entries spread a NaN or an infinity to other entries."""
+        if self._unpadded is not None:
+            return self._unpadded.run(operands)
+        job = replace(self.job, padding=False, trees=self.trees, drop_tol=None)
+        unpadded = prepare(job, operands)
+        results = unpadded.record(unpadded.take_plan(operands), operands)
+        self._unpadded = unpadded
+        return results
+
+    def _readable(self, operands: Sequence[Operand]) -> list[Array]:
+        given = values_of(operands)
+        if not self._converts:
+            return given
+        values = [readable(array, self.job.dtype) for array in given]
+        self._converts = any(map(operator.is_not, given, values))
+        return values
+
+    def in_dtype(self, values: Array) -> Array:
+        """Back from the working dtype."""
+        dtype, exact = self.job.dtype, self.job.exact
+        if exact is not None:
+            return narrowed(values.view(exact), dtype)
+        return values.view(dtype) if values.itemsize == dtype.itemsize else copied(values, dtype)
+
+    def _typed(self, recording: Recording, results: Sequence[Array]) -> list[Any]:
+        dtype, typed = self.job.dtype, []
+        for values, layout in zip(results, recording.layouts, strict=True):
+            if values.dtype != dtype:
+                values = self.in_dtype(values)
+            if not layout.shape:
+                typed.append(values[0])
+            elif isinstance(layout, Pattern):
+                typed.append(wrap(layout, values))
+            else:
+                strides = [stride * dtype.itemsize for stride in layout.strides]
+                typed.append(np.ndarray(layout.shape, dtype, values, 0, strides))
+        return typed
+
+    def _thinned(self, results: list[Any]) -> list[Any]:
+        if self.job.drop_tol is None:
+            return results
+        return [
+            without_small_entries(result, self.job.drop_tol, keeps_pattern=onto is not None)
+            for result, onto in zip(results, self.job.onto, strict=True)
+        ]
+
+    def direct(self) -> Direct | None:
+        """A way round `run`, if that is one short tape on the values as they come."""
+        recording = self.recording
+        if recording is None or recording.short_tape is None or self._converts or self.scanned:
+            return None
+        if recording.dtype != self.job.dtype or len(recording.layouts) > 1:
+            return None
+        if isinstance(layout := recording.layouts[0], Pattern) and layout.shape:
+            return Direct(recording.short_tape, layout, None)
+        return Direct(recording.short_tape, None, lambda x: self._typed(recording, [x])[0])
+
+    @property
+    def peak_bytes(self) -> float:
+        """Of a later run."""
+        known = self.recording or self.slicing
+        return known.peak_bytes if known else 0.0
+
+    @property
+    def nbytes(self) -> int:
+        """That it holds."""
+        nbytes = sum([x.nbytes for x in (self.recording, self.slicing, self._unpadded) if x])
+        if self.recording is None or self.job.form == "array":  # else they are the results' too
+            nbytes += sum([pattern.nbytes for pattern in self.job.onto if pattern])
+        return max(nbytes, 2000)
+
+
+def run_slice(job: Job, *operands: Operand) -> Any:
+    """One term on its parts of the operands. A result on `onto` is given as its values."""
+    (result,) = prepare(job.on(operands), operands).run(operands)
+    return result.data if job.onto[0] is not None and isinstance(result, SparseTensor) else result

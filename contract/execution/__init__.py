@@ -1,1 +1,0 @@
-"""From a plan and the operands to kernel calls."""

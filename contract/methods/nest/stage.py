@@ -1,0 +1,67 @@
+"""The nest method, which can do any step: loops over fibers, with the steps below it fused in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.ledger import Holding, Ledger
+from fiberfuse.estimation.statistics import Statistics
+from fiberfuse.estimation.trees import Tree
+from fiberfuse.expression.program import Indices
+from fiberfuse.job import Job
+from fiberfuse.methods.nest.assignments import Assignment
+from fiberfuse.methods.nest.choice import NestChooser
+from fiberfuse.methods.nest.filling import filled_pair
+from fiberfuse.methods.nest.lowering import Lowering
+from fiberfuse.methods.nest.memory import count_nest_bytes
+from fiberfuse.methods.nest.parts import record_nest
+from fiberfuse.methods.stages import Choice, Chooser, Factors, Stage
+from fiberfuse.recording.stored import Stored, extents_of
+
+
+@dataclass(eq=False)
+class NestStage(Stage):
+    method = "nest"
+    swaps = False  # its factors need not be those of one step
+
+    assignment: Assignment
+
+    @classmethod
+    def choose(
+        cls, chooser: Chooser, tree: Tree, order: Indices | None, reach: int, rival: Choice
+    ) -> Choice:
+        cost, own, assignment, earlier, _ = NestChooser(chooser).best(tree, order, None, reach)
+        assert assignment is not None
+        stage = cls(tree, order, own + costs.NEST_CALL, assignment.multiplies, assignment)
+        return Choice(cost + costs.NEST_CALL, stage, earlier)
+
+    @classmethod
+    def settle(cls, chosen: Stage, factors: Factors, rival: Stage | None) -> Stage | None:
+        """Loops are chosen for particular factors, so a nest that takes over is chosen anew."""
+        if not isinstance(chosen, cls):
+            return None
+        is_pair = len(factors.tensors) == 2 and factors.tensors.keys() == {*chosen.tree.children}
+        if is_pair and (filled := filled_pair(factors.recorder, *factors.pair)):
+            factors.tensors = dict(zip(factors.tensors, filled, strict=True))
+            return None
+        return chosen
+
+    def count_bytes(
+        self, ledger: Ledger, job: Job, factors: Mapping[Tree, Holding], result: Statistics
+    ) -> Holding:
+        return count_nest_bytes(ledger, job, self.assignment, factors, result)
+
+    def record(self, factors: Factors) -> Stored:
+        recorder, extents = factors.recorder, extents_of(*factors.tensors.values())
+        lowered = Lowering(recorder, self.assignment, factors.tensors, extents).lowered()
+        return record_nest(recorder, self.assignment, self.cost, lowered, extents)
+
+    @property
+    def reads(self) -> Sequence[Tree]:
+        return self.assignment.stored_reads()
+
+    @property
+    def made_order(self) -> Indices:
+        return self.assignment.target.indices

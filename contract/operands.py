@@ -1,0 +1,67 @@
+"""Operands as the engine takes them: their statistics, and their values as kernels read them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fiberfuse.errors import ShapeError
+from fiberfuse.estimation.statistics import PatternStatistics, Statistics, dense_statistics
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import copied
+from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.recording.recording import ArrayLayout
+from fiberfuse.runtime.native import working_dtype
+from fiberfuse.specs import TensorSpec, spec_statistics
+
+Operand = SparseTensor | Array
+
+
+def is_dense(operand: Operand | TensorSpec) -> bool:
+    return isinstance(operand, np.ndarray) or (
+        isinstance(operand, TensorSpec) and operand.nnz is None
+    )
+
+
+def statistics_of(operand: Operand | TensorSpec) -> Statistics:
+    if isinstance(operand, TensorSpec):
+        return spec_statistics(operand)
+    if isinstance(operand, SparseTensor):
+        return PatternStatistics(operand.pattern)
+    return dense_statistics(operand.shape, operand.strides)
+
+
+def values_of(operands: Sequence[Operand]) -> list[Array]:
+    return [x.data if isinstance(x, SparseTensor) else x for x in operands]
+
+
+def readable(values: Array, dtype: np.dtype[Any]) -> Array:
+    """The values as the kernels read them: the array itself wherever that can be."""
+    working = working_dtype(dtype)
+    if values.dtype == np.int64 and working == np.uint64:
+        values = values.view(working)
+    if (
+        values.dtype == working
+        and values.flags.aligned
+        and not any(stride % working.itemsize for stride in values.strides)
+    ):
+        return values
+    if 0 not in values.strides:
+        return copied(values, working)
+    # A broadcast array may stand for more values than memory could hold.
+    distinct = values[tuple(slice(None if stride else 1) for stride in values.strides)]
+    return np.broadcast_to(copied(distinct, working), values.shape)
+
+
+def layout_of(operand: Operand, values: Array) -> Pattern | ArrayLayout:
+    """Where each entry lies among the readable `values`."""
+    if not isinstance(operand, SparseTensor):
+        return ArrayLayout(values.shape, tuple([s // values.itemsize for s in values.strides]))
+    if values.shape != (operand.pattern.nnz,) or not values.flags.c_contiguous:
+        raise ShapeError(
+            f"a tensor of {operand.pattern.nnz} entries has data of shape {values.shape}"
+        )
+    return operand.pattern

@@ -1,0 +1,158 @@
+"""The first run: it does each step of the walk, and leaves a recording for later runs."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from fiberfuse.estimation.selection import SelectedStatistics, Selection
+from fiberfuse.estimation.statistics import Statistics
+from fiberfuse.formats.keys import Array, sort_words
+from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.methods.stages import Factors, Stage
+from fiberfuse.planning.graph import Conjugate, Given, Sum, Use
+from fiberfuse.planning.planner import Planned
+from fiberfuse.recording import stored
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.recording import ArrayLayout, Recording, Result
+from fiberfuse.recording.stored import Dense, Sparse, Stored
+from fiberfuse.recording.strided import record_copy
+from fiberfuse.recording.sums import record_dense_sum, record_onto, record_sum
+from fiberfuse.scheduling.schedule import Step, Witness
+from fiberfuse.scheduling.walk import walk
+
+
+class Builder(Witness):
+    """`layouts` says where each operand's entries lie among its `values`."""
+
+    def __init__(
+        self, planned: Planned, layouts: Sequence[Pattern | ArrayLayout], values: Sequence[Array]
+    ) -> None:
+        self.planned, self.job = planned, planned.job
+        self.layouts = layouts
+        self.recorder = Recorder(values, self.job)
+        self.tensors = self.recorder.tensors
+        self.taken: set[int] = set()  # the buffers of the results
+
+    def build(self) -> tuple[Recording, list[Array] | None]:
+        """No step is kept, since it would keep the patterns of its factors."""
+        deque(walk(self.planned, self), maxlen=0)
+        return self.finish()
+
+    def finish(self) -> tuple[Recording, list[Array] | None]:
+        """After the walk: the recording, and its results unless padding has met a NaN."""
+        recorder = self.recorder
+        results = [
+            self.result(self.used(use).transposed(indices), onto)
+            for (use, indices), onto in zip(self.planned.graph.outputs, self.job.onto, strict=True)
+        ]
+        self.tensors.clear()
+        recorder.flush([result.buffer for result in results], last=True)
+        recording = Recording(
+            recorder.routines, len(self.layouts), recorder.dtype, results, recorder.sizes
+        )
+        return recording, None if recorder.met_nan else [recorder.arrays[r.buffer] for r in results]
+
+    def factors(self, step: Step) -> Factors | None:
+        assert isinstance(step.work, Stage)
+        tensors = zip(step.work.reads, map(self.used, step.reads), strict=True)
+        return Factors(self.recorder, dict(tensors))
+
+    def outcome(self, step: Step, factors: Factors | None) -> Statistics:
+        work = step.work
+        tensor: Stored
+        if isinstance(work, Stage):
+            assert factors is not None
+            tensor = work.record(factors).transposed(step.indices)
+        elif isinstance(work, Sum):
+            addends = [(coefficient, self.used(use)) for coefficient, use in work.addends]
+            tensor = record_sum(self.recorder, addends, step.indices)
+        elif isinstance(work, Selection):
+            tensor = self.selected(step, work)
+        elif isinstance(work, Conjugate):
+            tensor = self.conjugated(self.tensors[work.source])
+        else:
+            tensor = self.operand(step, work.position)
+        self.tensors[step.target] = tensor = stored.simplest(tensor)
+        for spent in step.spent:
+            del self.tensors[spent]
+        exact = step.result.pattern is not None or isinstance(work, Given)
+        return step.result if exact else tensor.statistics()
+
+    def used(self, use: Use) -> Stored:
+        return self.tensors[use.node]._replace(indices=use.indices)
+
+    def operand(self, step: Step, position: int) -> Stored:
+        if position >= len(self.layouts):
+            mask = self.job.onto[position - len(self.layouts)]
+            assert mask is not None
+            return Sparse(self.recorder.one, step.indices, mask, np.zeros(mask.nnz, np.int32))
+        layout = self.layouts[position]
+        if isinstance(layout, Pattern):
+            return Sparse(position, step.indices, layout)
+        return Dense(position, step.indices, layout.shape, layout.strides)
+
+    def selected(self, step: Step, selection: Selection) -> Stored:
+        source, known = self.tensors[selection.source], step.result
+        if isinstance(source, Dense):
+            strides, offset = [0] * len(known.shape), source.offset
+            for mode, cut, stride in zip(
+                selection.modes, selection.cuts, source.strides, strict=True
+            ):
+                strides[mode] += stride if cut is None else stride * cut.step
+                offset += 0 if cut is None else stride * cut.start
+            return Dense(source.buffer, step.indices, known.shape, tuple(strides), offset)
+        if not isinstance(known, SelectedStatistics):
+            known = SelectedStatistics(selection, source.statistics())
+        positions = source.located(stored.narrowed(known.positions))
+        return Sparse(source.buffer, step.indices, known.pattern, positions)
+
+    def conjugated(self, tensor: Stored) -> Stored:
+        if self.recorder.dtype.kind != "c" or not tensor.nnz:
+            return tensor
+        if isinstance(tensor, Dense):
+            return record_copy(self.recorder, tensor, tensor.indices, conjugate=True)
+        buffer = self.recorder.gathered(tensor.buffer, tensor.positions, tensor.nnz, conjugate=True)
+        return Sparse(buffer, tensor.indices, tensor.pattern)
+
+    def result(self, tensor: Stored, onto: Pattern | None) -> Result:
+        """The tensor in a buffer that holds nothing else and that the caller may keep."""
+        recorder, form, modes = self.recorder, self.job.form, tuple(range(len(tensor.shape)))
+        if onto is not None:
+            buffer = record_onto(recorder, tensor, onto)
+            if form == "values" and modes:
+                return Result(buffer, onto.owned())
+            tensor = Sparse(buffer, tensor.indices, onto)
+        if isinstance(tensor, Sparse) and (form == "array" or not modes):
+            tensor = record_dense_sum(recorder, [(1, tensor)], tensor.indices)
+        if isinstance(tensor, Dense):
+            in_order = tensor.strides == stored.row_major_strides(tensor.shape)
+            whole = (
+                self.is_own(tensor) and tensor.offset == 0 and min(tensor.strides, default=0) >= 0
+            )
+            if not whole or (form == "values" and not in_order):
+                tensor = record_copy(recorder, tensor, tensor.indices)
+            self.taken.add(tensor.buffer)
+            if form == "values":
+                return Result(tensor.buffer, stored.full_pattern(tensor.shape))
+            return Result(tensor.buffer, ArrayLayout(tensor.shape, tensor.strides))
+        pattern, order = tensor.pattern, None
+        if pattern.mode_order != modes or isinstance(pattern, CoordinatePattern):
+            words, order = sort_words(pattern.words(modes))
+            pattern = Pattern.from_sorted_words(pattern.shape, modes, words, [False] * len(modes))
+        origins, buffer = tensor.located(order), tensor.buffer
+        if not tensor.nnz:
+            buffer = recorder.zeros(0)
+        elif origins is not None or not self.is_own(tensor):
+            buffer = recorder.gathered(tensor.buffer, origins, tensor.nnz)
+        self.taken.add(buffer)
+        return Result(buffer, pattern.owned())
+
+    def is_own(self, tensor: Stored) -> bool:
+        return (
+            tensor.buffer > self.recorder.one
+            and tensor.buffer not in self.taken
+            and self.recorder.sizes[tensor.buffer] == tensor.nnz
+        )

@@ -1,0 +1,54 @@
+"""The cache follows the memory that the process may use, and never makes a call fail."""
+
+import resource
+from pathlib import Path
+
+import numpy as np
+import pytest
+from networks import scattered
+from scale import peaks
+
+import fiberfuse as ff
+from fiberfuse.cache import calls
+from fiberfuse.errors import MemoryLimitError
+from fiberfuse.runtime import memory
+
+on_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs /proc")
+
+
+def test_the_default_limit_follows_the_free_memory(monkeypatch):
+    ff.clear_cache()
+    monkeypatch.setattr(calls, "chosen_limit", None)
+    for free, limit in [(4e7, 10**7), (2.0**40, 2**30)]:
+        monkeypatch.setattr(memory, "available_bytes", lambda free=free: free)
+        assert ff.cache_info().limit == limit
+
+
+def test_a_refusal_that_the_cache_did_not_cause_leaves_it_alone():
+    ff.clear_cache()
+    ff.contract("i,i->", np.ones(3), np.ones(3))
+    with pytest.raises(MemoryLimitError):
+        ff.contract("i,j->ij", np.ones(3000), np.ones(3000), memory_limit="1MB")
+    assert ff.cache_info().entries == 1
+
+
+def large_calls_after_the_cache_has_filled(name):
+    rng, v = np.random.default_rng(0), np.ones(4500)
+    ff.contract("ij,jk->ik", np.ones((200, 200)), np.ones((200, 200)), threads=1)
+    cap = peaks.status_bytes("VmSize") + 450_000_000
+    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    ff.set_cache_limit(2**30)
+    while ff.cache_info().nbytes < 320_000_000:
+        a = scattered(rng, (3000, 3000), 30_000)
+        for _ in range(3):
+            ff.contract("ij,jk->ik", a, a, threads=1)
+    # The result takes 162 MB.
+    assert getattr(ff, name)("i,j->ij", v, v, threads=1) is not None
+    assert ff.cache_info().nbytes < 100_000_000
+
+
+@on_linux
+@pytest.mark.memory
+@pytest.mark.parametrize("name", ["contract", "freeze"])
+def test_the_cache_gives_way(in_fresh_process, name):
+    in_fresh_process(large_calls_after_the_cache_has_filled, name)
