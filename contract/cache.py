@@ -146,7 +146,7 @@ def clear_cache() -> None:
 def set_cache_limit(nbytes: int) -> None:
     """Bound the bytes that remembered calls may take; 0 remembers none.
 
-    Until then the bound is a quarter of the memory that the process may use, and 1 GiB at most.
+    Until then the bound is an eighth of the memory that the process may use, and 1 GiB at most.
     """
     if not hasattr(nbytes, "__index__") or nbytes < 0:
         raise OptionError(f"the cache limit must be a number of bytes, not {nbytes!r}")

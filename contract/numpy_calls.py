@@ -94,7 +94,9 @@ def _einsum(
     # NumPy's `dtype` is also the type in which integers wrap around.
     wraps = dtype is not None and common.kind in "iu"
     converted = [
-        x if x.dtype == common or (np.can_cast(x.dtype, common) and not wraps) else _as_type(x, common)
+        x
+        if x.dtype == common or (np.can_cast(x.dtype, common) and not wraps)
+        else _as_type(x, common)
         for x in converted
     ]
     # Only an explicit `casting` gets here. It asks for NumPy's casts, which wrap integers around.

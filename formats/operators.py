@@ -12,8 +12,8 @@ from fiberfuse.formats import arithmetic, array_functions, dense_results, foreig
 from fiberfuse.formats.dense import to_dense
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_small
-from fiberfuse.formats.products import matmul
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.products import matmul
 from fiberfuse.formats.store import Store
 
 _Operator = Callable[["Operators", Any], Any]

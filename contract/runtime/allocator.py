@@ -14,7 +14,11 @@ def _c_library() -> ctypes.CDLL:
 class _HeapFigures(ctypes.Structure):
     """glibc's `struct mallinfo2`."""
 
-    _fields_ = (("before", ctypes.c_size_t * 8), ("free", ctypes.c_size_t), ("top", ctypes.c_size_t))
+    _fields_ = (
+        ("before", ctypes.c_size_t * 8),
+        ("free", ctypes.c_size_t),
+        ("top", ctypes.c_size_t),
+    )
 
 
 def freed_bytes() -> int:

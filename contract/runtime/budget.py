@@ -91,5 +91,8 @@ class Budget(NamedTuple):
 
 
 def cache_bytes(held: int) -> int:
-    """The default limit of a cache that holds `held`: most of the memory stays for the work."""
-    return int(min(_LARGEST_CACHE, (memory.available_bytes() + held) / 4))
+    """The default limit of a cache that holds `held`: most of the memory stays for the work.
+
+    Under a cap on the address space, what the cache frees may be too scattered for a large array.
+    """
+    return int(min(_LARGEST_CACHE, (memory.available_bytes() + held) / 8))

@@ -1,5 +1,6 @@
 """Calls whose form or history once led the cache or the planner astray."""
 
+import pickle
 import subprocess
 import sys
 import weakref
@@ -7,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 from forcing import forced_runner
-from networks import nest_steps
+from networks import dense, nest_steps
 
 import fiberfuse as ff
 
@@ -89,3 +90,32 @@ blas.single_threaded(work)
     if counts == "set()":
         pytest.skip("threadpoolctl cannot control this BLAS, as with Apple's Accelerate")
     assert counts == "{1}"
+
+
+@pytest.mark.parametrize("options", [{}, {"memory_limit": 20_000}, {"format": "dense"}])
+@pytest.mark.parametrize(
+    ("given", "wanted"), [("int64", "int8"), ("int8", "int16"), ("uint64", "uint8")]
+)
+def test_integers_fit_another_dtype_or_are_refused(given, wanted, options):
+    a = ff.SparseTensor.from_dense(np.triu(np.full((40, 40), 100, given)))
+    ones = a.with_data(np.ones(a.nnz, given))
+    with pytest.raises(TypeError, match=f"does not fit {wanted}"):
+        ff.contract("ij,jk->ik", a, a, dtype=wanted, **options)
+    found = ff.contract("ij,jk->ik", ones, ones, dtype=wanted, **options)
+    assert found.dtype == wanted
+    np.testing.assert_array_equal(dense(found), dense(ones).astype(int) @ dense(ones).astype(int))
+
+
+def test_only_the_result_has_to_fit_not_the_sums_on_the_way():
+    v = np.tile([1000, -1000], 50_000) + np.eye(1, 100_000, dtype=int)[0] * 7
+    v.sort()
+    for limit in (None, 200_000):
+        assert ff.contract("i,i->", v, np.ones(len(v), "i4"), dtype="i1", memory_limit=limit) == 7
+
+
+def test_a_frozen_call_checks_its_dtype_also_after_pickling():
+    frozen = ff.freeze("i,i->", np.ones(3, int), np.ones(3, int), dtype="int8")
+    for call in (frozen, pickle.loads(pickle.dumps(frozen))):
+        assert call(*np.full((2, 3), 6, "i1")).tolist() == [108]
+        with pytest.raises(TypeError, match="147, which does not fit int8"):
+            call(*np.full((2, 3), 7, "i1"))

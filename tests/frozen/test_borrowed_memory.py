@@ -62,7 +62,9 @@ def test_results_and_the_cache(route, layout, options):
         found.append(ff.contract("ir,jr->ij", U, U, onto=a, **options))
         found.append(ff.contract("ir,jr->ij", U, U, onto=a, out=ff.SparseTensor((60, 60))))
         found += [piece for _, piece in ff.contract_slices("ij->ij", a, **options)]
-        return found + [piece for _, piece in ff.contract_slices("ir,jr->ij", U, U, onto=a, **options)]
+        return found + [
+            piece for _, piece in ff.contract_slices("ir,jr->ij", U, U, onto=a, **options)
+        ]
 
     lender = Lender(layout)
     kept = results(lender.tensor())

@@ -19,7 +19,7 @@ on_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="ne
 def test_the_default_limit_follows_the_free_memory(monkeypatch):
     ff.clear_cache()
     monkeypatch.setattr(calls, "chosen_limit", None)
-    for free, limit in [(4e7, 10**7), (2.0**40, 2**30)]:
+    for free, limit in [(8e7, 10**7), (2.0**40, 2**30)]:
         monkeypatch.setattr(memory, "available_bytes", lambda free=free: free)
         assert ff.cache_info().limit == limit
 
@@ -33,7 +33,7 @@ def test_a_refusal_that_the_cache_did_not_cause_leaves_it_alone():
 
 
 def large_calls_after_the_cache_has_filled(name):
-    rng, v = np.random.default_rng(0), np.ones(4500)
+    rng, v = np.random.default_rng(0), np.ones(500)
     ff.contract("ij,jk->ik", np.ones((200, 200)), np.ones((200, 200)), threads=1)
     cap = peaks.status_bytes("VmSize") + 450_000_000
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
@@ -42,8 +42,10 @@ def large_calls_after_the_cache_has_filled(name):
         a = scattered(rng, (3000, 3000), 30_000)
         for _ in range(3):
             ff.contract("ij,jk->ik", a, a, threads=1)
-    # The result takes 162 MB.
-    assert getattr(ff, name)("i,j->ij", v, v, threads=1) is not None
+    # The results take 160 MB.
+    text = "; ".join(f"X{n}(i,j) = {n + 1} v(i) v(j)" for n in range(80))
+    found = getattr(ff, name)(text, v, threads=1, outputs=[f"X{n}" for n in range(80)])
+    assert (found if name == "contract" else found.pattern)[79].shape == (500, 500)
     assert ff.cache_info().nbytes < 100_000_000
 
 
