@@ -237,7 +237,7 @@ def test_each_kernel_with_wide_workspaces(name, dtype, monkeypatch):
     operands = operands_for(np.random.default_rng(0), expression, extents, densities, dtype)
     runner, first = forced_runner(expression, operands, **ROUTES[route])
     assert_right(first, expression, operands)
-    assert_identical(runner(operands)[0], first)
+    assert_identical(runner.run(operands)[0], first)
 
 
 @pytest.mark.parametrize("kept", [0, 3000, 2**25])
