@@ -13,7 +13,7 @@ from fiberfuse.specs import TensorSpec
 from fiberfuse.streaming import contract_slices
 
 if _typing.TYPE_CHECKING:
-    from fiberfuse.formats.files import load, read_fcidump, save
+    from fiberfuse.formats.files import load, read_fcidump, save, write_fcidump
     from fiberfuse.planning.search.optimizer import PathOptimizer
 else:
 
@@ -23,7 +23,7 @@ else:
             from fiberfuse.planning.search.optimizer import PathOptimizer
 
             return PathOptimizer
-        if name not in ("load", "read_fcidump", "save"):
+        if name not in ("load", "read_fcidump", "save", "write_fcidump"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from fiberfuse.formats import files
 
@@ -57,4 +57,5 @@ __all__ = [
     "stack",
     "tensordot",
     "transpose",
+    "write_fcidump",
 ]

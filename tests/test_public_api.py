@@ -28,12 +28,16 @@ FUNCTIONS = {
     ),
     "load": "path, *, base=1, shape=None, dtype=None, mmap=False",
     "plan": f"expression, /, *operands, {PLAN_OPTIONS}",
-    "read_fcidump": "path",
+    "read_fcidump": "path, *, permutations=None",
     "save": "path, tensor",
     "set_cache_limit": "nbytes",
     "stack": "arrays, axis=0",
     "tensordot": "a, b, axes=2",
     "transpose": "a, axes=None",
+    "write_fcidump": (
+        "path, h1, eri, nelec, *, ms2=None, core_energy=0.0, orbsym=None, orbital_energies=None, "
+        "unrestricted=False"
+    ),
 }
 CONSTRUCTORS = {
     "SparseTensor": f"shape, dtype={FLOAT64}, {LAYOUT}",

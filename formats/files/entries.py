@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fiberfuse.errors import OptionError
+from fiberfuse.errors import FormatError, OptionError
 from fiberfuse.formats.files.table import Line, Table
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.tensor import SparseTensor
@@ -74,15 +74,29 @@ def coordinates(
     return columns
 
 
-def write_entries(stream: BinaryIO, tensor: SparseTensor) -> None:
-    """Indices count from 1. Floats get the fewest digits that read back exactly as doubles."""
-    coords, data = tensor.coords, tensor.data
+def summed(coords: Sequence[Array], values: Array, shape: tuple[int, ...]) -> SparseTensor:
+    """Repeated entries add up, and their sums must fit as their values did."""
+    with np.errstate(over="ignore"):
+        tensor = SparseTensor.from_coo(coords, values, shape)  # which checks integers
+    repeats = tensor.nnz < len(values) and values.dtype.kind in "fc"
+    if repeats and np.isinf(tensor.data).any() and not np.isinf(values).any():
+        raise FormatError(f"the sum of an entry's repeats is too large for {values.dtype}")
+    return tensor
+
+
+def write_entries(
+    stream: BinaryIO, coords: Array, data: Array, line: str, value_first: bool = False
+) -> None:
+    """`line` is a %-format for an entry's indices, which count from 1, and its value's parts.
+
+    Floats get the fewest digits that read back exactly as doubles.
+    """
     parts = [data.real, data.imag] if data.dtype.kind == "c" else [data]
-    line = " ".join(["%s"] * (tensor.ndim + len(parts))) + "\n"
     for start in range(0, len(data), _ROWS_PER_WRITE):
         rows = slice(start, start + _ROWS_PER_WRITE)
-        columns = (coords[:, rows] + 1).tolist()
-        columns += [_printable(part[rows]) for part in parts]
+        indices = (coords[:, rows] + 1).tolist()
+        numbers = [_printable(part[rows]) for part in parts]
+        columns = numbers + indices if value_first else indices + numbers
         stream.write("".join(map(line.__mod__, zip(*columns, strict=True))).encode())
 
 

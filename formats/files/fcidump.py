@@ -1,15 +1,18 @@
 """FCIDUMP: the one- and two-electron integrals of a quantum chemistry program."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from fiberfuse.errors import FormatError
-from fiberfuse.formats.files import entries, integrals
+from fiberfuse.errors import FormatError, OptionError
+from fiberfuse.formats.files import integrals, symmetries
 from fiberfuse.formats.files.namelist import Namelist
 from fiberfuse.formats.files.paths import PathLike, blaming, checked_path
+from fiberfuse.formats.files.records import read_records
 from fiberfuse.formats.files.spins import number_by_spin
-from fiberfuse.formats.files.table import Table, read_head
+from fiberfuse.formats.files.table import Line, Table
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.tensor import SparseTensor
 
@@ -25,7 +28,7 @@ class Fcidump:
     """
 
     norb: int
-    nelec: int
+    nelec: int | None
     ms2: int
     core_energy: float
     h1: SparseTensor
@@ -35,23 +38,38 @@ class Fcidump:
     orbital_energies: Array | None  # NaN for an orbital that the file leaves out
 
 
-def read_fcidump(path: PathLike) -> Fcidump:
-    """Read a restricted or unrestricted FCIDUMP file, plain or `.gz`, and expand its symmetry."""
+def read_fcidump(path: PathLike, *, permutations: int | None = None) -> Fcidump:
+    """Read a restricted or unrestricted FCIDUMP file, perhaps compressed, and expand its symmetry.
+
+    `permutations` says how many images each two-electron integral has, whatever the header says:
+    8 for real orbitals, 4 for complex ones, 2 if only (pq|rs) = (rs|pq), and 1 if all are listed.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "FCIDUMP")
+    ...     _ = path.write_text("&FCI NORB=2, NELEC=2 /\\n0.25 2 1 2 1\\n-1.5 1 1 0 0\\n")
+    ...     read_fcidump(path).eri.nnz, read_fcidump(path, permutations=4).eri.nnz
+    (4, 2)
+    """
     name = checked_path(path)
+    if permutations is not None:
+        if isinstance(permutations, bool) or permutations not in (1, 2, 4, 8):
+            raise OptionError(f"permutations must be 1, 2, 4 or 8, not {permutations!r}")
+        permutations = int(permutations)
     with blaming(name):
-        return _read(name)
+        return _read(name, permutations)
 
 
-def _read(path: str) -> Fcidump:
+def _read(path: str, permutations: int | None) -> Fcidump:
     header = Namelist(path)
-    norb, nelec = header.integer("NORB"), header.integer("NELEC")
-    if not 1 <= norb <= MAX_ORBITALS or nelec < 0:
-        raise FormatError(
-            f"has NORB={norb} and NELEC={nelec}; NORB must be from 1 to the limit of "
-            f"{MAX_ORBITALS:,}, and NELEC cannot be negative"
-        )
+    norb = header.integer("NORB")
+    nelec = header.integer("NELEC") if "NELEC" in header else None
+    if not 1 <= norb <= MAX_ORBITALS:
+        raise FormatError(f"has NORB={norb}, which must be from 1 to the limit of {MAX_ORBITALS:,}")
+    if nelec is not None and nelec < 0:
+        raise FormatError(f"has NELEC={nelec}, which cannot be negative")
     orbsym = header.integers("ORBSYM", 2 * norb)
-    table, indices, values = _listed(path, header.last_line)
+    table, indices, values = read_records(path, header.last_line)
     norb, unrestricted = number_by_spin(indices, norb, header, table)
     extent = 2 * norb if unrestricted else norb
     given = np.count_nonzero(indices, axis=0)
@@ -62,27 +80,9 @@ def _read(path: str) -> Fcidump:
         raise FormatError("has no one-electron integrals and no core energy; it may be cut short")
     indices -= 1
 
-    h1 = integrals.expanded(
-        list(indices[:2, one_electron]),
-        values[one_electron],
-        extent,
-        integrals.GENERAL_MATRIX if header.flag("ITGENERAL") else integrals.HERMITIAN,
-        lambda row: table.line_of(one_electron[row]),
-    )
-    symmetry = _symmetry(header, values)
-    coords = indices[:, two_electron]
-    if unrestricted and symmetry == integrals.GENERAL:
-        # Even a file that lists every permutation has no block for (bb|aa).
-        mixed = (coords[0] < norb) & (coords[2] >= norb)
-        coords = np.concatenate([coords, coords[:, mixed][[2, 3, 0, 1]]], axis=1)
-        two_electron = np.concatenate([two_electron, two_electron[mixed]])
-    eri = integrals.expanded(
-        list(coords),
-        values[two_electron],
-        extent,
-        symmetry,
-        lambda row: table.line_of(two_electron[row]),
-    )
+    listed = _Listed(table, indices, values, extent)
+    eri = listed.eri(two_electron, header, permutations, unrestricted)
+    h1 = listed.h1(one_electron, header, permutations)
     orbital_energies = None
     if len(energies):
         orbital_energies = np.full(extent, np.nan)
@@ -91,7 +91,7 @@ def _read(path: str) -> Fcidump:
         norb=norb,
         nelec=nelec,
         ms2=header.integer("MS2", 0),
-        core_energy=_core_energy(constants, values, table),
+        core_energy=_core_energy(constants, values, table, header.real("CORE")),
         h1=h1,
         eri=eri,
         unrestricted=unrestricted,
@@ -100,38 +100,67 @@ def _read(path: str) -> Fcidump:
     )
 
 
-def _listed(path: str, after: int) -> tuple[Table, Array, Array]:
-    """The table, its four rows of indices, and its values."""
-    first, _ = read_head(path, 1, after)
-    dtype = entries.COMPLEX if first and len(first[0].fields) == 6 else entries.REAL
-    table = Table(path, after, entries.value_fields(dtype) + [entries.INDEX] * 4)
-    indices = np.stack(table.columns[-4:])
-    given = indices > 0
-    table.refuse(
-        (indices < 0).any(axis=0) | (given[1:] > given[:-1]).any(axis=0) | (given[2] != given[3]),
-        "indices count from 1 and must have the form i j k l, i j 0 0, i 0 0 0 or 0 0 0 0",
-    )
-    return table, indices, entries.values_in(table, slice(-4), dtype)
+class _Listed(NamedTuple):
+    """The file's lines, with indices from 0. Its methods expand some `rows` of them."""
+
+    table: Table
+    indices: Array
+    values: Array
+    extent: int
+
+    def h1(self, rows: Array, header: Namelist, permutations: int | None) -> SparseTensor:
+        p, q = coords = self.indices[:2, rows]
+        both_triangles = (p < q).any() and (p > q).any()
+        general = header.flag("ITGENERAL") or header.flag("ST")
+        if general or (permutations in (1, 2) and both_triangles):
+            return self._expanded(rows, coords, integrals.GENERAL_MATRIX, "list each once")
+        advice = (
+            "if h1 is not Hermitian, say ITGENERAL=1 in the header, or pass permutations=2 or 1"
+        )
+        return self._expanded(rows, coords, integrals.HERMITIAN, advice)
+
+    def eri(
+        self, rows: Array, header: Namelist, permutations: int | None, unrestricted: bool
+    ) -> SparseTensor:
+        coords, values = self.indices[:, rows], self.values[rows]
+        # No file lists both (aa|bb) and (bb|aa), whatever else it spells out.
+        first_beta = self.extent // 2 if unrestricted else self.extent
+        mixed = (coords[0] < first_beta) != (coords[2] < first_beta)
+        if permutations is None:
+            permutations = symmetries.stated(header, values.dtype.kind == "c")
+            same_spin = ~mixed if unrestricted else slice(None)
+            symmetries.check_listed(
+                coords[:, same_spin], values[same_spin], self.extent, permutations
+            )
+        elif permutations == 8 and values.imag.any():
+            raise self.table.line_of(rows[(values.imag != 0).argmax()]).error(
+                "permutations=8 is for real integrals, and complex ones have at most 4"
+            )
+        if permutations == 1:
+            mixed &= coords[0] < first_beta
+            coords = np.concatenate([coords, coords[:, mixed][[2, 3, 0, 1]]], axis=1)
+            rows = np.concatenate([rows, rows[mixed]])
+        advice = symmetries.ADVICE if permutations > 1 else "list each once"
+        return self._expanded(rows, coords, integrals.EIGHTFOLD[:permutations], advice)
+
+    def _expanded(
+        self, rows: Array, coords: Array, symmetry: Sequence[integrals.Image], advice: str
+    ) -> SparseTensor:
+        def line_of(row: int) -> Line:
+            return self.table.line_of(rows[row])
+
+        values = self.values[rows]
+        return integrals.expanded(list(coords), values, self.extent, symmetry, line_of, advice)
 
 
-def _symmetry(header: Namelist, values: Array) -> tuple[integrals.Image, ...]:
-    if header.flag("IGENERAL"):
-        return integrals.GENERAL
-    # Spinors and eigenfunctions of Lz are complex orbitals even where their integrals are real.
-    if (
-        values.dtype.kind == "c"
-        or header.flag("TREL")
-        or any(header.integers("SYMLZ", MAX_ORBITALS))
-    ):
-        return integrals.FOURFOLD
-    return integrals.EIGHTFOLD
-
-
-def _core_energy(constants: Array, values: Array, table: Table) -> float:
+def _core_energy(constants: Array, values: Array, table: Table, stated: float) -> float:
     """Lines that only separate blocks have the value 0."""
     rows = constants[values[constants] != 0]
     if not len(rows):
-        return 0.0
+        return stated
+    # The header and the lines may be written with different numbers of digits.
+    if stated and not np.isclose(stated, values[rows[0]].real, 1e-7, 1e-7):
+        raise table.line_of(rows[0]).error(f"the header gives another core energy, {stated}")
     others = rows[1:][values[rows[1:]] != values[rows[0]]]
     if len(others):
         first = table.line_of(rows[0]).number

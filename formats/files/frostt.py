@@ -59,7 +59,7 @@ def read(
     if shape is None:
         shape = tuple(int(column.max()) + 1 for column in coords)
     values = entries.values_in(table, slice(order, None), dtype)
-    return SparseTensor.from_coo(coords, values, shape)
+    return entries.summed(coords, values, shape)
 
 
 def write(stream: BinaryIO, tensor: SparseTensor) -> None:
@@ -69,7 +69,9 @@ def write(stream: BinaryIO, tensor: SparseTensor) -> None:
         stream.write(" ".join(["# shape:", *map(str, tensor.shape)]).encode() + b"\n")
     if tensor.dtype != entries.REAL:
         stream.write(f"# dtype: {tensor.dtype.name}\n".encode())
-    entries.write_entries(stream, tensor)
+    # To a reader that skips the comment, a bare real part would be one more index.
+    value = "(%s,%s)" if tensor.dtype.kind == "c" else "%s"
+    entries.write_entries(stream, tensor.coords, tensor.data, "%s " * tensor.ndim + value + "\n")
 
 
 def _stated_shape(comments: Sequence[Line]) -> Shape | None:

@@ -23,9 +23,22 @@ class Image(NamedTuple):
 
 GENERAL_MATRIX = (Image((0, 1)),)
 HERMITIAN = (*GENERAL_MATRIX, Image((1, 0), True))
-GENERAL = (Image((0, 1, 2, 3)),)
-FOURFOLD = (*GENERAL, Image((2, 3, 0, 1)), Image((1, 0, 3, 2), True), Image((3, 2, 1, 0), True))
-EIGHTFOLD = (*FOURFOLD, *(Image((q, p, r, s)) for (p, q, r, s), _ in FOURFOLD))
+_TWOFOLD = (Image((0, 1, 2, 3)), Image((2, 3, 0, 1)))
+_FOURFOLD = (*_TWOFOLD, Image((1, 0, 3, 2), True), Image((3, 2, 1, 0), True))
+# The first 1, 2 and 4 of these are the smaller symmetries of two-electron integrals.
+EIGHTFOLD = (*_FOURFOLD, *(Image((q, p, r, s)) for (p, q, r, s), _ in _FOURFOLD))
+
+
+def positions_of(coords: Sequence[Array], extent: int, symmetry: Sequence[Image]) -> Array:
+    """A row for each image. `extent ** len(coords)` must fit in 63 bits."""
+    shape, count = (extent,) * len(coords), len(coords[0])
+    rows = [pack([coords[mode] for mode in image.modes], shape, count)[0] for image in symmetry]
+    return concatenate(rows).reshape(len(symmetry), count)
+
+
+def first_occurrences(positions: Array) -> list[Array]:
+    """With equal indices, as in (ii|kl), several images are one position."""
+    return [(positions[n] != positions[:n]).all(axis=0) for n in range(len(positions))]
 
 
 def expanded(
@@ -34,21 +47,16 @@ def expanded(
     extent: int,
     symmetry: Sequence[Image],
     line_of: Callable[[int], Line],
+    advice: str,
 ) -> SparseTensor:
-    """Assign each value to all its images. Of equivalent integrals, the last one counts.
-
-    `extent ** len(coords)` must fit in 63 bits, so that a position is one word.
-    """
+    """Assign each value to all its images. Of equivalent integrals, the last one counts."""
     shape = (extent,) * len(coords)
-    positions = concatenate(
-        [pack([coords[mode] for mode in image.modes], shape, len(values))[0] for image in symmetry]
-    ).reshape(len(symmetry), -1)
+    positions = positions_of(coords, extent, symmetry)
     conjugate = np.array([image.conjugate for image in symmetry])
-    kept = _last_of_each_class(positions, values, conjugate, line_of)
+    kept = _last_of_each_class(positions, values, conjugate, line_of, advice)
     kept = kept[values[kept] != 0]
     positions, values = positions[:, kept], values[kept]
-    # With equal indices, as in (ii|kl), several images are one position.
-    is_new = [(positions[n] != positions[:n]).all(axis=0) for n in range(len(symmetry))]
+    is_new = first_occurrences(positions)
     words = concatenate([row[new] for row, new in zip(positions, is_new, strict=True)])
     images = [
         values[new].conj() if image.conjugate else values[new]
@@ -58,7 +66,7 @@ def expanded(
 
 
 def _last_of_each_class(
-    positions: Array, values: Array, conjugate: Array, line_of: Callable[[int], Line]
+    positions: Array, values: Array, conjugate: Array, line_of: Callable[[int], Line], advice: str
 ) -> Array:
     """Integrals are equivalent if their largest positions are equal."""
     largest, order = sort_words([positions.max(axis=0)])
@@ -74,7 +82,6 @@ def _last_of_each_class(
     if differ.any():
         first, second = (line_of(int(rows[differ.argmax()])) for rows in pairs)
         raise second.error(
-            f"line {first.number} gives an equivalent integral another value; if the integrals "
-            "have no symmetry and all are listed, say IGENERAL=1 and ITGENERAL=1 in the header"
+            f"line {first.number} gives an equivalent integral another value; {advice}"
         )
     return np.delete(order, repeated)

@@ -53,13 +53,16 @@ def read(path: str, base: Sequence[int] = (1,)) -> SparseTensor:
     table = Table(path, lines[0].number, [entries.INDEX] * order + fields)
     table.require_rows(count, lines[0])
     values = entries.values_in(table, slice(order, None), dtype) if fields else np.ones(count)
+    if banner.symmetry == "skew-symmetric" and dtype.kind == "i":
+        problem = f"the matrix is skew-symmetric, and the negative of this does not fit {dtype}"
+        table.refuse(values == np.iinfo(dtype).min, problem)
     if banner.storage == "coordinate":
         coords = entries.coordinates(table, order, base, shape)
     else:
         coords, values = _nonzeros(values, shape, banner.symmetry)
     if banner.symmetry != "general":
         coords, values = _mirrored(coords, values, shape, banner.symmetry, table)
-    return SparseTensor.from_coo(coords, values, shape)
+    return entries.summed(coords, values, shape)
 
 
 def write(stream: BinaryIO, tensor: SparseTensor) -> None:
@@ -70,7 +73,8 @@ def write(stream: BinaryIO, tensor: SparseTensor) -> None:
         lines.append(f"% dtype: {tensor.dtype.name}")
     lines.append(" ".join(map(str, [*tensor.shape, tensor.nnz])))
     stream.write("\n".join([*lines, ""]).encode())
-    entries.write_entries(stream, tensor)
+    fields = tensor.ndim + len(entries.value_fields(tensor.dtype))
+    entries.write_entries(stream, tensor.coords, tensor.data, " ".join(["%s"] * fields) + "\n")
 
 
 def _field_of(dtype: np.dtype[Any]) -> str:

@@ -9,10 +9,14 @@ from fiberfuse.formats.files.table import Line, read_lines
 _OPENING = re.compile(r"\A[&$]\s*FCI\w*")
 _END = re.compile(r"[&$]\s*END\b|/|[&$]\s*\Z|\AEND\Z")
 _NOTE = re.compile(r"'[^']*'|\"[^\"]*\"|[!#].*")  # strings and comments, which may hold a slash
-_WORD = re.compile(r"([^\s,=(]++)\s*+(?:\([^()]*+\)\s*+)?(=?)")
+_WORD = re.compile(r"([^\s,=()]++)\s*+(?:\([^()]*+\)\s*+)?(=?)")
 _INTEGERS = re.compile(r"(?:([0-9]{1,9})\*)?([-+]?[0-9]{1,30})")  # 3*1 stands for 1,1,1
 _TRUTH = re.compile(r"\.?([TF])[A-Z]*\.?|([0-9])")
-_INTEGRAL = re.compile(r"\(?\s*[-+]?[0-9]*\.[0-9]")
+_REAL = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[DE][-+]?[0-9]++)?")
+# A list of reals may run over several lines, but none of those ends in four bare integers.
+_INTEGRAL = re.compile(r"\(?\s*+[-+]?[0-9]*+\.[0-9]\S*+(?:\s++\S++)??(?:\s++[0-9]++){4}\Z")
+_ALIASES = {"NORBS": "NORB", "ECORE": "CORE"}
+_BARE_NAMES = ("KSYM",)  # Dice's flag, which has no equals sign
 
 
 class Namelist:
@@ -33,9 +37,11 @@ class Namelist:
                 elif _INTEGRAL.match(code):
                     raise line.error("expected the header to end with /, &END or $END before this")
                 code, *rest = _END.split(code, maxsplit=1)
+                if values and code.lstrip().startswith("="):
+                    code = values.pop() + code  # a name ended the line before
                 for word, is_name in _WORD.findall(code):
-                    if is_name:
-                        values = self._entries.setdefault(word, (line, []))[1]
+                    if is_name or word in _BARE_NAMES:
+                        values = self._entries.setdefault(_ALIASES.get(word, word), (line, []))[1]
                     else:
                         values.append(word)
                 if rest:
@@ -44,6 +50,22 @@ class Namelist:
                     self.last_line = line.number
                     return
         raise FormatError("ends before a header from &FCI to /, &END or $END is complete")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def words(self, name: str) -> list[str]:
+        return self._entries[name][1]
+
+    def real(self, name: str) -> float:
+        """0.0 if there is none. Of a complex number, this is the real part."""
+        if name not in self._entries:
+            return 0.0
+        line, words = self._entries[name]
+        is_pair = len(words) == 2 and "(" in line.text
+        if not (len(words) == 1 or is_pair) or not all(map(_REAL.fullmatch, words)):
+            raise line.error(f"{name} must be one number")
+        return float(words[0].replace("D", "E"))
 
     def integers(self, name: str, most: int) -> tuple[int, ...]:
         if name not in self._entries:

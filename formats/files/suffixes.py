@@ -8,7 +8,13 @@ from numpy.typing import DTypeLike
 
 from fiberfuse.errors import FormatError, OptionError
 from fiberfuse.formats.files import csf, frostt, matrix_market, npy, npz
-from fiberfuse.formats.files.paths import PathLike, blaming, checked_path, is_gzipped, replacing
+from fiberfuse.formats.files.paths import (
+    PathLike,
+    blaming,
+    checked_path,
+    compression_suffix,
+    replacing,
+)
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.limits import checked_shape, integers
 from fiberfuse.formats.tensor import SparseTensor
@@ -42,8 +48,9 @@ def load(
     dtype: DTypeLike | None = None,
     mmap: bool = False,
 ) -> SparseTensor:
-    """Read a `.tns`, `.mtx` or `.ttx` file, plain or `.gz`, or a `.npz`, `.npy` or `.csf` file.
+    """Read a `.tns`, `.mtx` or `.ttx` text file, or a `.npz`, `.npy` or `.csf` file.
 
+    Text may be compressed as `.gz`, `.bz2` or `.xz`.
     `base` is what a text file's indices count from: 0, 1, or one of them for each mode.
     `shape` and `dtype` say what a `.tns` file leaves open. `mmap` maps a `.csf` file read-only.
     """
@@ -71,7 +78,8 @@ def load(
 def save(path: PathLike, tensor: object) -> None:
     """Write a tensor, or anything that `contract` takes, in any format that `load` reads.
 
-    If saving fails or is interrupted, a file that was there before stays as it was.
+    If saving fails or is interrupted, a file that was there before stays as it was. One that is
+    not writable raises `PermissionError`.
     """
     name = checked_path(path)
     file_format = format_of(name)
@@ -83,11 +91,15 @@ def save(path: PathLike, tensor: object) -> None:
 
 
 def format_of(path: str) -> _Format:
-    name = os.path.basename(path).lower().removesuffix(".gz")
+    compression = compression_suffix(path)
+    name = os.path.basename(path).lower().removesuffix(compression)
     for suffix, file_format in _FORMATS.items():
         if name.endswith(suffix):
-            if is_gzipped(path) and not file_format.text:
-                raise FormatError(f"{path}: only text formats can be gzipped, and {suffix} is not")
+            if compression and not file_format.text:
+                raise FormatError(
+                    f"{path}: only text formats can be gzipped or compressed otherwise, "
+                    f"and {suffix} is not text"
+                )
             return file_format
     hint = "; read_fcidump reads FCIDUMP files" if "dump" in name else ""
     raise FormatError(f"{path}: the suffix must be one of {', '.join(_FORMATS)}{hint}")

@@ -2,10 +2,10 @@
 
 import re
 import warnings
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
@@ -76,30 +76,46 @@ class Table:
     def __init__(self, path: str, after: int, dtypes: Sequence[np.dtype[Any]]) -> None:
         self._path = path
         self._starts = [(0, after)]  # the rows and the lines before each chunk
-        record = np.dtype([(f"f{n}", dtype) for n, dtype in enumerate(dtypes)])
+        self._record = record = np.dtype([(f"f{n}", dtype) for n, dtype in enumerate(dtypes)])
         chunks = [np.empty(0, record)]
         self.rows = 0
         with open_text(path) as stream:
-            for _ in islice(stream, after):
-                pass
-            while text := stream.read(_CHUNK):
-                text += stream.readline()
-                lines = _plain(text).split("\n")
-                try:
-                    chunks.append(_parse(lines, record))
-                except ValueError:
-                    raise _first_fault(text.split("\n"), lines, after, record) from None
-                self.rows += len(chunks[-1])
+            for text in self.chunks(_skipped(stream, after)):
+                rows, lines = self._parsed(text, after)
+                chunks.append(rows)
+                self.rows += len(rows)
                 after += len(lines) - 1
                 self._starts.append((self.rows, after))
         self.columns: list[Array] = [
             concatenate([chunk[name] for chunk in chunks]) for name in record.names or ()
         ]
 
+    def chunks(self, stream: TextIO) -> Iterator[str]:
+        """Pieces that cut no row. Each depends only on where it starts, for `line_of`."""
+        while text := stream.read(_CHUNK):
+            yield text + stream.readline()
+
+    def mended(self, text: str) -> str:
+        """A format's chance to respell a chunk that cannot be read. No row may change its line."""
+        return text
+
+    def _parsed(self, text: str, after: int) -> tuple[Array, list[str]]:
+        lines = _plain(text).split("\n")
+        with suppress(ValueError):
+            return _parse(lines, self._record), lines
+        lines = _plain(self.mended(text)).split("\n")
+        with suppress(ValueError):
+            return _parse(lines, self._record), lines
+        raise _first_fault(text.split("\n"), lines, after, self._record)
+
     def line_of(self, row: int) -> Line:
         """Only errors need it, so it is found by reading again."""
         rows, after = next(start for start in reversed(self._starts) if start[0] <= row)
-        return read_head(self._path, row - rows + 1, after)[0][-1]
+        with open_text(self._path) as stream:
+            text = next(self.chunks(_skipped(stream, after)))
+        lines = self._parsed(text, after)[1]
+        at = [number for number, line in enumerate(lines) if line.strip()][row - rows]
+        return Line(after + at + 1, text.split("\n")[at].strip(), lines[at].split())
 
     def refuse(self, faulty: Array, problem: str) -> None:
         """Raise an error for the first row that is `faulty`, if any is."""
@@ -114,6 +130,12 @@ class Table:
             raise self.line_of(expected).error(f"{problem}; this is the first too many")
         if self.rows < expected:
             raise header.error(f"announces {expected} entries, but the file has {self.rows}")
+
+
+def _skipped(stream: TextIO, lines: int) -> TextIO:
+    for _ in islice(stream, lines):
+        pass
+    return stream
 
 
 def _plain(text: str) -> str:

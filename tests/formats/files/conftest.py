@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 
 import pytest
 
@@ -10,7 +12,8 @@ def written(tmp_path):
     def write(name, content):
         content = content.encode() if isinstance(content, str) else content
         path = tmp_path / name
-        path.write_bytes(gzip.compress(content) if name.lower().endswith(".gz") else content)
+        codec = {".gz": gzip, ".bz2": bz2, ".xz": lzma}.get(path.suffix.lower())
+        path.write_bytes(codec.compress(content) if codec else content)
         return path
 
     return write

@@ -1,5 +1,8 @@
+import bz2
 import errno
+import gzip
 import io
+import lzma
 import os
 
 import numpy as np
@@ -11,7 +14,7 @@ from fiberfuse.formats import stretches
 from fiberfuse.formats.files import load, paths, read_fcidump, save
 from fiberfuse.formats.tensor import SparseTensor
 
-SPARSE_SUFFIXES = [".tns", ".tns.gz", ".mtx", ".TTX.gz", ".npz", ".csf"]
+SPARSE_SUFFIXES = [".tns", ".tns.gz", ".mtx", ".TTX.gz", ".tns.bz2", ".mtx.XZ", ".npz", ".csf"]
 DTYPES = ["?", "i1", "i8", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 
 
@@ -155,6 +158,48 @@ def test_saving_keeps_links_and_permissions(tmp_path):
     assert link.is_symlink()
     assert target.stat().st_mode & 0o777 == 0o600
     assert_identical(load(target), small())
+
+
+@pytest.mark.parametrize("suffix", [".tns", ".mtx.gz", ".npz", ".npy", ".csf"])
+def test_a_file_that_is_not_writable_stays(tmp_path, monkeypatch, suffix):
+    target, link = tmp_path / f"target{suffix}", tmp_path / f"link{suffix}"
+    target.write_text("old")
+    link.symlink_to(target)
+    target.chmod(0o444)
+    for path in (target, link):
+        with pytest.raises(PermissionError, match=path.name):
+            save(path, small())
+    target.chmod(0o644)
+    monkeypatch.setattr(os, "access", lambda *_, **__: False)  # as if it were another user's
+    with pytest.raises(PermissionError):
+        save(target, small())
+    assert (target.read_text(), len(os.listdir(tmp_path))) == ("old", 2)
+
+
+def test_a_complex_tns_needs_no_comment_and_the_old_form_is_read(written):
+    tensor = SparseTensor.from_coo([[0, 1], [1, 2]], [3 + 5j, 2 - 7j], (2, 3))
+    path = written("t.tns", "# dtype: complex128\n1 2 3.0 5.0\n2 3 2.0 -7.0\n")
+    assert_identical(load(path), tensor)
+    save(path, tensor)
+    body = path.read_text().partition("\n")[2]
+    assert body == "1 2 (3.0,5.0)\n2 3 (2.0,-7.0)\n"
+    assert_identical(load(written("bare.tns", body)), tensor)
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".gz", gzip), (".bz2", bz2), (".xz", lzma)])
+def test_compressed_text_is_what_the_library_packs_and_damage_is_named(tmp_path, suffix, codec):
+    path, text = tmp_path / f"t.tns{suffix}", b"1 3 1.5\n2 1 -2.0\n2 2 3.0\n"
+    save(path, small())
+    packed = path.read_bytes()
+    assert codec.decompress(packed) == text
+    path.write_bytes(
+        codec.compress(text[:10]) + codec.compress(text[10:])
+    )  # as parallel packers do
+    assert_identical(load(path), small())
+    for damaged in (text, packed[:-9], packed[:20] + bytes(9) + packed[29:]):
+        path.write_bytes(damaged)
+        with pytest.raises(FormatError, match=f"t.tns{suffix}: cannot be unpacked"):
+            load(path)
 
 
 def test_what_cannot_be_saved(tmp_path):
