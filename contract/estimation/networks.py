@@ -110,9 +110,16 @@ class Network:
             parts = left
         return True
 
+    def _leaves_of(self, members: int) -> list[TreeLeaf]:
+        leaves = []
+        while members:
+            number = members.bit_length() - 1
+            leaves.append(self.leaves[number])
+            members ^= 1 << number
+        return leaves[::-1]
+
     def _key(self, members: int, kept: Sequence[str]) -> tuple[frozenset[TreeLeaf], frozenset[str]]:
-        leaves = (leaf for number, leaf in enumerate(self.leaves) if members >> number & 1)
-        return frozenset(leaves), frozenset(kept)
+        return frozenset(self._leaves_of(members)), frozenset(kept)
 
     def _sampled(self, members: int, kept: Sequence[str]) -> float | None:
         if not self.samples.known or members.bit_count() > _MOST_SAMPLED_FACTORS:
@@ -196,8 +203,9 @@ class Network:
         steps.sort(key=lambda node: -node.own_cost)
         taken = 0
         for node in steps:
-            leaves = [leaf for n, leaf in enumerate(self.leaves) if node.members >> n & 1]
-            factors = [(leaf.statistics, leaf.indices) for leaf in leaves]
+            if sampler.effort >= limit:
+                break
+            factors = [(leaf.statistics, leaf.indices) for leaf in self._leaves_of(node.members)]
             # Degree profiles count the pairs of two factors that share one index exactly.
             shared = sum(len(child.indices) for child in node.children) - len(node.step_indices)
             counted = shared <= 1 and all(child.leaf for child in node.children)

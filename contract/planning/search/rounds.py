@@ -34,6 +34,8 @@ _REHEATED = 0.3
 _FEWEST_HOT_SWEEPS = 300  # fewer cannot mend what heat undoes
 _REORDERED_PARTS, _REORDERED_SHARE = 7, 2e-3
 _NOTICED_GAIN = 1.01
+_BRIEF = 1 / 32  # of the most effort
+_MANY_KNOTS = 100  # tensors that cannot be absorbed, for which the most effort may be spent
 # A tree that is too large by more than the first, or fits only at more than the second times the
 # cost, is left to slicing.
 _MOST_EXCESS, _PRICE_OF_FITTING = 64, 4
@@ -104,12 +106,15 @@ def _simplified_first(sketch: Sketch, effort: Effort, threads: int) -> list[Foun
     if _exact_work(len(sketch.terms)) <= effort.deserved(len(sketch.terms), 0.0):
         return [_best_of_all(sketch)]
     core = core_of(sketch)
-    found = _in_rounds(core.sketch, effort, threads)
+    # Whatever its size, a network with few cycles has few shapes to try.
+    knots = len(core_of(core.sketch._replace(densities=[None] * len(core.roots))).roots)
+    most = effort.most * min(max(_BRIEF, (knots / _MANY_KNOTS) ** 2), 1)
+    found = _in_rounds(core.sketch, effort._replace(most=most), threads)
     if not core.absorbed:
         return found
     # Absorbing is not always best, which matters where it is much of the work.
     matters = core.cost > (_NOTICED_GAIN - 1) * found[0].cost
-    brief = effort._replace(most=effort.most / 32 * matters)
+    brief = effort._replace(most=effort.most * _BRIEF * matters)
     return _in_rounds(sketch, brief, threads, [core.whole(tree.pairs) for tree in found])
 
 
