@@ -1,0 +1,93 @@
+"""The coordinates of one mode, parted into sectors."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from fiberfuse.formats.keys import Array
+from fiberfuse.runtime.lazy import computed_once
+
+
+def starts_of(sizes: Array) -> Array:
+    """Where each of some runs begins if they follow each other, and then where the last ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+class Sectors:
+    """Sector s has the coordinates `members[starts[s]:starts[s + 1]]`, which rise.
+
+    No sector is empty, and they are numbered by their first coordinates, so that one partition has
+    one form. `members` is None exactly if it would count up from 0. Nothing here is checked.
+    """
+
+    def __init__(self, starts: Array, members: Array | None = None) -> None:
+        self.starts, self.members = starts, members
+        self.count, self.extent = len(starts) - 1, int(starts[-1])
+        self.sizes: Array = starts[1:] - starts[:-1]
+
+    @staticmethod
+    def of_sizes(sizes: Sequence[int] | Array) -> Sectors:
+        """Sectors that follow each other. Those of size 0 are left out."""
+        given = np.asarray(sizes, np.int64)
+        return Sectors(starts_of(given[given > 0]))
+
+    @staticmethod
+    def of_labels(labels: Array) -> Sectors:
+        """Coordinates with equal integers share a sector."""
+        _, firsts, numbers = np.unique(labels, return_index=True, return_inverse=True)
+        numbers = np.argsort(np.argsort(firsts)).take(numbers)
+        contiguous = (numbers[1:] >= numbers[:-1]).all()
+        members = None if contiguous else np.argsort(numbers, kind="stable")
+        return Sectors(starts_of(np.bincount(numbers)), members)
+
+    def coordinates(self, places: Array) -> Array:
+        """Those at some places of `members`."""
+        return places if self.members is None else self.members.take(places)
+
+    def places(self, coordinates: Array) -> Array:
+        """Where some coordinates stand in `members`."""
+        return coordinates if self.members is None else self._places.take(coordinates)
+
+    @computed_once
+    def _places(self) -> Array:
+        assert self.members is not None
+        return np.argsort(self.members)
+
+    def locate(self, coordinates: Array) -> tuple[Array, Array]:
+        """The sector of each coordinate, and its place within that sector."""
+        places = self.places(coordinates)
+        sectors = np.searchsorted(self.starts, places, "right") - 1
+        return sectors, places - self.starts.take(sectors)
+
+    @computed_once
+    def fingerprint(self) -> bytes:
+        digest = hashlib.sha256(np.int64(self.count).tobytes() + self.starts.tobytes())
+        digest.update(b"" if self.members is None else self.members.tobytes())
+        return digest.digest()
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.starts.nbytes + (0 if self.members is None else self.members.nbytes)
+
+    def equals(self, other: Sectors) -> bool:
+        return self is other or self.fingerprint == other.fingerprint
+
+    def meet(self, other: Sectors) -> Sectors:
+        """The coarsest partition in which every sector lies inside one of each."""
+        if other.count <= 1 or self.equals(other):
+            return self
+        if self.count <= 1:
+            return other
+        if self.members is None and other.members is None:
+            return Sectors(np.union1d(self.starts, other.starts))
+        every = np.arange(self.extent)
+        return Sectors.of_labels(self.locate(every)[0] * other.count + other.locate(every)[0])
+
+    def parents(self, finer: Sectors) -> tuple[Array, Array]:
+        """For each sector of a finer partition: ours that holds it, and where it begins in that."""
+        return self.locate(finer.coordinates(finer.starts[:-1]))
