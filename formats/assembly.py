@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fiberfuse.errors import CoordinateError, OperandTypeError, ShapeError
+from fiberfuse.formats.block_search import into_blocks
 from fiberfuse.formats.keys import Array, Columns, Word, pack, ranks, run_starts, sort_words, unpack
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
@@ -97,7 +98,8 @@ def assemble_words(
     if depth < len(shape):
         extents = [shape[mode] for mode in layout.mode_order]
         words, values = _fill_blocks(unpack(words, extents), values, extents, depth)
-    return Pattern.from_sorted_words(shape, layout.mode_order, words, layout.dense), values
+    pattern = Pattern.from_sorted_words(shape, layout.mode_order, words, layout.dense)
+    return into_blocks(pattern, values) if layout.blocks else (pattern, values)
 
 
 def _fill_blocks(

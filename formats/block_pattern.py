@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from fiberfuse.formats.keys import Array, pack, sort_words
+from fiberfuse.formats.keys import Array, Word, pack, sort_words, word_weights
 from fiberfuse.formats.sectors import Sectors, starts_of
 from fiberfuse.runtime.lazy import computed_once
 
@@ -83,6 +84,34 @@ class BlockPattern:
     def owned(self) -> BlockPattern:
         return self
 
+    def views(self, data: Array) -> Iterator[Array]:
+        """Each block's values, with one axis for each mode."""
+        axes = [self.mode_order.index(mode) for mode in range(self.ndim)]
+        shapes, offsets = self.sizes[list(self.mode_order)].T.tolist(), self.offsets.tolist()
+        for shape, start, stop in zip(shapes, offsets, offsets[1:], strict=False):
+            yield data[start:stop].reshape(shape).transpose(axes)
+
+    def places(self) -> Iterator[tuple[Array, ...]]:
+        """Each block's coordinates on each mode."""
+        for numbers in self.grid.T.tolist():
+            yield tuple(
+                mode.coordinates(np.arange(mode.starts[number], mode.starts[number + 1]))
+                for mode, number in zip(self.sectors, numbers, strict=True)
+            )
+
+    @property
+    def coords(self) -> Word:
+        """One read-only row for each mode, lined up with the values, and so not sorted."""
+        coords = np.empty((self.ndim, self.nnz), np.int64)
+        for mode, weights in enumerate(np.eye(self.ndim, dtype=np.int64).tolist()):
+            coords[mode] = self.keys(weights)
+        coords.setflags(write=False)
+        return coords
+
+    def words(self, modes: Sequence[int]) -> list[Word]:
+        """The coordinates of the given modes, packed in that order."""
+        return [self.keys(weights) for weights in word_weights(self.shape, modes)]
+
     def keys(self, weights: Sequence[int]) -> Array:
         """For each stored value, the sum over the modes of coordinate * weight."""
         steps = np.broadcast_to(np.array(weights, np.int64)[:, None], self.grid.shape)
@@ -105,3 +134,6 @@ class BlockPattern:
             items = places if table is None else table.take(places)
             sums = np.repeat(sums, counts) + items * steps[mode].take(blocks)
         return sums
+
+
+BlockContent: TypeAlias = tuple[BlockPattern, Array]

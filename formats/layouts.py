@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from fiberfuse.errors import CoordinateError, OperandTypeError, OptionError, ShapeError
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.limits import integers
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 
-# "coo", "csr", "csc", "csf", or "dense" or "compressed" for each level.
+# "coo", "csr", "csc", "csf", "blocks", or "dense" or "compressed" for each level.
 LayoutLike: TypeAlias = str | Sequence[str]
 
 _MATRIX_ORDERS = {"csr": (0, 1), "csc": (1, 0)}
@@ -17,10 +18,13 @@ class Layout(NamedTuple):
     mode_order: tuple[int, ...]
     dense: tuple[bool, ...]
     coo: bool = False
+    blocks: bool = False
 
     @property
     def description(self) -> str | tuple[str, ...]:
         """The `layout` argument that gives this layout, together with its mode order."""
+        if self.blocks:
+            return "blocks"
         if self.coo:
             return "coo"
         if not any(self.dense):
@@ -32,14 +36,16 @@ class Layout(NamedTuple):
     def of_modes(self, modes: Sequence[int]) -> "Layout":
         """For a tensor of only these modes: the same order of storage, and no dense level."""
         order = tuple(modes.index(mode) for mode in self.mode_order if mode in modes)
-        return Layout(order, (False,) * len(order), self.coo)
+        return Layout(order, (False,) * len(order), self.coo, self.blocks)
 
 
 def natural_layout(ndim: int) -> Layout:
     return Layout(tuple(range(ndim)), (False,) * ndim)
 
 
-def layout_of(pattern: Pattern) -> Layout:
+def layout_of(pattern: Pattern | BlockPattern) -> Layout:
+    if isinstance(pattern, BlockPattern):
+        return Layout(pattern.mode_order, (False,) * pattern.ndim, blocks=True)
     return Layout(pattern.mode_order, pattern.dense, isinstance(pattern, CoordinatePattern))
 
 
@@ -76,8 +82,8 @@ def checked_layout(layout: LayoutLike, mode_order: Sequence[int] | None, ndim: i
     if mode_order is not None:
         order = checked_permutation(mode_order, ndim, "mode_order")
     if isinstance(layout, str):
-        if layout in ("csf", "coo"):
-            return Layout(order, (False,) * ndim, layout == "coo")
+        if layout in ("csf", "coo", "blocks"):
+            return Layout(order, (False,) * ndim, layout == "coo", layout == "blocks")
         if layout in _MATRIX_ORDERS:
             if ndim != 2:
                 raise ShapeError(f"layout {layout!r} is for 2 modes, not {ndim}; use 'csf'")
@@ -89,6 +95,6 @@ def checked_layout(layout: LayoutLike, mode_order: Sequence[int] | None, ndim: i
             raise ShapeError(f"layout names {len(layout)} levels for {ndim} modes")
         return Layout(order, tuple(kind == "dense" for kind in layout))
     raise OptionError(
-        "layout must be 'csf', 'coo', 'csr', 'csc', or a sequence with 'dense' or 'compressed' "
-        f"for each level, not {layout!r}"
+        "layout must be 'csf', 'coo', 'csr', 'csc', 'blocks', or a sequence with 'dense' or "
+        f"'compressed' for each level, not {layout!r}"
     )

@@ -45,6 +45,11 @@ class Sectors:
         members = None if contiguous else np.argsort(numbers, kind="stable")
         return Sectors(starts_of(np.bincount(numbers)), members)
 
+    @property
+    def firsts(self) -> Array:
+        """The first coordinate of each sector."""
+        return self.coordinates(self.starts[:-1])
+
     def coordinates(self, places: Array) -> Array:
         """Those at some places of `members`."""
         return places if self.members is None else self.members.take(places)
@@ -90,4 +95,4 @@ class Sectors:
 
     def parents(self, finer: Sectors) -> tuple[Array, Array]:
         """For each sector of a finer partition: ours that holds it, and where it begins in that."""
-        return self.locate(finer.coordinates(finer.starts[:-1]))
+        return self.locate(finer.firsts)

@@ -1,7 +1,7 @@
 """The sparse tensor: a shared pattern and its values. The work is done in the other modules."""
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -14,12 +14,14 @@ from fiberfuse.formats import (
     encoding,
     export,
     foreign,
+    given_blocks,
     indexing,
     magnitudes,
     reductions,
     reshaping,
     subscripts,
 )
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.edits import as_entry
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import (
@@ -45,7 +47,8 @@ class SparseTensor(Operators):
 
     `SparseTensor(shape)` is empty and can be filled by assignment. `from_coo`, `from_dense`,
     `from_sparse` and `from_bytes` build a tensor at once. `layout` is "csf", "coo", "csr", "csc",
-    or "dense" or "compressed" for each level, and `mode_order` names the mode at each level.
+    "blocks", or "dense" or "compressed" for each level, and `mode_order` names the mode at each
+    level.
 
     Any number of threads may read a tensor at once, but a write needs it to itself.
     """
@@ -103,6 +106,18 @@ class SparseTensor(Operators):
         return wrap(*content)
 
     @staticmethod
+    def from_blocks(blocks: Mapping[Any, ArrayLike], sectors: Sequence[Any]) -> "SparseTensor":
+        """Copy dense blocks, each under the numbers of its sectors.
+
+        `sectors` has for each mode the sizes of its sectors, or the coordinates of each one.
+
+        >>> SparseTensor.from_blocks({(0, 1): [[1, 2]]}, [(1, 1), (1, 2)]).todense()
+        array([[0, 1, 2],
+               [0, 0, 0]])
+        """
+        return wrap(*given_blocks.from_blocks(blocks, sectors))
+
+    @staticmethod
     def from_bytes(buffer: Any) -> "SparseTensor":
         """Check the output of `to_bytes` and view it. The buffer must not change afterwards."""
         return wrap(*encoding.decode(buffer))
@@ -149,6 +164,19 @@ class SparseTensor(Operators):
     def items(self) -> Iterator[tuple[tuple[int, ...], Any]]:
         """The stored entries as (coordinates, value), in the order of `data`."""
         return indexing.entries(self.coords, self.data)
+
+    def blocks(self) -> Iterator[tuple[tuple[Array, ...], Array]]:
+        """Each stored block's coordinates on every mode, and a view of its values.
+
+        >>> list(SparseTensor.from_dense([4, 0, 5], layout="blocks").blocks())
+        [((array([0, 2]),), array([4, 5]))]
+        """
+        pattern = self.pattern
+        if not isinstance(pattern, BlockPattern):
+            raise OptionError(
+                f"a tensor of layout {self.layout!r} has no blocks; call with_layout('blocks')"
+            )
+        return zip(pattern.places(), pattern.views(self.data), strict=True)
 
     def __iter__(self) -> NoReturn:
         # Python would otherwise slice out every row of a mode that may have 2**63 of them.
@@ -334,7 +362,7 @@ class SparseTensor(Operators):
         return wrap(pattern, data)
 
 
-def wrap(pattern: Pattern, data: Array) -> SparseTensor:
+def wrap(pattern: Pattern | BlockPattern, data: Array) -> SparseTensor:
     """A tensor of `pattern.nnz` contiguous, aligned and native values. Nothing is checked."""
     tensor = object.__new__(SparseTensor)
     tensor._pattern = pattern
