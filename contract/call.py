@@ -20,6 +20,7 @@ from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.lazy import computed_once
 from fiberfuse.runtime.threads import default_threads
 from fiberfuse.specs import TensorSpec
+from fiberfuse.ties import TiedModes, Ties, tied, ties_among
 
 _DRIFT = 2  # the factor by which an extent or a count may change before trees are stale
 _SLACK = 4  # added to both sides, since nothing hinges on small numbers
@@ -34,6 +35,7 @@ class Search:
 
     trees: tuple[Pairs, ...]
     operands: tuple[TensorSpec, ...] | None = None
+    modes: TiedModes = ()  # that were tied in those operands
 
     @computed_once
     def _hash(self) -> int:
@@ -72,18 +74,34 @@ class Call(NamedTuple):
     progress: bool = False
     search: Search | None = None
     scans: bool = True  # dense operands may yet turn out to be mostly zeros
+    ties: Ties | None = None  # None until the operands have been looked at
 
     @property
     def head(self) -> Hashable:
         """The part of a cache key that the operands do not give."""
         head = self.options.head(self.expression.key)
-        rest = self.executor is not None, bool(self.progress), self.search, not self.scans
+        rest = (
+            self.executor is not None,
+            bool(self.progress),
+            self.search,
+            not self.scans,
+            self.ties,
+        )
         return (head, rest) if any(rest) else head
 
     def after_scan(self, given: Sequence[Operand | TensorSpec]) -> Call:
         """The results keep the format that the operands called for as they were given."""
         format = "sparse" if self._gives_tensors(given) else "dense"
         return self._replace(options=self.options._replace(format=format), scans=False)
+
+    def after_tying(self, operands: Sequence[Operand | TensorSpec]) -> Call | None:
+        """None if the operands' ties change nothing. Trees for other tied modes are of no use."""
+        if self.ties is not None:
+            return None
+        ties, search = ties_among(operands), self.search
+        if search and search.modes != ties.modes and not isinstance(self.options.optimize, tuple):
+            return self._replace(ties=ties, search=None)
+        return self._replace(ties=ties) if any(ties) else None
 
     def _gives_tensors(self, operands: Sequence[Operand | TensorSpec]) -> bool:
         if self.options.format is not None:
@@ -97,6 +115,8 @@ class Call(NamedTuple):
         options, search = self.options, self.search
         shapes = [operand.shape for operand in operands]
         program = self.expression.resolve(self.binding, shapes, options.spaces, options.outputs)
+        if self.ties is not None:
+            program = tied(program, self.ties)
         natural = _result_dtype(program, [operand.dtype for operand in operands])
         dtype = natural if options.dtype is None else options.dtype
         if dtype is not natural and not np.can_cast(natural, dtype, "same_kind"):

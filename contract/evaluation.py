@@ -28,7 +28,10 @@ def _evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
         calls.forget(key)
         found = None
     executable = found or prepare(call.job(operands), operands)
-    if call.scans and (sparse := sparsified(operands, executable.scanned)):
+    if executable.tying and (tied := call.after_tying(operands)):
+        executable.planned = None
+        results = _evaluate(tied, operands)
+    elif call.scans and (sparse := sparsified(operands, executable.scanned)):
         executable.planned = None
         results = _evaluate(call.after_scan(operands), sparse)
     else:

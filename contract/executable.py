@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -29,9 +30,11 @@ from fiberfuse.scheduling.building import Builder
 from fiberfuse.slicing.decision import Slicing, plan_slices, sliced
 from fiberfuse.specs import TensorSpec
 from fiberfuse.thinning import without_small_entries
+from fiberfuse.ties import worth_tying
 from fiberfuse.tiny import tiny_recording
 
 _TIGHT_BUDGET = 2**28  # bytes; in a smaller one, what the allocator keeps is a noticeable share
+_DAY = 86_400e9  # nanoseconds
 
 
 def prepare(job: Job, operands: Sequence[Operand | TensorSpec]) -> Executable:
@@ -42,18 +45,32 @@ def prepare(job: Job, operands: Sequence[Operand | TensorSpec]) -> Executable:
         job = replace(job, trees=(pairs,), optimize=(), tiny=True)
         return Executable(job, (pairs,), recording=recording)
     planned = _planned(job, operands)
-    return Executable(job, planned.trees, planned, worth_scanning(operands, planned))
+    scanned, tying = worth_scanning(operands, planned), worth_tying(operands, planned)
+    return Executable(job, planned.trees, planned, scanned, tying)
 
 
 def _planned(job: Job, operands: Sequence[Operand | TensorSpec]) -> Planned:
     return plan_program(job, [affordable(statistics_of(x), job.budget.limit) for x in operands])
 
 
+def _warn_of_days(planned: Planned) -> None:
+    job = planned.job
+    days = planned.cost / job.threads / _DAY
+    if days > 1 and not (job.nested or job.spread):
+        warnings.warn(
+            f"this contraction is estimated to take {days:.2g} days with threads={job.threads}; "
+            "optimize='auto-hq' may find a better tree, and the report of ff.plan shows its steps",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
 class Executable:
     """A job for operands of certain patterns, strides and dtypes. It holds no values.
 
     Its first run leaves a recording, or else the bounds of its slices, and later runs follow that.
-    `scanned` are the dense operands that may be worth taking as sparse ones.
+    `scanned` are the dense operands that may be worth taking as sparse ones, and `tying` says
+    that the operands' ties are worth a look.
     """
 
     def __init__(
@@ -62,9 +79,10 @@ class Executable:
         trees: tuple[Pairs, ...],
         planned: Planned | None = None,
         scanned: tuple[int, ...] = (),
+        tying: bool = False,
         recording: Recording | None = None,
     ) -> None:
-        self.job, self.trees, self.scanned = job, trees, scanned
+        self.job, self.trees, self.scanned, self.tying = job, trees, scanned, tying
         self.planned = planned  # until it is taken, since it holds the operands' patterns
         self.recording = recording
         self.slicing: Slicing | None = None
@@ -100,6 +118,8 @@ class Executable:
         """The results, or None once the job has been cut into slices."""
         planned = self.take_plan(operands)
         slicing = plan_slices(planned)
+        if slicing is None or not slicing.refusal:
+            _warn_of_days(planned)
         if slicing is None:
             try:
                 return self.record(planned, operands)
@@ -185,7 +205,7 @@ class Executable:
         recording = self.recording
         if recording is None or recording.short_tape is None or self._converts or self.scanned:
             return None
-        if recording.dtype != self.job.dtype or len(recording.layouts) > 1:
+        if self.tying or recording.dtype != self.job.dtype or len(recording.layouts) > 1:
             return None
         if isinstance(layout := recording.layouts[0], Pattern) and layout.shape:
             return Direct(recording.short_tape, layout, None)

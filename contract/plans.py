@@ -24,6 +24,7 @@ from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
 from fiberfuse.scanning import sparsified
 from fiberfuse.specs import TensorSpec
+from fiberfuse.ties import Ties
 
 if TYPE_CHECKING:
     from fiberfuse.reporting.figures import Figures
@@ -96,7 +97,7 @@ class Plan:
         from fiberfuse.reporting.profiling import profiled
         from fiberfuse.reporting.report import Report
 
-        tensors, planned = _planned(*self._bound(operands, named))
+        _, tensors, planned = _planned(*self._bound(operands, named))
         return Report(profiled(self._call.expression.text, planned, tensors))
 
     def _bound(
@@ -125,6 +126,7 @@ class Plan:
             "factor_counts": self._factor_counts,
             "operands": [(spec.shape, spec.nnz) for spec in search.operands or ()],
             "scanned": self._scanned,
+            "tied_modes": search.modes,
             "report": self._surveyed(),
         }
         return _unpickle, (PICKLE_VERSION, state)
@@ -143,7 +145,8 @@ def _unpickle(version: int, state: dict[str, Any]) -> Plan:
     expression = parse(state["expression"], state.get("edition", 1))
     options = Options(**state["options"])
     call = Call(expression, state["binding"], options, state["executor"], state["progress"])
-    search = Search(state["trees"], tuple(TensorSpec(*size) for size in state["operands"]))
+    specs = tuple(TensorSpec(*size) for size in state["operands"])
+    search = Search(state["trees"], specs, state.get("tied_modes", ()))
     return Plan(call, search, state["factor_counts"], state["scanned"], state["report"])
 
 
@@ -184,7 +187,7 @@ def plan(
     converted = {k: x if isinstance(x, TensorSpec) else as_operand(x) for k, x in distinct.items()}
     given = [converted[id(x)] for x in bound]
     call = Call(parsed, binding, options.owning(), executor, progress)
-    tensors, planned = _planned(call, given)
+    ties, tensors, planned = _planned(call, given)
     specs = (TensorSpec(x.shape, None if is_dense(x) else x.nnz) for x in tensors)
     terms = [term for statement in planned.job.program.statements for term in statement.terms]
     scanned = tuple(n for n, tensor in enumerate(tensors) if tensor is not given[n])
@@ -193,19 +196,21 @@ def plan(
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
         call,
-        Search(planned.trees, tuple(specs)),
+        Search(planned.trees, tuple(specs), ties.modes),
         tuple(len(term.factors) for term in terms),
         scanned,
         figures() if borrowed else figures,
     )
 
 
-def _planned(call: Call, operands: Sequence[Any]) -> tuple[Sequence[Any], Planned]:
-    """As `contract` would, which takes arrays that are mostly zeros as sparse tensors."""
+def _planned(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Planned]:
+    """As `contract` would, which looks for ties and for arrays that are mostly zeros."""
     executable = prepare(call.job(operands), operands)
+    if executable.tying and (tied := call.after_tying(operands)):
+        return _planned(tied, operands)
     if call.scans and (sparse := sparsified(operands, executable.scanned)):
         return _planned(call.after_scan(operands), sparse)
-    return operands, executable.take_plan(operands)
+    return call.ties or Ties(), operands, executable.take_plan(operands)
 
 
 def _figures(text: str, planned: Planned) -> Figures:

@@ -24,9 +24,13 @@ def worth_scanning(operands: Sequence[Any], planned: Planned) -> tuple[int, ...]
     """The positions of the operands to look at. This follows from shapes and patterns alone."""
     sizes = {n: x.size for n, x in enumerate(operands) if isinstance(x, np.ndarray)}
     large = {n: size for n, size in sizes.items() if size >= _SMALLEST_ARRAY}
-    worthwhile = planned.cost > max(_WORK_PER_VALUE * sum(sizes.values()), _LEAST_WORK)
     fits = _BYTES_PER_VALUE * sum(large.values()) < planned.job.planning_bytes
-    return tuple(large) if worthwhile and fits else ()
+    return tuple(large) if fits and pays_for_reading(operands, planned) else ()
+
+
+def pays_for_reading(operands: Sequence[Any], planned: Planned) -> bool:
+    values = sum([x.size for x in operands if isinstance(x, np.ndarray)])
+    return planned.cost > max(_WORK_PER_VALUE * values, _LEAST_WORK)
 
 
 def sparsified(operands: Sequence[Any], positions: Sequence[int]) -> list[Any] | None:
@@ -38,13 +42,13 @@ def sparsified(operands: Sequence[Any], positions: Sequence[int]) -> list[Any] |
         <= _SPARSE_SHARE * len(_PROBES)
     }
     # A dense zero is a stored one: times NaN or infinity it gives NaN, which an absent one cannot.
-    if not chosen or not all(map(_is_finite, operands)):
+    if not chosen or not all(map(is_finite, operands)):
         return None
     tensors = {key: SparseTensor.from_dense(array) for key, array in chosen.items()}
     return [tensors.get(id(operand), operand) for operand in operands]
 
 
-def _is_finite(operand: Any) -> bool:
+def is_finite(operand: Any) -> bool:
     if not isinstance(operand, np.ndarray | SparseTensor) or operand.dtype.kind not in "fc":
         return True
     values = operand.data if isinstance(operand, SparseTensor) else operand

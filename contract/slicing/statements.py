@@ -134,7 +134,7 @@ class StatementSlicer:
             if terms[number].footprint.first_run_bytes <= budget.limit:
                 continue
             least = sliced_cost(terms[number])
-            for tree in self.survey.other_trees(term, self.trees[number]):
+            for tree in self.survey.other_trees(term, self.trees[number], budget):
                 rival = self.survey.uncut(term, tree, budget, False)
                 rival.scaled.shrink_result(hoped)
                 if rival.footprint.cost < least and (cost := sliced_cost(rival)) < least:

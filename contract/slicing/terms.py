@@ -15,8 +15,7 @@ from fiberfuse.expression import Factor, Statement, Term
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.job import Job
 from fiberfuse.planning.planner import plan_program
-from fiberfuse.planning.search.sketches import greedy_tree
-from fiberfuse.planning.search.strategy import find_trees, is_automatic
+from fiberfuse.planning.search.strategy import is_automatic, rivals_for_slices
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.scheduling.footprint import foreseen_footprint
 from fiberfuse.scheduling.scaling import ScaledFootprint
@@ -89,12 +88,11 @@ class TermSurvey:
         spaced = any(factor.cuts for factor in factors)
         return TermCutting(ScaledFootprint(found, job.itemsize, spaced), load)
 
-    def other_trees(self, term: Term, tree: Pairs) -> list[Pairs]:
+    def other_trees(self, term: Term, tree: Pairs, budget: Budget) -> list[Pairs]:
         """Rivals of the planned tree, which may store less."""
         if not is_automatic(self.job.optimize) or not 2 <= len(tree) < len(term.factors):
             return []
         leaves = [TreeLeaf(n, *factor) for n, factor in enumerate(self.known_factors(term))]
         network = Network(leaves, self.statement.indices, Samples(self.room))
-        rivals = find_trees(network, None, rivals=True)
-        rivals.append(greedy_tree(network, network.factors, smallest_first=True))
-        return [pairs for pairs in dict.fromkeys(r.pairs() for r in rivals) if pairs != tree]
+        rivals = rivals_for_slices(network, budget.limit, self.job.threads)
+        return [pairs for pairs in dict.fromkeys(rivals) if pairs != tree]

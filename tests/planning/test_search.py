@@ -12,10 +12,14 @@ import pytest
 
 import fiberfuse as ff
 from fiberfuse.errors import OptionError
+from fiberfuse.estimation.networks import Network, Samples
+from fiberfuse.estimation.statistics import dense_statistics
+from fiberfuse.estimation.trees import TreeLeaf
 from fiberfuse.kernels.search.trials import Cancelled, Trial
 from fiberfuse.planning.search import rounds
 from fiberfuse.planning.search.paths import path_of
 from fiberfuse.planning.search.sketches import MULTIPLIES, Sketch, core_of
+from fiberfuse.planning.search.sliced import trees_for_slices
 
 
 def random_sketch(seed, count):
@@ -230,3 +234,46 @@ def test_a_trial_stops_when_it_is_cancelled():
     cancelled[0] = 1
     with pytest.raises(Cancelled):
         trial.anneal(10**15, 1.0, 0.1)
+
+
+def test_a_tree_for_slices_repeats_little_work():
+    sketch = on_graph(networkx.grid_2d_graph(12, 12))
+    leaves = [
+        TreeLeaf(n, dense_statistics((2,) * len(term)), tuple(map(str, term)))
+        for n, term in enumerate(sketch.terms)
+    ]
+
+    def sliced_multiplies(path, most):
+        """Cut, one at a time, the index that leaves the fewest entries in oversized products."""
+        extents, slices = [*sketch.extents], 1
+
+        def steps(without=None):
+            cut = [1 if index == without else extent for index, extent in enumerate(extents)]
+            return steps_of(sketch._replace(extents=cut), path)
+
+        while max(entries for _, entries in steps()) > most:
+            index = min(range(len(extents)), key=lambda i: sum(n for _, n in steps(i) if n > most))
+            extents[index], slices = 1, 2 * slices
+        return slices * sum(count for count, _ in steps())
+
+    trees = trees_for_slices(Network(leaves, (), Samples()), 2**10, 1)
+    ours = sliced_multiplies(path_of(trees[-1], len(leaves)), 2**10)
+    print(ours, sliced_multiplies(planned_path(sketch), 2**10))
+    assert ours < sliced_multiplies(planned_path(sketch), 2**10) / 2
+
+
+def test_a_network_in_slices_keeps_its_value():
+    sketch, rng = on_graph(networkx.grid_2d_graph(5, 5), bond=8), np.random.default_rng(0)
+    arrays = [rng.random(shape) for shape in shapes_of(sketch)]
+    p = ff.plan(expression_of(sketch), *arrays, memory_limit="1MB")
+    assert p.report.to_dict()["slices"]["count"] > 1
+    expected = opt_einsum.contract(expression_of(sketch), *arrays, optimize="greedy")
+    np.testing.assert_allclose(p(*arrays), expected, rtol=1e-11)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_call_of_days_says_so_before_it_starts():
+    """Its operands are one number, broadcast, and the warning ends the call."""
+    a = np.broadcast_to(1.0, (10**6, 10**6))
+    with pytest.raises(RuntimeWarning, match=r"estimated to take \S+ days"):
+        ff.contract("ij,jk,ki->", a, a, a, threads=1, memory_limit="1GB")

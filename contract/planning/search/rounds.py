@@ -109,13 +109,13 @@ def _simplified_first(sketch: Sketch, effort: Effort, threads: int) -> list[Foun
     # Whatever its size, a network with few cycles has few shapes to try.
     knots = len(core_of(core.sketch._replace(densities=[None] * len(core.roots))).roots)
     most = effort.most * min(max(_BRIEF, (knots / _MANY_KNOTS) ** 2), 1)
-    found = _in_rounds(core.sketch, effort._replace(most=most), threads)
+    found = in_rounds(core.sketch, effort._replace(most=most), threads)
     if not core.absorbed:
         return found
     # Absorbing is not always best, which matters where it is much of the work.
     matters = core.cost > (_NOTICED_GAIN - 1) * found[0].cost
     brief = effort._replace(most=effort.most * _BRIEF * matters)
-    return _in_rounds(sketch, brief, threads, [core.whole(tree.pairs) for tree in found])
+    return in_rounds(sketch, brief, threads, [core.whole(tree.pairs) for tree in found])
 
 
 def _exact_work(count: int) -> float:
@@ -132,7 +132,7 @@ class _Recipe(NamedTuple):
     sweeps: int
 
 
-def _in_rounds(
+def in_rounds(
     sketch: Sketch, effort: Effort, threads: int, starts: Sequence[Pairs] = ()
 ) -> list[Found]:
     graph, count = sketch.graph(), len(sketch.terms)

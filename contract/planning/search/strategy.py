@@ -10,7 +10,7 @@ from fiberfuse.estimation import costs
 from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.trees import Pairs, Tree
 from fiberfuse.methods.listing import listed_product
-from fiberfuse.planning.search import exact, paths, repeats, rounds
+from fiberfuse.planning.search import exact, paths, repeats, rounds, sliced
 from fiberfuse.planning.search.sketches import greedy_tree, sketch_of
 
 _by_cost = attrgetter("cost")
@@ -83,6 +83,17 @@ def find_trees(
     ):
         return [shared]
     return list({tree.pairs(): tree for tree in trees}.values()) if len(trees) > 1 else trees
+
+
+def rivals_for_slices(network: Network, slice_bytes: float, threads: int) -> list[Pairs]:
+    """Trees that may run more quickly than the best one, once they are cut into slices."""
+    smallest = greedy_tree(network, network.factors, smallest_first=True).pairs()
+    if len(network.factors) > _ALWAYS_EXACT and all(f.size.dense for f in network.factors):
+        return [
+            *sliced.trees_for_slices(network, slice_bytes / _BYTES_PER_ENTRY, threads),
+            smallest,
+        ]
+    return [*(t.pairs() for t in find_trees(network, None, True, threads)), smallest]
 
 
 def _after_sampling(network: Network, trees: list[Tree], wish: _Wish) -> list[Tree]:
