@@ -7,6 +7,7 @@ that the left side, a neighbouring factor or a permutation operator mentions too
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Sequence, Set
@@ -61,14 +62,9 @@ class FlatProgram(NamedTuple):
     permutations: list[Permutation]
 
 
-def flatten(statements: Sequence[WrittenStatement], text: str) -> FlatProgram:
-    flattener = _Flattener(text)
-    for statement in statements:
-        flattener.add(statement)
-    return FlatProgram(flattener.statements, flattener.assigned, list(flattener.permutations))
+class Flattener:
+    """`add` the statements in order, and then take the `program`."""
 
-
-class _Flattener:
     def __init__(self, text: str) -> None:
         self.statements: list[FlatStatement] = []
         self.assigned: dict[str, int] = {}
@@ -94,6 +90,23 @@ class _Flattener:
                 left_side = shortened(f"{name}({','.join(indices)})")
                 raise self._error(term, f"lacks index {missing} of the left side {left_side}")
         self.assigned[name] = self._append(FlatStatement(name, indices, tuple(terms), False))
+
+    @property
+    def program(self) -> FlatProgram:
+        return FlatProgram(self.statements, self.assigned, list(self.permutations))
+
+    def try_out(self, products: Sequence[WrittenTerm]) -> None:
+        """Refuse a part of the next statement if it alone expands too far.
+
+        With no index visible it gathers the most, so the whole cannot expand less.
+        """
+        trial = copy.copy(self)
+        trial.statements, trial.permutations = [], {}
+        try:
+            trial._sum(products, frozenset(), False)
+        except ExpressionError:
+            if trial._passed_limit():
+                raise
 
     def _append(self, statement: FlatStatement) -> int:
         if len(statement.indices) > MAX_ORDER:
@@ -213,11 +226,15 @@ class _Flattener:
     def _spend(self, terms: int, factors: int, product: WrittenTerm) -> None:
         self._expanded_terms += terms
         self._expanded_factors += factors
+        if limit := self._passed_limit():
+            raise self._error(product, f"expands past the limit of {limit}")
+
+    def _passed_limit(self) -> str | None:
         if self._expanded_terms > MAX_EXPANDED_TERMS:
-            raise self._error(product, f"expands past the limit of {MAX_EXPANDED_TERMS:,} terms")
+            return f"{MAX_EXPANDED_TERMS:,} terms"
         if self._expanded_factors > MAX_EXPANDED_FACTORS:
-            problem = f"expands past the limit of {MAX_EXPANDED_FACTORS:,} factors"
-            raise self._error(product, problem)
+            return f"{MAX_EXPANDED_FACTORS:,} factors"
+        return None
 
     def _error(self, term: WrittenTerm | FlatTerm, problem: str) -> ExpressionError:
         return term_error(term.text, problem, self._text, term.position)
@@ -261,8 +278,8 @@ def _factor_count(terms: Sequence[FlatTerm]) -> int:
 
 def _renamed(term: FlatTerm, renaming: dict[str, str], negate: bool) -> FlatTerm:
     factors = tuple(
-        factor._replace(indices=tuple([renaming.get(index, index) for index in factor.indices]))
-        for factor in term.factors
+        FlatFactor(source, name, tuple(map(renaming.get, indices, indices)), conjugate)
+        for source, name, indices, conjugate in term.factors
     )
     coefficient = term.coefficient.negated() if negate else term.coefficient
     return FlatTerm(coefficient, factors, term.text, term.position)

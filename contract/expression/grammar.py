@@ -9,11 +9,19 @@ item       = number | tensor | permutation | "(" sum ")" | "conj(" sum ")"
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import dropwhile, takewhile
 
 from fiberfuse.errors import ExpressionError
+from fiberfuse.expression import screening
 from fiberfuse.expression.coefficients import ONE, Number, read_number
-from fiberfuse.expression.limits import MAX_BRACKETED_INDICES, MAX_NESTING
+from fiberfuse.expression.limits import (
+    MAX_BRACKETED_INDICES,
+    MAX_EXPANDED_TERMS,
+    MAX_NESTING,
+    MAX_ORDER,
+)
 from fiberfuse.expression.messages import syntax_error
 from fiberfuse.expression.syntax import (
     Bracket,
@@ -28,16 +36,19 @@ _ASSIGNMENTS = ("=", "+=", "-=")
 _ITEMS = ("tensor", "number", "permutation", "(", "conj")
 _SIGNS = ("+", "-")
 _MOST_INNER_TEXT = 2000  # characters kept of a term in parentheses, since each level has a copy
+_TRIALS = (1000, 8000, 64_000)  # after so many tokens; later ones would cost more than they save
+_TOO_DEEP = f"the nesting is deeper than the limit of {MAX_NESTING}"
+
+_Items = list[WrittenFactor | Bracket | Permutation]
 
 
-def read_program(text: str) -> tuple[list[WrittenStatement], list[str]]:
-    """The statements, and the name of each factor that reads an input."""
-    reader = _Reader(text)
-    return reader.program(), reader.inputs
+class Reader:
+    """`inputs` has the name of each factor so far that reads an input.
 
+    As a long statement grows, `try_out` is shown sums that are parts of it, and may refuse them.
+    """
 
-class _Reader:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, try_out: Callable[[Sequence[WrittenTerm]], None]) -> None:
         self.inputs: list[str] = []
         self._text = text
         self._tokens = Tokens(text)
@@ -47,21 +58,30 @@ class _Reader:
         self._assigned: set[str] = set()
         self._read: set[str] = set()
         self._target: Token | None = None  # the left side of the statement being read
+        self._try_out = try_out
+        self._trials = list(_TRIALS)
+        self._open_sums: list[list[WrittenTerm]] = []
+        self._open_products: list[tuple[int, _Items]] = []  # each with its position
 
-    def program(self) -> list[WrittenStatement]:
-        statements: list[WrittenStatement] = []
-        while True:
-            while self._tokens[self._at].kind == ";":
-                self._at += 1
-            if statements and self._tokens[self._at].kind == "end":
-                return statements
-            if statements and statements[-1].indices is None:
-                problem = "only the last statement may lack a left side"
-                raise syntax_error(problem, self._text, statements[-1].terms[0].position)
-            statements.append(self._statement())
+    def statements(self) -> Iterator[WrittenStatement]:
+        """Each is read when it is asked for, so what follows a fault costs nothing."""
+        more = True
+        self._skip_semicolons()
+        while more:
+            statement = self._statement()
             token = self._tokens[self._at]
             if token.kind not in (";", "end") and not (token.starts_line and token.kind in _ITEMS):
                 raise self._unexpected(token)
+            self._skip_semicolons()
+            more = self._tokens[self._at].kind != "end"
+            if more and statement.indices is None:
+                problem = "only the last statement may lack a left side"
+                raise syntax_error(problem, self._text, statement.terms[0].position)
+            yield statement
+
+    def _skip_semicolons(self) -> None:
+        while self._tokens[self._at].kind == ";":
+            self._at += 1
 
     def _statement(self) -> WrittenStatement:
         self._target = None
@@ -83,10 +103,11 @@ class _Reader:
         return WrittenStatement(target.word, indices, previous + terms)
 
     def _sum(self, depth: int) -> tuple[WrittenTerm, ...]:
-        terms = [self._product(depth)]
-        while self._tokens[self._at].kind in _SIGNS:
+        terms: list[WrittenTerm] = []
+        self._open_sums.append(terms)
+        while not terms or self._tokens[self._at].kind in _SIGNS:
             terms.append(self._product(depth))
-        return tuple(terms)
+        return tuple(self._open_sums.pop())
 
     def _product(self, depth: int) -> WrittenTerm:
         tokens = self._tokens
@@ -94,7 +115,8 @@ class _Reader:
         first = self._at
         start = tokens[first].start
         coefficient = ONE
-        items: list[WrittenFactor | Bracket | Permutation] = []
+        items: _Items = []
+        self._open_products.append((start, items))
         operator = "*"
         outermost = depth == 0
         last_permutation = None
@@ -123,6 +145,7 @@ class _Reader:
                 operator = "*"
             else:
                 break
+        self._open_products.pop()
         if last_permutation and isinstance(items[-1], Permutation):
             problem = "a permutation operator must stand before the tensors that it acts on"
             raise self._error(problem, last_permutation)
@@ -145,21 +168,52 @@ class _Reader:
                 )
             raise self._error("expected a tensor, a number or '('", token)
         if depth > MAX_NESTING:
-            raise self._error(f"the nesting is deeper than the limit of {MAX_NESTING}", token)
+            raise self._error(_TOO_DEEP, token)
+        if self._trials and self._at >= self._trials[0]:
+            self._look_for_runaways(token.start)
         self._at += 1
         if token.kind == "tensor":
             return self._tensor(token)
         if token.kind == "number":
-            try:
-                return read_number(token.word)
-            except ExpressionError as error:
-                raise self._error(str(error), token) from None
+            return self._number(token)
         if token.kind == "permutation":
             self._check_distinct(token, "the permutation operator")
             # P(i/j/k) is P(i/j,k) P(j/k).
             groups = token.groups
             return [Permutation(groups[n - 1], sum(groups[n:], ())) for n in range(1, len(groups))]
         return self._bracket(token, depth + 1)
+
+    def _number(self, token: Token) -> Number:
+        try:
+            return read_number(token.word)
+        except ExpressionError as error:
+            raise self._error(str(error), token) from None
+
+    def _look_for_runaways(self, position: int) -> None:
+        """Refuse now what would else be refused after all of a long text has been read."""
+        for terms in self._open_sums:
+            self._try_out(terms)
+        for start, items in self._open_products:
+            text = self._text_of(start, min(position, start + _MOST_INNER_TEXT))
+            # Factors that are yet to come may leave an operator fewer terms to copy.
+            rest = dropwhile(lambda item: isinstance(item, Permutation), items)
+            plain = takewhile(lambda item: not isinstance(item, Permutation), rest)
+            self._try_out([WrittenTerm(ONE, tuple(plain), text, start)])
+        if self._trials.pop(0) == _TRIALS[0]:
+            self._screen()
+
+    def _screen(self) -> None:
+        for token in map(self._tokens.at, screening.suspect_tokens(self._code)):
+            if token.kind == "number":
+                self._number(token)
+        if (position := screening.too_deep(self._code)) is not None:
+            raise syntax_error(_TOO_DEEP, self._text, position)
+        if (position := screening.with_too_many_free_indices(self._code)) is not None:
+            problem = f"this has more than the limit of {MAX_ORDER} free indices"
+            raise syntax_error(problem, self._text, position)
+        if screening.least_expanded_terms(self._code) > MAX_EXPANDED_TERMS:
+            problem = f"the expression expands past the limit of {MAX_EXPANDED_TERMS:,} terms"
+            raise syntax_error(problem, self._text, 0)
 
     def _bracket(self, opening: Token, depth: int) -> Number | Bracket:
         terms = self._sum(depth)

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fiberfuse.errors import ExpressionError
-from fiberfuse.expression.flattening import flatten
+from fiberfuse.expression.flattening import Flattener
 from fiberfuse.expression.free_indices import check_order
-from fiberfuse.expression.grammar import read_program
+from fiberfuse.expression.grammar import Reader
 from fiberfuse.expression.interface import Binding, Expression, chosen_outputs
 from fiberfuse.expression.messages import counted, listed, permutation_hint
 from fiberfuse.expression.program import Program
@@ -21,13 +21,16 @@ class NamedExpression(Expression):
     """Statements such as `X(a,b) = T(a,c) H(c,b)`."""
 
     def __init__(self, text: str, edition: int) -> None:
-        statements, factor_names = read_program(text)
+        flattener = Flattener(text)
+        reader = Reader(text, flattener.try_out)
+        for statement in reader.statements():
+            flattener.add(statement)
         self.text, self.edition = text, edition
-        self.names = tuple(dict.fromkeys(factor_names))
+        self.names = tuple(dict.fromkeys(reader.inputs))
         self._name_set = set(self.names)
-        self._factor_names = tuple(factor_names)
-        self._flat = flatten(statements, text)
-        self._without_left_side = statements[-1] if statements[-1].indices is None else None
+        self._factor_names = tuple(reader.inputs)
+        self._flat = flattener.program
+        self._without_left_side = statement if statement.indices is None else None
         # Python normalises keywords, so that `ϕ=` arrives as "φ".
         self._name_of = {unicodedata.normalize("NFKC", name): name for name in self.names}
         self._name_of.update(zip(self.names, self.names, strict=True))

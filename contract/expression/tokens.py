@@ -24,15 +24,15 @@ class Token(NamedTuple):
 
 
 # A name takes in every non-ASCII character that is no operator; `_check_names` is stricter.
-_NOT_IN_NAME = r"\s\x00-&(-/:-@\[-^`{-\x7f−×·⋅"
-_NAME = rf"[^{_NOT_IN_NAME}0-9'][^{_NOT_IN_NAME}]*+"
-_INDEX_LIST = rf"[ \t]*+\(\s*+(?:{_NAME}\s*+(?:[,/]\s*+{_NAME}\s*+)*+)?\)"
+NOT_IN_NAME = r"\s\x00-&(-/:-@\[-^`{-\x7f−×·⋅"
+NAME = rf"[^{NOT_IN_NAME}0-9'][^{NOT_IN_NAME}]*+"
+INDEX_LIST = rf"[ \t]*+\(\s*+(?:{NAME}\s*+(?:[,/]\s*+{NAME}\s*+)*+)?\)"
 _MANTISSA = r"(?:[0-9]++\.?[0-9]*+|\.[0-9]++)"
 _TOKEN = re.compile(
     rf"""(?P<blank>\s*+)(?:
       (?P<conj>conj\s*+\()
-    | (?P<tensor>(?P<name>{_NAME})(?P<indices>{_INDEX_LIST})?)
-    | (?P<number>{_MANTISSA}(?:[eE][-+−]?[0-9]++)?(?:j(?![^{_NOT_IN_NAME}]|(?=\(){_INDEX_LIST}))?)
+    | (?P<tensor>(?P<name>{NAME})(?P<indices>{INDEX_LIST})?)
+    | (?P<number>{_MANTISSA}(?:[eE][-+−]?[0-9]++)?(?:j(?![^{NOT_IN_NAME}]|(?=\(){INDEX_LIST}))?)
     | (?P<operator>[-+−]=|[-+−*×·⋅/()=;])
     | (?P<end>\Z)
     | (?P<stray>.))""",
@@ -40,8 +40,8 @@ _TOKEN = re.compile(
 )
 _IGNORED = re.compile(r"#[^\r\n]*|\\(?=\r?\n)|\A\ufeff")
 _BRACKET = re.compile(r"([ \t]*+)\(([^()]*+)(.?)")
-_INDEX = re.compile(rf"\s*+({_NAME})?\s*+")
-_LONG_NAME = re.compile(rf"(?<![^{_NOT_IN_NAME}])[^{_NOT_IN_NAME}]{{{MAX_NAME_LENGTH + 1}}}")
+_INDEX = re.compile(rf"\s*+({NAME})?\s*+")
+_LONG_NAME = re.compile(rf"(?<![^{NOT_IN_NAME}])[^{NOT_IN_NAME}]{{{MAX_NAME_LENGTH + 1}}}")
 _OPERATORS = {"−": "-", "−=": "-=", "×": "*", "·": "*", "⋅": "*"}
 
 
@@ -54,16 +54,21 @@ class Tokens(dict[int, Token]):
 
     def __init__(self, text: str) -> None:
         self.code = _IGNORED.sub(lambda match: " " * len(match[0]), with_newlines(text))
-        self._rest = _scan(text, self.code)
+        self._text = text
+        self._rest = _scan(text, self.code, 0)
 
     def __missing__(self, number: int) -> Token:
         while len(self) <= number:
             self[len(self)] = next(self._rest)
         return self[number]
 
+    def at(self, position: int) -> Token:
+        """The token that starts there, out of turn."""
+        return next(_scan(self._text, self.code, position))
 
-def _scan(text: str, code: str) -> Iterator[Token]:
-    for match in _TOKEN.finditer(code):
+
+def _scan(text: str, code: str, position: int) -> Iterator[Token]:
+    for match in _TOKEN.finditer(code, position):
         kind = match.lastgroup or ""
         start, end = match.span(kind)
         word = match[kind]

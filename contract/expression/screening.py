@@ -1,0 +1,70 @@
+"""Searches for what breaks a limit far into a long text, which reading would take seconds to reach.
+
+They may miss a fault, which the reader then meets. They never refuse what it would accept.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from fiberfuse.expression.limits import MAX_DIGITS, MAX_NAME_LENGTH, MAX_NESTING, MAX_ORDER
+from fiberfuse.expression.tokens import INDEX_LIST, NAME, NOT_IN_NAME
+
+# A token that breaks a limit by itself is at least this long, or has a large exponent.
+_LONG = min(MAX_NAME_LENGTH, 2 * MAX_ORDER, MAX_DIGITS)
+_LONG_LIST = re.compile(rf"\([^()]{{{_LONG}}}")
+_EXPONENT = re.compile(r"[eE](?<=[0-9.].)[-+−]?+0*+([0-9]{3,9})")
+_COEFFICIENT = r"(?:[0-9.]++(?:[eE][0-9]++)?+)?+"  # which may touch its tensor, as in 2A(i)
+_TENSOR = re.compile(
+    rf"(?<![^{NOT_IN_NAME}])(?<!\.){_COEFFICIENT}(?!conj\s*\(){NAME}({INDEX_LIST})"
+)
+_LEADING_BRACKET = re.compile(rf"[-+−=;(]\s*+(?=\([(\s]{{0,{MAX_NESTING}}}+(?!conj){NAME})")
+_SIGN_IN_PRODUCT = re.compile(r"[*×·⋅/]\s*+[-+−]")
+_PERMUTING_STATEMENT = re.compile(r"=[^=]*?P\([^()/]*+/")
+# By ASCII code. Other characters are encoded as "?", and count as parts of names.
+_IN_WORD = np.array([bool(re.match(f"[^{NOT_IN_NAME}]|[.?]", chr(n))) for n in range(128)])
+
+
+def suspect_tokens(code: str) -> list[int]:
+    """Where the names and numbers start that could be past a limit by themselves."""
+    edges = np.flatnonzero(np.diff(_IN_WORD[_ascii(code)], prepend=False, append=False))
+    starts, ends = edges[::2], edges[1::2]
+    within = [match.start() for match in _LONG_LIST.finditer(code)]
+    within += [match.start() for match in _EXPONENT.finditer(code) if int(match[1]) > MAX_DIGITS]
+    suspect = ends - starts >= _LONG
+    words = np.searchsorted(starts, within, "right") - 1
+    suspect[words[words >= 0]] = True
+    positions: list[int] = starts[suspect].tolist()
+    return positions
+
+
+def too_deep(code: str) -> int | None:
+    """The position of a parenthesis that lies within more than the limit of others."""
+    characters = _ascii(code)
+    places = np.flatnonzero((characters == ord("(")) | (characters == ord(")")))
+    steps = np.where(characters[places] == ord("("), np.int8(1), np.int8(-1))
+    deep = steps.cumsum(dtype=np.int32) > MAX_NESTING + 1
+    return int(places[deep.argmax()]) if deep.any() else None
+
+
+def with_too_many_free_indices(code: str) -> int | None:
+    """The position of a last statement that has no left side, if it is past the limit."""
+    start = code.rfind(";", 0, len(code.rstrip("; \t\r\n"))) + 1
+    if code.find("=", start) >= 0:
+        return None
+    lists = " ".join(_TENSOR.findall(code, start))
+    counts = Counter(lists.translate(str.maketrans("(),/", "    ")).split())
+    return start if list(counts.values()).count(1) > MAX_ORDER else None
+
+
+def least_expanded_terms(code: str) -> int:
+    """A product that starts with tensors in parentheses makes one, and a statement with P two."""
+    products = 0 if _SIGN_IN_PRODUCT.search(code) else len(_LEADING_BRACKET.findall(code))
+    return products + 2 * len(_PERMUTING_STATEMENT.findall(code))
+
+
+def _ascii(code: str) -> np.ndarray[tuple[int], np.dtype[np.uint8]]:
+    return np.frombuffer(code.encode("ascii", "replace"), np.uint8)
