@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,11 @@ from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import narrowed
 from fiberfuse.job import Job
+from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.executor import Direct
 from fiberfuse.operands import Operand, layout_of, readable, statistics_of, values_of
 from fiberfuse.planning.planner import Planned, plan_program
+from fiberfuse.ranges.guard import Guard, has_long_products
 from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.runtime.allocator import return_freed_pages
@@ -86,6 +88,7 @@ class Executable:
         self.planned = planned  # until it is taken, since it holds the operands' patterns
         self.recording = recording
         self.slicing: Slicing | None = None
+        self.guard = Guard(job, trees, prepare) if has_long_products(job) else None
         self._unpadded: Executable | None = None
         self._converts = True  # until a run has shown that the values are readable as they come
 
@@ -139,7 +142,10 @@ class Executable:
         if tight:
             return_freed_pages()
         values = self._readable(operands)
+        take_flags()
         recording, first = Builder(planned, [*map(layout_of, operands, values)], values).build()
+        if self.guard and first is not None and not self.guard.stands(values, first):
+            self.guard.mend(operands, first, recording.layouts)
         del values
         results = self.without_padding(operands) if first is None else self._typed(recording, first)
         self.recording = recording
@@ -148,10 +154,28 @@ class Executable:
         return results
 
     def _replay(self, recording: Recording, operands: Sequence[Operand]) -> list[Any]:
+        values = self._readable(operands)
         try:
-            return self._typed(recording, recording.run(self._readable(operands)))
+            results = self.replayed(recording, values, lambda: operands)
         except PaddingMetNaN:
             return self.without_padding(operands)
+        del values
+        return self._typed(recording, results)
+
+    def replayed(
+        self,
+        recording: Recording,
+        values: Sequence[Array],
+        operands: Callable[[], Sequence[Operand]],
+    ) -> list[Array]:
+        """The results' values. The `operands` are asked for only if a product left the range."""
+        if self.guard is None:
+            return recording.run(values)
+        take_flags()
+        results = recording.run(values)
+        if not self.guard.stands(values, results):
+            self.guard.mend(operands(), results, recording.layouts)
+        return results
 
     def without_padding(self, operands: Sequence[Operand]) -> list[Any]:
         """Zeros that stand in for absent entries spread a NaN or an infinity to other entries."""
@@ -208,8 +232,10 @@ class Executable:
         if self.tying or recording.dtype != self.job.dtype or len(recording.layouts) > 1:
             return None
         if isinstance(layout := recording.layouts[0], Pattern) and layout.shape:
-            return Direct(recording.short_tape, layout, None)
-        return Direct(recording.short_tape, None, lambda x: self._typed(recording, [x])[0])
+            return Direct(recording.short_tape, layout, None, self.guard)
+        return Direct(
+            recording.short_tape, None, lambda x: self._typed(recording, [x])[0], self.guard
+        )
 
     @property
     def peak_bytes(self) -> float:
@@ -220,7 +246,8 @@ class Executable:
     @property
     def nbytes(self) -> int:
         """That it holds."""
-        nbytes = sum([x.nbytes for x in (self.recording, self.slicing, self._unpadded) if x])
+        parts = self.recording, self.slicing, self._unpadded, self.guard
+        nbytes = sum([x.nbytes for x in parts if x])
         if self.recording is None or self.job.form == "array":  # else they are the results' too
             nbytes += sum([pattern.nbytes for pattern in self.job.onto if pattern])
         return max(nbytes, 2000)

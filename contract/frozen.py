@@ -25,6 +25,7 @@ from fiberfuse.formats.value_order import (
     values_on,
     with_value_order,
 )
+from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.executor import Shortcut
 from fiberfuse.operands import Operand, readable
 from fiberfuse.options import Options, checked_options
@@ -83,7 +84,8 @@ class Frozen(Shortcut):
             and not isinstance(self.pattern, tuple)
             and not any(slot.order for slot in slots)
         ):
-            self._set_shortcut(recording.short_tape, tuple(slot.length for slot in slots))
+            lengths = tuple(slot.length for slot in slots)
+            self._set_shortcut(recording.short_tape, lengths, self._executable.guard)
 
     def _recorded(self, call: Call) -> Executable:
         """After a first run on zeros. It cannot run in slices, but is refused where those are."""
@@ -150,13 +152,13 @@ class Frozen(Shortcut):
         return array if array.strides[-1] == array.itemsize else copied(array, order="C")
 
     def _run(self, arrays: Sequence[Array]) -> list[Array]:
+        def operands() -> list[Operand]:
+            return [*map(_Slot.holding, self._slots, arrays)]
+
         try:
-            return self._recording.run(arrays)
+            return self._executable.replayed(self._recording, arrays, operands)
         except PaddingMetNaN:
-            operands = [
-                slot.holding(array) for slot, array in zip(self._slots, arrays, strict=True)
-            ]
-            results = self._executable.without_padding(operands)
+            results = self._executable.without_padding(operands())
             return [r.data if isinstance(r, SparseTensor) else np.array([r]) for r in results]
 
     def _run_batch(self, arrays: Sequence[Array], count: int) -> list[Array]:
@@ -166,7 +168,13 @@ class Frozen(Shortcut):
         require_memory(
             count * entries * recording.dtype.itemsize, f"the results of {count:,} problems"
         )
-        return recording.run_batch(rows, count, self._run)
+        guard = self._executable.guard
+        take_flags()
+        results = recording.run_in_lanes(rows, count)
+        if results is not None and (guard is None or guard.stands(rows, results)):
+            return results
+        del results
+        return recording.run_each(rows, count, self._run)
 
     def __reduce__(self) -> tuple[Any, ...]:
         call = self._source

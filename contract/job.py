@@ -43,6 +43,7 @@ class Job:
     tiny: bool = False  # the tree was found by making its lists, so every step is one
     fusion: bool = True  # false for the run that a report compares with
     padding: bool = True  # zeros may stand in for absent entries, as long as no NaN comes out
+    guarded: bool = True  # false where the values are known to keep every product in range
 
     streamed: bool = False  # the caller takes the result piece by piece
     spread: bool = False  # over an executor

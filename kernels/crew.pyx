@@ -8,6 +8,7 @@ from libc.stdint cimport uint8_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport usleep
 
+from fiberfuse.kernels.ranges cimport keep_flags, lower_flags, raised_flags
 from fiberfuse.kernels.signals cimport answer_signals, pending_exception
 from fiberfuse.kernels.tasks cimport GO_ON, RAISED, STOP, Outcome, Task
 
@@ -18,6 +19,7 @@ cdef extern from "<pthread.h>" nogil:
     #define load(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
     #define store(place, value) __atomic_store_n(place, value, __ATOMIC_SEQ_CST)
     #define fetch_add(place, value) __atomic_fetch_add(place, value, __ATOMIC_SEQ_CST)
+    #define fetch_or(place, value) __atomic_fetch_or(place, value, __ATOMIC_SEQ_CST)
     #define replace(place, old, new) __sync_bool_compare_and_swap(place, old, new)
     """
     ctypedef struct pthread_mutex_t:
@@ -34,6 +36,7 @@ cdef extern from "<pthread.h>" nogil:
     long load(long* place)
     void store(long* place, long value)
     long fetch_add(long* place, long value)
+    long fetch_or(long* place, long value)
     bint replace(long* place, long old, long new)
 
 cdef enum:
@@ -46,6 +49,7 @@ cdef struct Job:
     long parts, members
     long* next_parts  # in the range of each member
     volatile uint8_t* cancelled
+    long flags  # of overflow and underflow, from every member
 
 
 cdef inline double now() noexcept nogil:
@@ -75,7 +79,9 @@ cdef Outcome run_next_part(Job* job, int member) noexcept nogil:
     cdef long part = take_part(job, member)
     if part < 0 or job.cancelled[0]:
         return STOP
+    lower_flags()
     cdef Outcome outcome = job.task.run(job.task, member, part)
+    fetch_or(&job.flags, raised_flags())
     if outcome != GO_ON:
         job.cancelled[0] = 1
     return outcome
@@ -146,7 +152,7 @@ cdef class Crew:
         """
         cdef long[MOST_MEMBERS] next_parts
         cdef bint helped = members > 1 and not self.busy
-        cdef Job job = Job(<Task*>task, parts, 1, &next_parts[0], <uint8_t*><char*>cancelled)
+        cdef Job job = Job(<Task*>task, parts, 1, &next_parts[0], <uint8_t*><char*>cancelled, 0)
         cdef Outcome outcome = GO_ON
         cdef int member
         if helped:
@@ -163,6 +169,7 @@ cdef class Crew:
                     outcome = run_next_part(&job, 0)
                 if helped and outcome != RAISED:
                     self.await_helpers()
+            keep_flags(job.flags)
             if outcome == RAISED:
                 pending_exception()
         except BaseException:

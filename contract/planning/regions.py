@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from fiberfuse.estimation.networks import Network, network_key
 from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Pairs, TreeLeaf
-from fiberfuse.planning.graph import Product, Use
+from fiberfuse.planning.graph import Node, Product, Use
 from fiberfuse.planning.planner import Planned
 
 
@@ -18,20 +18,31 @@ def region_network(
     statistics: Mapping[int, Statistics] | Sequence[Statistics],
 ) -> tuple[Network, Pairs]:
     """The region's factors under one set of index names, and the tree that the graph holds."""
-    graph = planned.graph
-    top = graph.nodes[root]
+    top = planned.graph.nodes[root]
+    assert isinstance(top, Product)
+    uses, pairs = region_factors(planned.graph.nodes, root, inner)
+    leaves = [TreeLeaf(use.node, statistics[use.node], use.indices) for use in uses]
+    if chosen := planned.chosen.get(network_key(leaves, top.indices)):
+        return chosen
+    return Network(leaves, top.indices, planned.samples), pairs
+
+
+def region_factors(
+    nodes: Sequence[Node], root: int, inner: Container[int]
+) -> tuple[list[Use], Pairs]:
+    top = nodes[root]
     assert isinstance(top, Product)
     taken = set(top.indices)
-    leaves: list[TreeLeaf] = []
+    leaves: list[Use] = []
     # Leaves and, as None, products, each before its two factors.
     outline: list[int | None] = []
     stack = [Use(root, top.indices)]
     while stack:
         use = stack.pop()
-        node = graph.nodes[use.node]
+        node = nodes[use.node]
         if not isinstance(node, Product) or (use.node != root and use.node not in inner):
             outline.append(len(leaves))
-            leaves.append(TreeLeaf(use.node, statistics[use.node], use.indices))
+            leaves.append(use)
             continue
         names = dict(zip(node.indices, use.indices, strict=True))
         for factor in node.factors:
@@ -45,8 +56,6 @@ def region_network(
         if len(node.factors) == 2:
             outline.append(None)
         stack.extend(factor.renamed(names) for factor in reversed(node.factors))
-    if chosen := planned.chosen.get(network_key(leaves, top.indices)):
-        return chosen
     pairs: list[tuple[int, int]] = []
     finished: list[int] = []
     for number in reversed(outline):
@@ -54,4 +63,4 @@ def region_network(
             pairs.append((finished.pop(), finished.pop()))
             number = len(leaves) + len(pairs) - 1
         finished.append(number)
-    return Network(leaves, top.indices, planned.samples), tuple(pairs)
+    return leaves, tuple(pairs)

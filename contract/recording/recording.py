@@ -90,14 +90,19 @@ class Recording:
                 del arrays[buffer]
         return [arrays[buffer] for buffer in self.buffers]
 
-    def run_batch(
+    def run_in_lanes(self, rows: Sequence[Array], count: int) -> list[Array] | None:
+        """As `run_each`, with the problems side by side; None if they cannot be."""
+        routine = self.only_tape
+        if routine is None or not routine.runs_in_lanes or count < LANES:
+            return None
+        ones = np.broadcast_to(self.one, (count, 1))
+        return routine.run_batch([*rows, ones][: len(routine.inputs)], count)
+
+    def run_each(
         self, rows: Sequence[Array], count: int, run_one: Callable[[Sequence[Array]], list[Array]]
     ) -> list[Array]:
         """Each operand has a contiguous row of values for each problem, and so has each result."""
         routine = self.only_tape
-        if routine is not None and routine.runs_in_lanes and count >= LANES:
-            ones = np.broadcast_to(self.one, (count, 1))
-            return routine.run_batch([*rows, ones][: len(routine.inputs)], count)
         sizes = [layout.nnz for layout in self.layouts if isinstance(layout, Pattern)]
         results = [np.empty((count, size), self.dtype) for size in sizes]
 

@@ -25,12 +25,16 @@ class Pass:
     def finish(self) -> list[NDArray[Any]] | None: ...
 
 class Shortcut:
-    def _set_shortcut(self, tape: Tape, lengths: tuple[int, ...]) -> None: ...
+    def _set_shortcut(self, tape: Tape, lengths: tuple[int, ...], guard: object) -> None: ...
     def __call__(self, *values: Any, **named: Any) -> Any: ...
 
 class Direct:
     def __init__(
-        self, tape: Tape, pattern: object, finish: Callable[[NDArray[Any]], Any] | None
+        self,
+        tape: Tape,
+        pattern: object,
+        finish: Callable[[NDArray[Any]], Any] | None,
+        guard: object,
     ) -> None: ...
 
 class Recall:

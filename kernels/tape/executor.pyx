@@ -12,6 +12,7 @@ from fiberfuse.kernels.arrays cimport indices_of, new_array
 from fiberfuse.kernels.blas cimport Gemm
 from fiberfuse.kernels.loops.spec cimport LANES
 from fiberfuse.kernels.loops.structs cimport Loops
+from fiberfuse.kernels.ranges cimport keep_flags, lower_flags, raised_flags, take_flags
 from fiberfuse.kernels.scalars cimport i64
 from fiberfuse.kernels.tape.spec cimport Kind
 from fiberfuse.kernels.tape.structs cimport Axis, Lanes, Operation
@@ -150,9 +151,11 @@ cdef class Tape:
     cdef int run_whole(self, void** buffers, int first, int last) noexcept nogil:
         cdef int number, found_nan = 0
         cdef Operation* op
+        lower_flags()
         for number in range(first, last):
             op = self.operations + number
             found_nan |= self.run_part(buffers, number, 0, op.outer_count * op.inner_count)
+        keep_flags(raised_flags())
         return found_nan
 
     cdef inline int run_all(self, void** buffers) noexcept:

@@ -4,6 +4,15 @@ cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
 
 
+cdef inline cnp.ndarray guarded_run(Tape tape, guard, tuple values):
+    """None if the run does not stand. Flags left by an earlier run only cost a second look."""
+    result = tape.run_single(values)
+    if result is None or guard is None:
+        return result
+    cdef int flags = take_flags()
+    return result if not flags or guard.is_harmless(flags, values, (result,)) else None
+
+
 cdef class Shortcut:
     """A callable that runs a tape of one result directly on 1-D arrays that fit it exactly.
 
@@ -12,10 +21,12 @@ cdef class Shortcut:
 
     cdef Tape tape
     cdef tuple lengths
+    cdef object guard
 
-    def _set_shortcut(self, Tape tape not None, tuple lengths not None):
+    def _set_shortcut(self, Tape tape not None, tuple lengths not None, guard):
         self.tape = tape if tape.result_count == 1 else None
         self.lengths = lengths
+        self.guard = guard
 
     cdef bint fits(self, tuple values) except -1:
         cdef Py_ssize_t number
@@ -38,7 +49,7 @@ cdef class Shortcut:
     def __call__(self, *values, **named):
         out = named.get("out") if len(named) == 1 else None
         if (not named or out is not None) and self.fits(values):
-            result = self.tape.run_single(values)
+            result = guarded_run(self.tape, self.guard, values)
             if result is not None and out is None:
                 return result
             if result is not None and self.is_row(out, len(result)) and cnp.PyArray_ISCARRAY(out):
@@ -52,14 +63,15 @@ cdef class Direct:
     """A call that is one tape with one result: the values on `pattern`, or else for `finish`."""
 
     cdef Tape tape
-    cdef object pattern, finish
+    cdef object pattern, finish, guard
 
-    def __init__(self, Tape tape not None, pattern, finish):
+    def __init__(self, Tape tape not None, pattern, finish, guard):
         if tape.result_count != 1:
             raise ValueError("the tape must have one result")
         self.tape = tape
         self.pattern = pattern
         self.finish = finish
+        self.guard = guard
 
 
 @cython.final
@@ -107,7 +119,7 @@ cdef class Recall:
         if direct is None:
             return None
         entry.recent = True
-        result = direct.tape.run_single(values)
+        result = guarded_run(direct.tape, direct.guard, values)
         if result is None:
             return None
         if direct.pattern is None:

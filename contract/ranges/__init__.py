@@ -1,0 +1,1 @@
+"""Keeping long products within the range of floating point, whatever their trees."""
