@@ -22,7 +22,7 @@ from fiberfuse.job import Job
 from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.executor import Direct
 from fiberfuse.operands import Operand, layout_of, readable, statistics_of, values_of
-from fiberfuse.planning.planner import Planned, plan_program
+from fiberfuse.planning.planner import Planned, plan_in_best_form
 from fiberfuse.ranges.guard import Guard, has_long_products
 from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
@@ -48,11 +48,12 @@ def prepare(job: Job, operands: Sequence[Operand | TensorSpec]) -> Executable:
         return Executable(job, (pairs,), recording=recording)
     planned = _planned(job, operands)
     scanned, tying = worth_scanning(operands, planned), worth_tying(operands, planned)
-    return Executable(job, planned.trees, planned, scanned, tying)
+    return Executable(planned.job, planned.trees, planned, scanned, tying)
 
 
 def _planned(job: Job, operands: Sequence[Operand | TensorSpec]) -> Planned:
-    return plan_program(job, [affordable(statistics_of(x), job.budget.limit) for x in operands])
+    known = [affordable(statistics_of(x), job.budget.limit) for x in operands]
+    return plan_in_best_form(job, known)
 
 
 def _warn_of_days(planned: Planned) -> None:

@@ -185,7 +185,7 @@ class Frozen(Shortcut):
             "edition": call.expression.edition,
             "binding": call.binding,
             "options": call.options._replace(dtype=self.dtype, optimize=optimize)._asdict(),
-            "trees": self._executable.trees,
+            "trees": self._executable.job.written(self._executable.trees)[1],
             "dtypes": self._dtypes,
             "operands": [(slot.shape, slot.pattern) for slot in self._slots],
             "orders": [slot.order and tuple(slot.order) for slot in self._slots],

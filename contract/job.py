@@ -40,6 +40,8 @@ class Job:
 
     optimize: Any = None
     trees: tuple[Pairs, ...] | None = None  # one for each term; with these, nothing is searched
+    # The program and its trees before sums were multiplied out. Plans and pickles hold those.
+    as_written: tuple[Program, tuple[Pairs, ...]] | None = None
     tiny: bool = False  # the tree was found by making its lists, so every step is one
     fusion: bool = True  # false for the run that a report compares with
     padding: bool = True  # zeros may stand in for absent entries, as long as no NaN comes out
@@ -50,6 +52,10 @@ class Job:
     watched: bool = False  # by a progress bar
     nested: bool = False  # the job is a slice of another
     vouched: bool = False  # what is known of that other job shows this slice to fit
+
+    def written(self, trees: tuple[Pairs, ...]) -> tuple[Program, tuple[Pairs, ...]]:
+        """The caller's program and its trees, given those of this job."""
+        return self.as_written or (self.program, trees)
 
     def on(self, operands: Sequence[Any]) -> Job:
         converted = converted_positions(operands, self.dtype)

@@ -65,3 +65,15 @@ def layout_of(operand: Operand, values: Array) -> Pattern | ArrayLayout:
             f"a tensor of {operand.pattern.nnz} entries has data of shape {values.shape}"
         )
     return operand.pattern
+
+
+def with_copied_modes(operand: Operand, copies: Sequence[int]) -> Operand:
+    """Its entries on the diagonal of further modes, each of which repeats one of its own."""
+    if not copies:
+        return operand
+    if isinstance(operand, SparseTensor):
+        coords, values = operand.coords, operand.data
+    else:
+        coords, values = np.indices(operand.shape).reshape(operand.ndim, -1), operand.reshape(-1)
+    modes = [*range(operand.ndim), *copies]
+    return SparseTensor.from_coo(coords[modes], values, [operand.shape[mode] for mode in modes])

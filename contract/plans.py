@@ -189,14 +189,15 @@ def plan(
     call = Call(parsed, binding, options.owning(), executor, progress)
     ties, tensors, planned = _planned(call, given)
     specs = (TensorSpec(x.shape, None if is_dense(x) else x.nnz) for x in tensors)
-    terms = [term for statement in planned.job.program.statements for term in statement.terms]
+    program, trees = planned.job.written(planned.trees)
+    terms = [term for statement in program.statements for term in statement.terms]
     scanned = tuple(n for n, tensor in enumerate(tensors) if tensor is not given[n])
     figures = partial(_figures, expression, planned)
     # A pattern over a foreign buffer would keep the values in that buffer alive.
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
         call,
-        Search(planned.trees, tuple(specs), ties.modes),
+        Search(trees, tuple(specs), ties.modes),
         tuple(len(term.factors) for term in terms),
         scanned,
         figures() if borrowed else figures,

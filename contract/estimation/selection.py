@@ -17,18 +17,26 @@ _ENTRIES_AT_ONCE = 2**15  # so that a selection takes memory only for what it ke
 
 
 class Selection(NamedTuple):
-    """Mode m of the source is cut to `cuts[m]` and becomes mode `modes[m]` of the result."""
+    """Mode m of the source is cut to `cuts[m]` and becomes mode `modes[m]` of the result.
+
+    Further modes of the result repeat those in `copies`.
+    """
 
     source: int
     cuts: tuple[range | None, ...]
     modes: tuple[int, ...]
+    copies: tuple[int, ...] = ()
 
     def shape(self, source_shape: tuple[int, ...]) -> tuple[int, ...]:
         extents = {
             mode: extent if cut is None else len(cut)
             for mode, cut, extent in zip(self.modes, self.cuts, source_shape, strict=True)
         }
-        return tuple(extents.values())
+        return (*extents.values(), *[extents[mode] for mode in self.copies])
+
+    def mode_order(self, source_order: tuple[int, ...]) -> tuple[int, ...]:
+        order = dict.fromkeys(self.modes[mode] for mode in source_order)
+        return (*order, *range(len(order), len(order) + len(self.copies)))
 
 
 def _selected_among(
@@ -49,7 +57,8 @@ def _selected_among(
         if first.setdefault(mode, column) is not column:
             keep &= column == first[mode]
     kept = np.flatnonzero(keep)
-    return kept + start, [column.take(kept) for column in first.values()]
+    columns = [column.take(kept) for column in first.values()]
+    return kept + start, columns + [columns[mode] for mode in selection.copies]
 
 
 class SelectedStatistics(PatternStatistics):
@@ -68,7 +77,7 @@ class SelectedStatistics(PatternStatistics):
         for mode, row in enumerate(selected):
             np.concatenate([columns[mode] for _, columns in found], out=row)
         del found
-        order = tuple(dict.fromkeys(selection.modes[mode] for mode in source.pattern.mode_order))
+        order = selection.mode_order(source.pattern.mode_order)
         if any(cut is not None and cut.step < 0 for cut in selection.cuts):
             extents = [shape[mode] for mode in order]
             moves = sort_words(pack(selected[list(order)], extents, len(positions)))[1]
@@ -80,16 +89,14 @@ class SelectedStatistics(PatternStatistics):
 
 def selected_statistics(selection: Selection, source: Statistics) -> Statistics:
     shape = selection.shape(source.shape)
-    order = source.mode_order and tuple(
-        dict.fromkeys(selection.modes[m] for m in source.mode_order)
-    )
-    if source.dense:
+    order = source.mode_order and selection.mode_order(source.mode_order)
+    if source.dense and not selection.copies:
         dense = dense_statistics(shape)
         dense.mode_order = order
         return dense
     if source.pattern is not None:
         return SelectedStatistics(selection, source)
-    share = math.prod(shape) / max(math.prod(source.shape), 1)
+    share = math.prod(shape[: len(shape) - len(selection.copies)]) / max(math.prod(source.shape), 1)
     estimate = Statistics(shape, source.nnz * share, order)
     estimate.nnz_bound = min(source.nnz_bound, volume(shape))
     return estimate

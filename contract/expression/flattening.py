@@ -36,6 +36,7 @@ class FlatFactor(NamedTuple):
     name: str
     indices: Indices
     conjugate: bool = False
+    spaced_as: Indices | None = None  # the indices whose spaces it takes, if not its own
 
 
 class FlatTerm(NamedTuple):
@@ -52,6 +53,7 @@ class FlatStatement(NamedTuple):
     indices: Indices
     terms: tuple[FlatTerm, ...]
     anonymous: bool
+    copies: tuple[int, ...] = ()
 
 
 class FlatProgram(NamedTuple):
@@ -76,9 +78,10 @@ class Flattener:
         self._expanded_factors = 0
 
     def add(self, statement: WrittenStatement) -> None:
-        name, indices, products = statement
-        if indices is None:
-            indices = free_indices(products, self._text)
+        name, written, products, updates = statement
+        if written is None:
+            written = free_indices(products, self._text)
+        indices = tuple(dict.fromkeys(written))
         self._left_side = {index: mode for mode, index in enumerate(indices)}
         terms = self._sum(products, frozenset(indices), False)
         for term in terms:
@@ -87,9 +90,32 @@ class Flattener:
             held = _held(term)
             if not held.issuperset(indices):
                 missing = listed(index for index in indices if index not in held)
-                left_side = shortened(f"{name}({','.join(indices)})")
+                left_side = shortened(f"{name}({','.join(written)})")
                 raise self._error(term, f"lacks index {missing} of the left side {left_side}")
+        if indices != written:
+            indices, terms = self._on_a_diagonal(written, terms, updates)
         self.assigned[name] = self._append(FlatStatement(name, indices, tuple(terms), False))
+
+    def _on_a_diagonal(
+        self, written: Indices, terms: list[FlatTerm], updates: bool
+    ) -> tuple[Indices, list[FlatTerm]]:
+        """Distinct indices for a left side that repeats some, and its terms under them."""
+        distinct = tuple(dict.fromkeys(written))
+        repeats = {f"{i}#{mode}": i for mode, i in enumerate(written) if i in written[:mode]}
+        indices = tuple(f"{i}#{m}" if f"{i}#{m}" in repeats else i for m, i in enumerate(written))
+        earlier, added = terms[:updates], terms[updates:]
+        copies, name = tuple(map(distinct.index, repeats.values())), self._anonymous_name()
+        number = self._append(FlatStatement(name, distinct, tuple(added), True, copies))
+        part = FlatFactor(~number, name, (*distinct, *repeats))
+        whole = [
+            term._replace(factors=(term.factors[0]._replace(indices=indices, spaced_as=written),))
+            for term in earlier
+        ]
+        return indices, [*whole, FlatTerm(ONE, (part,), _joined_text(added), added[0].position)]
+
+    def _anonymous_name(self) -> str:
+        self._anonymous_count += 1
+        return f"({self._anonymous_count})"
 
     @property
     def program(self) -> FlatProgram:
@@ -212,8 +238,7 @@ class Flattener:
                 i for factor in first.factors for i in factor.indices if i in held
             )
             indices = tuple(sorted(written, key=lambda i: self._left_side.get(i, MAX_ORDER)))
-            self._anonymous_count += 1
-            name = f"({self._anonymous_count})"
+            name = self._anonymous_name()
             number = self._append(FlatStatement(name, indices, tuple(members), True))
             factor = FlatFactor(~number, name, indices)
             gathered.append(FlatTerm(ONE, (factor,), _joined_text(members), first.position))
@@ -279,7 +304,7 @@ def _factor_count(terms: Sequence[FlatTerm]) -> int:
 def _renamed(term: FlatTerm, renaming: dict[str, str], negate: bool) -> FlatTerm:
     factors = tuple(
         FlatFactor(source, name, tuple(map(renaming.get, indices, indices)), conjugate)
-        for source, name, indices, conjugate in term.factors
+        for source, name, indices, conjugate, _ in term.factors
     )
     coefficient = term.coefficient.negated() if negate else term.coefficient
     return FlatTerm(coefficient, factors, term.text, term.position)

@@ -91,7 +91,6 @@ class Reader:
         self._target = target
         self._at += 2
         indices = target.groups[0]
-        self._check_distinct(target, "the left side")
         previous: tuple[WrittenTerm, ...] = ()
         if operator.kind != "=":
             text = self._text_of(target.start, target.end)
@@ -100,7 +99,7 @@ class Reader:
         if operator.kind == "-=":
             terms = tuple(term._replace(coefficient=term.coefficient.negated()) for term in terms)
         self._assigned.add(target.word)
-        return WrittenStatement(target.word, indices, previous + terms)
+        return WrittenStatement(target.word, indices, previous + terms, bool(previous))
 
     def _sum(self, depth: int) -> tuple[WrittenTerm, ...]:
         terms: list[WrittenTerm] = []
@@ -177,7 +176,7 @@ class Reader:
         if token.kind == "number":
             return self._number(token)
         if token.kind == "permutation":
-            self._check_distinct(token, "the permutation operator")
+            self._check_distinct(token)
             # P(i/j/k) is P(i/j,k) P(j/k).
             groups = token.groups
             return [Permutation(groups[n - 1], sum(groups[n:], ())) for n in range(1, len(groups))]
@@ -273,11 +272,11 @@ class Reader:
     def _column(self, token: Token) -> int:
         return token.start - self._code.rfind("\n", 0, token.start)
 
-    def _check_distinct(self, token: Token, where: str) -> None:
+    def _check_distinct(self, token: Token) -> None:
         indices = sum(token.groups, ())
         if len(set(indices)) < len(indices):
             repeated = next(index for index in indices if indices.count(index) > 1)
-            raise self._error(f"index {repeated} is repeated in {where}", token)
+            raise self._error(f"index {repeated} is repeated in the permutation operator", token)
 
     def _check_permuted_indices(self, term: list[Token]) -> None:
         operators = [token for token in term if token.kind == "permutation"]

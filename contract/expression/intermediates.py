@@ -46,11 +46,13 @@ class Intermediates:
                 if index not in found:
                     continue
                 # An open slice has no coordinates yet if it has only read blocks of its equals.
-                if (own := self._spaces.of(index)) and own.kept is not None:
+                own = self._spaces.of((factor.spaced_as or factor.indices)[mode])
+                if own and own.kept is not None:
                     found[index][own] = None
                 elif factor.source < 0:
                     found[index].update(dict.fromkeys(self._held[~factor.source][mode]))
-        self._held.append(tuple(tuple(spaces) for spaces in found.values()))
+        modes = [tuple(spaces) for spaces in found.values()]
+        self._held.append((*modes, *[modes[mode] for mode in statement.copies]))
         if statement.name in self._latest:
             number, earlier_shape = self._latest[statement.name]
             if all(factor.source != ~number for factor in factors):

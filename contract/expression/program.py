@@ -40,12 +40,26 @@ class Term(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """A sum of at least one term, each of which holds every one of the distinct `indices`."""
+    """A sum of at least one term, each of which holds every one of the distinct `indices`.
+
+    With `copies`, the result is a diagonal: after the indices' modes come more, each of which
+    repeats the mode that is given. Such a statement is never an output.
+    """
 
     name: str
     indices: tuple[str, ...]
     shape: tuple[int, ...]
     terms: tuple[Term, ...]
+    copies: tuple[int, ...] = ()
+
+    @property
+    def result_shape(self) -> Shape:
+        return (*self.shape, *[self.shape[mode] for mode in self.copies])
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it is a part of a later statement, such as a sum in parentheses."""
+        return self.name.startswith("(")
 
 
 class Program(NamedTuple):

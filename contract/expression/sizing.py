@@ -67,9 +67,10 @@ class _Sizing:
             extents: dict[str, int | None] = {}
             for written in some:
                 shape = shapes[self._source(written.source)]
-                spaces.observe(written.name, written.indices, shape)
+                spaces.observe(written.name, written.spaced_as or written.indices, shape)
                 extents.update(zip(written.indices, shape, strict=False))
-            shapes.append([None if i in spaces else extents.get(i) for i in flat.indices])
+            known = [None if i in spaces else extents.get(i) for i in flat.indices]
+            shapes.append(known + [known[mode] for mode in flat.copies])
         self._spaces = spaces
         self._intermediates = Intermediates(spaces) if keeps_spaces else None
         return spaces
@@ -86,10 +87,11 @@ class _Sizing:
                         f"{self._holder(term.factors, index)}, in the term '{shortened(term.text)}'"
                     )
         shape = tuple([first.extents[index] for index in flat.indices])
-        self._shapes.append(shape)
+        statement = Statement(flat.name, flat.indices, shape, terms, flat.copies)
+        self._shapes.append(statement.result_shape)
         if self._intermediates:
             self._intermediates.assign(flat, shape)
-        return Statement(flat.name, flat.indices, shape, terms)
+        return statement
 
     def _term(self, term: FlatTerm) -> Term:
         extents: dict[str, int] = {}
@@ -105,12 +107,13 @@ class _Sizing:
                 )
             cuts = None
             if self._spaces and not self._is_anonymous(source):
-                key = source, written.indices
+                spaced = written._replace(indices=written.spaced_as or written.indices)
+                key = source, spaced.indices
                 if key not in self._cuts:
                     self._cuts[key] = (
-                        self._intermediates.cut(written, shape)
+                        self._intermediates.cut(spaced, shape)
                         if self._intermediates and written.source < 0
-                        else self._spaces.cut(written.name, written.indices, shape)
+                        else self._spaces.cut(written.name, spaced.indices, shape)
                     )
                 cuts, shape = self._cuts[key]
             factors.append(Factor(source, written.name, written.indices, cuts, written.conjugate))
@@ -144,7 +147,7 @@ class _Sizing:
         source, name, indices = factor[:3]
         while self._is_anonymous(source):
             flat = self._flat[source - self._operand_count]
-            index = flat.indices[indices.index(index)]
+            index = flat.indices[(*range(len(flat.indices)), *flat.copies)[indices.index(index)]]
             written = next(written for written in flat.terms[0].factors if index in written.indices)
             source, name, indices = self._source(written.source), written.name, written.indices
         return name

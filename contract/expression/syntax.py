@@ -59,8 +59,10 @@ class WrittenTerm(NamedTuple):
 
 
 class WrittenStatement(NamedTuple):
-    """A statement. `indices` is None if it has no left side."""
+    """A statement. `indices` is None if it has no left side. With `+=` or `-=` it `updates`:
+    its first term is the whole earlier value."""
 
     name: str
     indices: Indices | None
     terms: tuple[WrittenTerm, ...]
+    updates: bool = False

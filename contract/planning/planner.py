@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from fiberfuse.estimation import costs
 from fiberfuse.estimation.networks import Network, Samples, network_key
 from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.selection import Selection, selected_statistics
@@ -13,6 +16,7 @@ from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
 from fiberfuse.expression.program import Coefficient, Factor, Statement, Term
 from fiberfuse.job import Job
 from fiberfuse.methods.table import choose_stages
+from fiberfuse.planning.expansion import TermEstimate, multiplied_out
 from fiberfuse.planning.factoring import Group, LastStep, common_factors, sum_statistics
 from fiberfuse.planning.graph import (
     Conjugate,
@@ -54,6 +58,19 @@ def plan_program(job: Job, operands: Sequence[Statistics]) -> Planned:
     return _Planner(job, operands).plan()
 
 
+def plan_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned:
+    """Its job may have another program, in which sums are multiplied out."""
+    planner = _Planner(job, operands)
+    planned = planner.plan()
+    if job.as_written or not (planner.several_terms and is_automatic(job.optimize)):
+        return planned
+    program = multiplied_out(job.program, planner.estimates, planner.cost_of)
+    if program is None:
+        return planned
+    as_written = job.program, planned.trees
+    return plan_program(replace(job, program=program, trees=None, as_written=as_written), operands)
+
+
 class _Planner:
     def __init__(self, job: Job, operands: Sequence[Statistics]) -> None:
         self.job = job
@@ -61,6 +78,7 @@ class _Planner:
         self.graph = Graph()
         self.samples = Samples(job.planning_bytes)
         self.trees: list[Pairs] = []
+        self.estimates: list[TermEstimate] = []
         self.chosen: dict[Hashable, tuple[Network, Pairs]] = {}
         self.factored: list[tuple[int, tuple[int, ...]]] = []
         self.certain: set[object] = set()
@@ -89,12 +107,23 @@ class _Planner:
         for statement in self.program.statements:
             source = len(self.sources)
             use = self.add_statement(statement, self.masks.get(source))
-            self.sources.append((use.node, [statement.indices.index(i) for i in use.indices]))
             self.graph.names[use.node] = self.graph.names[use.node] or statement.name
+            node, modes = use.node, [statement.indices.index(i) for i in use.indices]
+            if statement.copies:
+                count, copies = len(modes), tuple(map(modes.index, statement.copies))
+                node = self.selected(Selection(node, (None,) * count, (*range(count),), copies))
+                modes += range(count, count + len(copies))
+            self.sources.append((node, modes))
             results[source] = Output(use, statement.indices)
         self.graph.outputs = [results[source] for source in self.program.outputs]
         trees, factored = tuple(self.trees), tuple(self.factored)
         return Planned(self.job, self.graph, trees, self.samples, self.chosen, self.cost, factored)
+
+    def cost_of(self, source: int, term: Term) -> float:
+        """Of a term that might take the place of others in that statement."""
+        free = self.program.statements[source - len(self.program.operand_names)].indices
+        tree = self.choose_tree(term, free, self.masks.get(source), None)[1]
+        return tree.cost + 2 * costs.MOVE * tree.size.nnz
 
     def foresee(self) -> None:
         """Note the products that some term needs whatever the trees, for earlier terms to share."""
@@ -111,9 +140,12 @@ class _Planner:
     def add_statement(self, statement: Statement, mask: int | None) -> Use:
         addends: list[tuple[Coefficient, Use]] = []
         last_steps: list[LastStep] = []
+        wanted = math.inf if mask is None else self.graph.statistics[mask].nnz
         for term in statement.terms:
             number = len(self.trees)
-            network, tree = self.choose_tree(term, statement.indices, mask)
+            given = None if self.job.trees is None else self.job.trees[number]
+            network, tree = self.choose_tree(term, statement.indices, mask, given)
+            self.estimates.append(TermEstimate(tree.cost, min(tree.size.nnz, wanted)))
             self.trees.append(network.choose(tree))
             self.chosen[network_key(network.leaves, network.output)] = network, self.trees[-1]
             self.cost += tree.cost
@@ -136,10 +168,9 @@ class _Planner:
         return self.add_sum(addends, statement.indices, len(self.trees) - 1)
 
     def choose_tree(
-        self, term: Term, free: tuple[str, ...], mask_node: int | None
+        self, term: Term, free: tuple[str, ...], mask_node: int | None, given: Pairs | None
     ) -> tuple[Network, Tree]:
         leaves = [self.leaf_of(factor) for factor in term.factors]
-        given = None if self.job.trees is None else self.job.trees[len(self.trees)]
         mask = []
         if mask_node is not None:
             mask = [TreeLeaf(mask_node, self.graph.statistics[mask_node], free)]
@@ -201,17 +232,20 @@ class _Planner:
         distinct = tuple(dict.fromkeys(indices))
         if factor.cuts is not None or len(distinct) < len(indices):
             cuts = tuple(factor.cuts[mode] if factor.cuts else None for mode in modes)
-            selection = Selection(node, cuts, tuple(map(distinct.index, indices)))
-            if ("select", selection) not in graph.numbers:
-                known = selected_statistics(selection, graph.statistics[node])
-                graph.add(("select", selection), selection, known, graph.names[node], -1)
-            node = graph.numbers["select", selection]
+            node = self.selected(Selection(node, cuts, tuple(map(distinct.index, indices))))
         if factor.conjugate:
             if ("conj", node) not in graph.numbers:
                 name = f"conj {graph.names[node]}"
                 graph.add(("conj", node), Conjugate(node), graph.statistics[node], name, -1)
             node = graph.numbers["conj", node]
         return TreeLeaf(node, graph.statistics[node], distinct)
+
+    def selected(self, selection: Selection) -> int:
+        graph, key = self.graph, ("select", selection)
+        if key not in graph.numbers:
+            known = selected_statistics(selection, graph.statistics[selection.source])
+            graph.add(key, selection, known, graph.names[selection.source], -1)
+        return graph.numbers[key]
 
     def add_tree(self, tree: Tree, term: Term, number: int) -> Use:
         uses: dict[Tree, Use] = {}

@@ -18,7 +18,7 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job
-from fiberfuse.operands import Operand, readable, statistics_of
+from fiberfuse.operands import Operand, readable, statistics_of, with_copied_modes
 from fiberfuse.planning.graph import Conjugate, Given, Graph, Product, Sum, Use, sources_of
 from fiberfuse.planning.planner import plan_program
 from fiberfuse.planning.regions import region_factors
@@ -123,14 +123,17 @@ class Rescue:
     def _selected(self, selection: Selection, source: Scaled) -> Scaled:
         factor = Factor(0, "", tuple(map(str, selection.modes)), selection.cuts)
         kept = tuple(dict.fromkeys(factor.indices))
-        extents = dict(zip(kept, selection.shape(source.shape), strict=True))
+        extents = dict(zip(kept, selection.shape(source.shape), strict=False))
+        copies = selection.copies
         wide = np.promote_types(source.fractions.dtype, np.float64)
-        fractions, exponents = (
-            self._run((factor,), extents, kept, (), [source.holding(x.astype(wide, "C"))])
-            for x in (source.fractions, source.exponents)
-        )
+
+        def selected(values: Array) -> Any:
+            tensor = source.holding(values.astype(wide, "C"))
+            return with_copied_modes(self._run((factor,), extents, kept, (), [tensor]), copies)
+
+        fractions, exponents = selected(source.fractions), selected(source.exponents)
         exponents = exponents.data if isinstance(exponents, SparseTensor) else exponents
-        return split(fractions, kept).raised(exponents.real.astype(np.int32))
+        return split(fractions, ()).raised(exponents.real.astype(np.int32))
 
     def _product(self, number: int, fused: Container[int], tensors: dict[int, Scaled]) -> Scaled:
         node = self.nodes[number]

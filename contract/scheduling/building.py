@@ -96,6 +96,8 @@ class Builder(Witness):
 
     def selected(self, step: Step, selection: Selection) -> Stored:
         source, known = self.tensors[selection.source], step.result
+        if selection.copies:
+            source = stored.as_sparse(source)
         if isinstance(source, Dense):
             strides, offset = [0] * len(known.shape), source.offset
             for mode, cut, stride in zip(

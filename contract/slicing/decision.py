@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.expression.inlining import inlined
 from fiberfuse.job import Job
 from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.search.strategy import is_automatic
@@ -131,9 +132,9 @@ def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Sl
         if crowds and source not in program.outputs and (other := _inlined(job, source, operands)):
             return sliced(other, operands, failed)
         statements[number] = slices
-        shape = program.statements[number].shape
+        shape, copies = program.statements[number].result_shape, program.statements[number].copies
         order = tuple(range(len(shape)))
-        sources[source] = Statistics(shape, slices.result_nnz, order, slices.dense)
+        sources[source] = Statistics(shape, slices.result_nnz, order, slices.dense and not copies)
         held[source] = slices.result_bytes
         if source in program.outputs and (job.drop_tol is not None or job.streamed):
             held[source] = min(slices.result_bytes, room.beside(slices.budget.limit).for_a_result)
@@ -146,10 +147,11 @@ def _inlined(job: Job, source: int, operands: Sequence[Statistics]) -> Job | Non
     """The job without an intermediate that takes too much room, if that can be had."""
     program = job.program
     terms = [term for statement in program.statements for term in statement.terms]
-    width = len(program.statements[source - len(operands)].terms)
+    definition = program.statements[source - len(operands)]
+    width = len(definition.terms)
     count = sum(width ** sum(factor.source == source for factor in t.factors) for t in terms)
-    if source in program.outputs or count > len(terms) + _MOST_INLINED_TERMS:
+    if source in program.outputs or definition.copies or count > len(terms) + _MOST_INLINED_TERMS:
         return None
     optimize = job.optimize if is_automatic(job.optimize) else None
-    job = replace(job, program=programs.inlined(program, source), optimize=optimize, trees=None)
+    job = replace(job, program=inlined(program, source), optimize=optimize, trees=None)
     return replace(job, trees=plan_program(job, operands).trees)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -44,7 +43,8 @@ def with_separate_outputs(job: Job) -> Job:
     statements, trees, outputs = list(program.statements), list(job.trees), []
     for source in program.outputs:
         if source in read or program.outputs.count(source) > 1:
-            name, indices, shape, _ = statement = statements[source - first]
+            statement = statements[source - first]
+            name, indices, shape = statement[:3]
             extents = dict(zip(indices, shape, strict=True))
             copy = Term(1, (Factor(source, name, indices),), extents, name)
             source = first + len(statements)
@@ -82,61 +82,6 @@ def _with_unit_indices(program: Program) -> Program:
     return program._replace(statements=tuple(statements))
 
 
-def inlined(program: Program, source: int) -> Program:
-    """The program with a statement written out wherever it is read, so that it is never stored."""
-    definition = program.statements[source - len(program.operand_names)]
-
-    def expanded(term: Term) -> Iterator[Term]:
-        choices = [
-            [_substituted(t, definition, f, f"{source}.{n}") for t in definition.terms]
-            if f.source == source
-            else [Term(1, (f,), term.extents, "")]
-            for n, f in enumerate(term.factors)
-        ]
-        for chosen in itertools.product(*choices):
-            coefficient, extents = term.coefficient, dict(term.extents)
-            for part in chosen:
-                coefficient *= part.coefficient
-                extents.update(part.extents)
-            factors = tuple(factor for part in chosen for factor in part.factors)
-            yield Term(coefficient, factors, extents, term.text)
-
-    statements = tuple(
-        statement._replace(terms=tuple(new for term in statement.terms for new in expanded(term)))
-        for statement in program.statements
-    )
-    return program._replace(statements=statements)
-
-
-def _substituted(term: Term, definition: Statement, use: Factor, mark: str) -> Term:
-    """One of the definition's terms under a reader's indices, cuts and conjugation."""
-    names = {index: f"{index}'{mark}" for index in term.extents}
-    extents = {names[i]: n for i, n in term.extents.items() if i not in definition.indices}
-    names.update(zip(definition.indices, use.indices, strict=True))
-    outer = dict(zip(definition.indices, use.cuts or (), strict=False))
-    factors = []
-    for factor in term.factors:
-        inner = factor.cuts or (None,) * len(factor.indices)
-        cuts = tuple(map(composed, inner, map(outer.get, factor.indices)))
-        factors.append(
-            factor._replace(
-                indices=tuple(names[index] for index in factor.indices),
-                cuts=None if all(cut is None for cut in cuts) else cuts,
-                conjugate=factor.conjugate != use.conjugate,
-            )
-        )
-    coefficient = term.coefficient.conjugate() if use.conjugate else term.coefficient
-    return Term(coefficient, tuple(factors), extents, term.text)
-
-
-def composed(first: range | None, then: range | None) -> range | None:
-    """The coordinates left by one cut and then another. None keeps all."""
-    if first is None or then is None:
-        return then if first is None else first
-    start, step = first.start + then.start * first.step, first.step * then.step
-    return range(start, start + step * len(then), step)
-
-
 def is_output(program: Program, number: int) -> bool:
     return len(program.operand_names) + number in program.outputs
 
@@ -164,7 +109,7 @@ def term_job(
     """
     factors = tuple(f._replace(source=n, cuts=None) for n, f in enumerate(term.factors))
     shape = tuple(term.extents[index] for index in statement.indices)
-    alone = statement._replace(shape=shape, terms=(term._replace(factors=factors),))
+    alone = Statement(statement.name, statement.indices, shape, (term._replace(factors=factors),))
     program = Program(tuple(factor.name for factor in factors), (alone,), (len(factors),))
     # The tree is fixed, and an optimizer might not pickle. Any name keeps the tree as it is.
     optimize = "greedy" if callable(job.optimize) else job.optimize

@@ -16,7 +16,7 @@ from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job, converted_positions
-from fiberfuse.operands import Operand, statistics_of
+from fiberfuse.operands import Operand, statistics_of, with_copied_modes
 from fiberfuse.recording.stored import full_pattern
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.slicing.cluster import Cluster
@@ -121,7 +121,7 @@ class _ProgramRun:
             )
         if output:
             result = _typed(result, self.job, work.onto)
-        self.sources[source] = result
+        self.sources[source] = with_copied_modes(result, work.statement.copies)
         for spent in [s for s in self.sources if self.last_readers.get(s) == number]:
             del self.sources[spent]
 

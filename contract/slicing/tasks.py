@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from fiberfuse.expression import Statement
+from fiberfuse.expression.inlining import composed
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
@@ -18,7 +19,7 @@ from fiberfuse.operands import Operand
 from fiberfuse.slicing.cuts import StatementSlices, boxes
 from fiberfuse.slicing.joining import added
 from fiberfuse.slicing.parts import part_of, pattern_part
-from fiberfuse.slicing.programs import composed, term_job
+from fiberfuse.slicing.programs import term_job
 from fiberfuse.thinning import without_small_entries
 
 Box = Mapping[str, range]

@@ -1,0 +1,99 @@
+"""Sums in parentheses that are cheaper multiplied out: (U V + A) x = U (V x) + A x."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from fiberfuse.estimation import costs
+from fiberfuse.expression.inlining import inlined, written_out
+from fiberfuse.expression.program import Program, Term
+from fiberfuse.expression.pruning import needed_part
+
+_NOTABLE_ENTRIES = 2**16  # a smaller sum takes less time than planning its terms again
+_SHRINKING = 4  # how many times larger than its reader's result a sum must be
+_CLEAR_GAIN = 2.0
+_MOST_TERMS = 64
+# Sums that multiply each other are often residuals, which lose digits when multiplied out.
+_ENTRIES_WORTH_DIGITS = 2**23
+
+
+class TermEstimate(NamedTuple):
+    cost: float
+    nnz: float
+
+
+def multiplied_out(
+    program: Program,
+    estimates: Sequence[TermEstimate],
+    cost_of: Callable[[int, Term], float],
+) -> Program | None:
+    """None if it is best as written. `estimates` has all terms in order, and `cost_of` judges
+    another term for the statement of a source."""
+    remaining = iter(estimates)
+    numbered = list(enumerate(program.statements, len(program.operand_names)))
+    known = {source: [next(remaining) for _ in s.terms] for source, s in numbered}
+    sums = _Sums(program, known)
+    chosen: set[int] = set()
+    for source, statement in reversed(numbered) if sums.entries else ():
+        if source in chosen:
+            continue
+        # A permutation operator reads its sum in several terms.
+        readers: dict[frozenset[int], list[tuple[Term, TermEstimate]]] = {}
+        for term, estimate in zip(statement.terms, known[source], strict=True):
+            if read := sums.read_by([term]):
+                readers.setdefault(read, []).append((term, estimate))
+        for group in readers.values():
+            terms, family = sums.expanded([t for t, _ in group], max(e.nnz for _, e in group))
+            left = (sum(e.cost for _, e in group) + sum(map(sums.cost, family))) / _CLEAR_GAIN
+            if family and all((left := left - cost_of(source, term)) > 0 for term in terms):
+                chosen.update(family)
+    for source in sorted(chosen, reverse=True):
+        program = inlined(program, source)
+    return needed_part(program) if chosen else None
+
+
+class _Sums:
+    """The sums in parentheses that are large enough to think about."""
+
+    def __init__(self, program: Program, known: dict[int, list[TermEstimate]]) -> None:
+        self.known = known
+        self.statements = dict(enumerate(program.statements, len(program.operand_names)))
+        self.entries = {
+            source: entries
+            for source, statement in self.statements.items()
+            if statement.is_anonymous and not statement.copies
+            if (entries := max(estimate.nnz for estimate in known[source])) >= _NOTABLE_ENTRIES
+        }
+
+    def cost(self, source: int) -> float:
+        return sum(cost + 2 * costs.MOVE * nnz for cost, nnz in self.known[source])
+
+    def read_by(self, terms: Iterable[Term]) -> frozenset[int]:
+        return frozenset(f.source for t in terms for f in t.factors if f.source in self.entries)
+
+    def expanded(self, terms: list[Term], result_nnz: float) -> tuple[list[Term], list[int]]:
+        """The terms with the sums that dwarf their result written out, and those sums."""
+        family: list[int] = []
+        while large := [
+            source
+            for source in self.read_by(terms)
+            if self.entries[source] > _SHRINKING * result_nnz
+            if self.entries[source] > _ENTRIES_WORTH_DIGITS or not self.is_squared(source, terms)
+        ]:
+            source, definition = max(large), self.statements[max(large)]
+            reads = [sum(factor.source == source for factor in term.factors) for term in terms]
+            if sum(len(definition.terms) ** count for count in reads) > _MOST_TERMS:
+                break
+            terms = [new for term in terms for new in written_out(term, source, definition)]
+            family.append(source)
+        return terms, family
+
+    def is_squared(self, source: int, terms: Iterable[Term]) -> bool:
+        """Whether it multiplies another large sum entry by entry."""
+        for term in terms:
+            read = [(f.source, {*f.indices}) for f in term.factors if f.source in self.entries]
+            held = [indices for _, indices in read]
+            if any(own == source and held.count(indices) > 1 for own, indices in read):
+                return True
+        return False
