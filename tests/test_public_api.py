@@ -76,6 +76,7 @@ METHODS = {
 }
 ATTRIBUTES = {
     "Frozen": "dtype pattern",
+    "PathOptimizer": "effort threads",
     "Plan": "path report",
     "SparseTensor": (
         "T coords data dtype imag layout mode_order nbytes ndim nnz pattern real shape size"
@@ -112,6 +113,7 @@ def test_members(name):
     tensor = ff.SparseTensor.from_coo([[0]], [1.0], (2,))
     instance = {
         "Frozen": ff.freeze("a,a->a", tensor, tensor),
+        "PathOptimizer": ff.PathOptimizer(),
         "Plan": ff.plan("a,a->a", tensor, tensor),
         "SparseTensor": tensor,
         "TensorSpec": ff.TensorSpec((2,), nnz=1),

@@ -21,6 +21,7 @@ include "forests.pxi"
 include "greedy.pxi"
 include "elimination.pxi"
 include "bisection.pxi"
+include "sweeping.pxi"
 include "windows.pxi"
 include "annealing.pxi"
 include "reordering.pxi"
@@ -80,6 +81,18 @@ cdef class Trial:
         with nogil:
             self.forest.clear()
             bisection.run()
+
+    def sweep(self, double delay):
+        """Make a tree anew, in which one product takes in its neighbours from a far corner on."""
+        cdef Heap heap = Heap()
+        cdef Arena arena = Arena()
+        cdef int* versions = arena.ints(self.forest.leaves)
+        cdef int start = random_below(&self.forest.random, self.forest.leaves)
+        with nogil:
+            # With this delay the first sweep is breadth first, and so ends far away.
+            start = sweep_from(self.forest, heap, versions, start, 1e3)
+            sweep_from(self.forest, heap, versions, start, delay)
+        self.grow_greedily(1, 0)
 
     def anneal(self, int64_t sweeps, double hot, double cold):
         """At temperature t, a move that doubles two steps' cost has a chance of exp(-1 / t)."""

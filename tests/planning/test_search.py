@@ -98,6 +98,7 @@ STARTS = {
     "least fill": lambda trial: trial.eliminate(1.0, 0.2),
     "least size": lambda trial: trial.eliminate(0.0, 0.0),
     "bisection": lambda trial: trial.bisect(0.3),
+    "sweep": lambda trial: trial.sweep(0.01),
     "absorbing first": lambda trial: (trial.absorb(), trial.grow_greedily(0.0, 0.0)),
 }
 
@@ -166,8 +167,9 @@ def test_many_factors_give_numpys_values(seed):
     np.testing.assert_allclose(found, expected, rtol=1e-11)
 
 
-def test_a_grid_costs_no_more_than_its_sweep_row_by_row():
-    sketch = on_graph(networkx.grid_2d_graph(14, 14))
+@pytest.mark.parametrize("sides", [(14, 14), (40, 10), (19, 19)])
+def test_a_grid_costs_little_more_than_its_sweep_row_by_row(sides):
+    sketch = on_graph(networkx.grid_2d_graph(*sides))
     by_rows = [(0, 1)] + [(0, last) for last in range(len(sketch.terms) - 2, 0, -1)]
     assert multiplies(sketch, planned_path(sketch)) < 2 * multiplies(sketch, by_rows)
 

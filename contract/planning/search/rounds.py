@@ -28,12 +28,14 @@ _EXPECTED_RUNS = 30  # of a network, whose trees differ so much that some search
 _FIRST_SWEEPS, _SWEEPS_PER_TENSOR = 24, 40
 _FEWEST_TRIALS, _MOST_TRIALS = 4, 64
 _KEPT = 6
+_WAYS = 5  # to grow a tree
 # Trees take their large shape between the first two temperatures, and the rest only tidies up.
 _HOT, _WARM, _COOL, _COLD = 0.7, 0.16, 0.1, 0.02
 _REHEATED = 0.3
 _FEWEST_HOT_SWEEPS = 300  # fewer cannot mend what heat undoes
 _REORDERED_PARTS, _REORDERED_SHARE = 7, 2e-3
 _NOTICED_GAIN = 1.01
+_NEGLIGIBLE = 0.01  # of the run: until so much is spent, rounds without a gain end nothing
 _BRIEF = 1 / 32  # of the most effort
 _MANY_KNOTS = 100  # tensors that cannot be absorbed, for which the most effort may be spent
 # A tree that is too large by more than the first, or fits only at more than the second times the
@@ -56,7 +58,7 @@ class Effort(NamedTuple):
 
 
 USUAL = Effort(0.5, 2e5, 0.0, 8e9, 4)
-THOROUGH = Effort(10.0, 2e5, 1e5, 1.6e10, 7)
+THOROUGH = Effort(10.0, 2e5, 1e5, 1.4e10, 7)
 
 
 class Found(NamedTuple):
@@ -138,11 +140,11 @@ def in_rounds(
     graph, count = sketch.graph(), len(sketch.terms)
     if _exact_work(count) <= effort.deserved(count, 0.0):
         return [_best_of_all(sketch)]
-    first: Sequence[Pairs | None] = starts or [None] * 3
+    first: Sequence[Pairs | None] = starts or [None] * _FEWEST_TRIALS
     recipes = [_Recipe(seed, start, _FIRST_SWEEPS) for seed, start in enumerate(first)]
     best: list[Found] = []
     spent, idle, seeds = 0.0, 0, 0
-    while recipes and idle < effort.patience:
+    while recipes and (idle < effort.patience or spent < _NEGLIGIBLE * best[0].cost):
         before = best[0].cost if best else math.inf
         trials = _run_round(graph, recipes, threads)
         spent, seeds = spent + sum(trial.work for trial in trials), seeds + len(trials)
@@ -169,7 +171,9 @@ def _next_round(count: int, work: float, best: Sequence[Found], seed: int) -> li
     return [
         _Recipe(
             seed + number,
-            None if number % _FEWEST_TRIALS else best[number // _FEWEST_TRIALS % len(best)].pairs,
+            None
+            if (number + 1) % _FEWEST_TRIALS
+            else best[number // _FEWEST_TRIALS % len(best)].pairs,
             min(int(sweeps / groups), _SWEEPS_PER_TENSOR * count),
         )
         for number in range(groups * _FEWEST_TRIALS)
@@ -199,14 +203,19 @@ def _follow_recipe(trial: Trial, recipe: _Recipe) -> None:
 
 
 def _grow(trial: Trial, seed: int) -> None:
-    """The first three trees are the classics: for dense networks, graphical models and queries."""
-    if seed == 1:
-        return trial.eliminate(1.0, 0.0)
-    if seed < 3:
-        return trial.grow_greedily(1.0 if seed == 0 else 0.0, 0.0)
-    rng = random.Random(seed)
-    if seed % 3 == 0:
-        return trial.bisect(rng.uniform(0.05, 0.7))
-    if seed % 3 == 1:
-        return trial.eliminate(rng.choice((1.0, 1.0, 0.1)), 0.2)
-    return trial.grow_greedily(rng.uniform(0.0, 3.0), 10 ** rng.uniform(-2.0, 0.0))
+    """The ways take turns, and each is first tried in its plain form."""
+    rng, plain, way = random.Random(seed), seed < _WAYS, seed % _WAYS
+    if way == 0:  # suits dense networks
+        trial.grow_greedily(1.0 if plain else rng.uniform(1.0, 3.0), 0.0 if plain else _noise(rng))
+    elif way == 1:  # graphical models
+        trial.eliminate(1.0 if plain else rng.choice((1.0, 1.0, 0.1)), 0.0 if plain else 0.2)
+    elif way == 2:  # selective queries
+        trial.grow_greedily(0.0 if plain else rng.random(), 0.0 if plain else _noise(rng))
+    elif way == 3:  # lattices
+        trial.sweep(-1e-6 if plain else rng.choice((-1e-6, -1e-6, 0.01)))
+    else:
+        trial.bisect(rng.uniform(0.05, 0.7))
+
+
+def _noise(rng: random.Random) -> float:
+    return math.pow(10, rng.uniform(-2.0, 0.0))

@@ -46,10 +46,14 @@ class _Wish(NamedTuple):
     optimize: Any
     rivals: bool
     threads: int
+    portion: float = 1.0  # of the most effort, which only one of a term's searches gets
 
     @property
     def thorough(self) -> bool:
         return self.optimize in ("auto-hq", "optimal", "dp")
+
+    def briefly(self) -> _Wish:
+        return self._replace(portion=1 / 16)
 
 
 def find_trees(
@@ -71,7 +75,8 @@ def find_trees(
     if not rivals and (pairs := _counted_pairs(network)):
         return [network.tree_of(pairs)]
     wish = _Wish(optimize, rivals, threads)
-    trees = _search(network, network.factors, wish)
+    final = network.detailed or all(factor.size.dense for factor in network.factors)
+    trees = _search(network, network.factors, wish if final else wish.briefly())
     if not network.detailed and trees[0].cost > _WORTH_DETAIL and not trees[0].size.dense:
         network.start(detailed=True)
         trees = _search(network, network.factors, wish)
@@ -108,7 +113,9 @@ def _after_sampling(network: Network, trees: list[Tree], wish: _Wish) -> list[Tr
         before = trees[0].cost
         trees = sorted([network.tree_of(tree.pairs()) for tree in trees], key=_by_cost)
         if trees[0].cost > 1.25 * before and count > 3:
-            trees = sorted([*_search(network, network.factors, wish), trees[0]], key=_by_cost)
+            trees = sorted(
+                [*_search(network, network.factors, wish.briefly()), trees[0]], key=_by_cost
+            )
     return trees
 
 
@@ -152,6 +159,7 @@ def _search(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[Tree]:
 
 def _native(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[rounds.Found]:
     effort = rounds.THOROUGH if wish.thorough else rounds.USUAL
+    effort = effort._replace(most=effort.most * wish.portion)
     ceiling = network.samples.memory_limit / _BYTES_PER_ENTRY
     return rounds.good_trees(sketch_of(network, parts), effort, wish.threads, ceiling)
 
@@ -180,7 +188,8 @@ def _among_many_sparse(network: Network, parts: Sequence[Tree], wish: _Wish) -> 
     def joins_left() -> float:
         run = best.cost / costs.JOIN_ESTIMATE
         usual = min(_LEAST_JOINS_PER_FACTOR * len(parts), _EXPECTED_RUNS * run)
-        deserved = min(max(_EFFORT * run, usual), _MOST_JOINS) * (10 if wish.thorough else 1)
+        most = _MOST_JOINS * (1 + 5 * wish.thorough * wish.portion)
+        deserved = min(max(_EFFORT * run, usual) * (10 if wish.thorough else 1), most)
         return deserved - (network.joins - started)
 
     for rank, found in enumerate(_native(network, parts, wish)):
@@ -206,5 +215,5 @@ def _with_equal_subproducts(network: Network, best: Tree, wish: _Wish) -> Tree |
     parts = repeats.with_repeats_joined(network)
     if len(parts) == count:
         return None
-    tree = _search(network, parts, wish._replace(optimize=None))[0]
+    tree = _search(network, parts, wish.briefly()._replace(optimize=None))[0]
     return tree if repeats.shared_cost(tree) < 0.9 * repeats.shared_cost(best) else None
