@@ -196,7 +196,7 @@ def test_mismatches(text, shapes, message):
         ("@(T(a) + H(a)", "never closed"),
         ("T(a)@)", "closes nothing"),
         ("X(a) = T(a) Y(a) @= T(a)", "a left side is one tensor"),
-        ("@X(a,a) = T(a)", "index a is repeated"),
+        ("X(a,a) = @T(b)", r"lacks index a of the left side X\(a,a\)"),
         ("T(a) / @H(a)", "only a number"),
         ("T(a) / @(1 - 1)", "division by zero"),
         ("1.2@.3 T(a)", "after a number"),
