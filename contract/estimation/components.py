@@ -53,4 +53,7 @@ def block_limit(
     if blocks is None:
         return None
     rows, columns = (sizes.projected_nnz(child.size, result.spreads) for child in (left, right))
-    return min(result.nnz, rows * columns / blocks)
+    # Blocks with a hub are far from square: more multiplies than the average block's depth can
+    # give one entry must have gone to other entries.
+    depth = sizes.projected_nnz(left.size, right.size.spreads) / blocks
+    return min(result.nnz, max(rows * columns / blocks, pairs / max(2 * depth, 1.0)))

@@ -138,6 +138,15 @@ class Network:
                 return one.size.nnz
         return None
 
+    def _covered(self, members: int, kept: Sequence[str]) -> float:
+        """A product has no more entries than a factor that holds all its indices."""
+        for index in kept:
+            members &= self.holders[index]
+        if not (kept and members):
+            return math.inf
+        first, last = (members & -members).bit_length(), members.bit_length()
+        return min(self.factors[first - 1].size.nnz, self.factors[last - 1].size.nnz)
+
     def join(self, left: Tree, right: Tree) -> Tree:
         self.joins += 1
         members = left.members | right.members
@@ -155,6 +164,8 @@ class Network:
                 # The size of the whole bears on no choice among its trees, and gets a sample.
                 whole = members == self.everything and len(self.leaves) > 2
                 nnz = block_limit(left, right, size, pairs, self.samples.memory_limit, frugal=whole)
+            if not size.dense and (most := self._covered(members, kept)) < size.nnz:
+                nnz = most if nnz is None else min(nnz, most)
             if nnz is not None:
                 size = sizes.with_nnz(size, nnz)
             self._sizes[members] = size

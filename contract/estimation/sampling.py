@@ -27,6 +27,7 @@ from fiberfuse.formats.positions import (
 
 _ROWS = 2**15
 _MOST_ROWS = 2**19
+_HUB_ENTRIES = 256
 # Of the memory limit, for each row of a sample and each entry of a pattern that is read.
 _ROW_BYTES = 256
 _ENTRY_BYTES = 64
@@ -178,26 +179,37 @@ class Sampler:
         if key not in self._firsts:
             self.effort += self._pass_effort(first, kept)
             self._firsts[key] = _first_rows(*key, self._rows, self._most_rows)
-        rows = self._firsts[key]
+        return self._follow(self._firsts[key], waiting, kept, extents, sampling)
+
+    def _follow(
+        self,
+        rows: _Rows | None,
+        waiting: list[_Factor],
+        kept: Collection[str],
+        extents: Mapping[str, int],
+        sampling: bool,
+        chosen: _Factor | None = None,
+    ) -> float | None:
+        """What the rows add up to after the waiting factors, of which a `chosen` one is first."""
+        unseen = 0.0  # what a sample that comes to nothing may have missed
         while rows is not None:
             needed = {*kept, *(index for factor in waiting for index in factor.indices)}
             self.effort += len(rows.weights) * costs.SAMPLED_ROW
             rows = _merged(rows, needed, extents)
             if not waiting or not len(rows.weights):
-                return float(rows.weights.sum()) if rows.exact or len(rows.weights) else None
+                return float(rows.weights.sum()) or unseen * (not rows.exact)
             bound = rows.columns
-            factor = waiting.pop(
-                min(range(len(waiting)), key=lambda n: _fan_out(waiting[n], bound, extents))
-            )
-            modes = tuple(m for m in factor.pattern.mode_order if factor.indices[m] in bound)
-            sizes = [factor.pattern.shape[mode] for mode in modes]
-            if len(word_ranges(sizes)) > 1:
+            unseen = float(rows.weights.mean()) / 2
+            factor = chosen or min(waiting, key=lambda other: _fan_out(other, bound, extents))
+            if (found := self._matches(factor, rows)) is None:
                 return None
-            lookup = self._lookup(factor.pattern, modes)
-            (wanted,) = pack([bound[factor.indices[m]] for m in modes], sizes, len(rows.weights))
-            starts, counts, order = *lookup.find(wanted), lookup.order
+            starts, counts, order = found
+            if not chosen and (ways := self._round_hubs(rows, counts, factor, waiting, kept)):
+                parts = [self._follow(x, waiting, kept, extents, sampling, way) for x, way in ways]
+                return None if None in parts else sum(filter(None, parts))
+            waiting, chosen = [other for other in waiting if other is not factor], None
             if not waiting and all(index in kept for index in (*bound, *factor.indices)):
-                return float((rows.weights * counts).sum()) if rows.exact or counts.any() else None
+                return float((rows.weights * counts).sum()) or unseen * (not rows.exact)
             if counts.sum() > self._rows:
                 later = (i for other in (factor, *waiting) for i in other.indices if i not in bound)
                 grows = any(index in kept for index in later)
@@ -212,6 +224,39 @@ class Sampler:
                 _columns_at(factor, positions if order is None else order.take(positions), new)
             )
         return None
+
+    def _matches(self, factor: _Factor, rows: _Rows) -> tuple[Array, Array, Array | None] | None:
+        """Where each row's entries of the factor start in an order, their count, and that order."""
+        bound = rows.columns
+        modes = tuple(m for m in factor.pattern.mode_order if factor.indices[m] in bound)
+        sizes = [factor.pattern.shape[mode] for mode in modes]
+        if len(word_ranges(sizes)) > 1:
+            return None
+        lookup = self._lookup(factor.pattern, modes)
+        (wanted,) = pack([bound[factor.indices[m]] for m in modes], sizes, len(rows.weights))
+        return *lookup.find(wanted), lookup.order
+
+    def _round_hubs(
+        self,
+        rows: _Rows,
+        counts: Array,
+        factor: _Factor,
+        waiting: Sequence[_Factor],
+        kept: Collection[str],
+    ) -> list[tuple[_Rows, _Factor]]:
+        """Where two factors close a cycle, each row takes the one with fewer entries for it, as
+        the kernels do. Only rows that are groups of their own may part."""
+        bound, new = rows.columns.keys(), {*factor.indices} - rows.columns.keys()
+        if counts.max() < _HUB_ENTRIES or not all(index in kept for index in bound):
+            return []
+        for rival in waiting:
+            closes = rival is not factor and new & {*rival.indices} and bound & {*rival.indices}
+            if closes and (found := self._matches(rival, rows)):
+                turning = found[1] < counts
+                if 2 * counts[turning].sum() > counts.sum():
+                    sides = (np.flatnonzero(turning), rival), (np.flatnonzero(~turning), factor)
+                    return [(rows.take(side), way) for side, way in sides]
+        return []
 
     def _thinned(
         self,

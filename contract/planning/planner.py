@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from fiberfuse.estimation import costs
@@ -31,6 +32,8 @@ from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 
 _WORTH_A_MASK = 100_000.0  # nanoseconds of work
+_WORTH_STAGES = 5e6  # that pays for scheduling a term both with its mask and without
+_MASK_SAMPLING = 0.2  # of the work of a term that runs a few times
 _SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree
 
 
@@ -182,19 +185,39 @@ class _Planner:
             optimize = optimize.of_term(len(self.trees), self.term_count)
         plain = Network(leaves, free, self.samples)
         tree = self.search(plain, optimize)
+        return (self.masked(plain, tree, mask[0]) if mask else None) or (plain, tree)
+
+    def masked(self, plain: Network, tree: Tree, mask: TreeLeaf) -> tuple[Network, Tree] | None:
+        """The term with its mask as a further factor, if that beats computing all of it."""
         # In a long sum, a mask would also undo what the terms share, so it must promise more.
         gain = 8 if self.several_terms else 1.5
-        if not mask or tree.cost < _WORTH_A_MASK or gain * mask[0].statistics.nnz > tree.size.nnz:
-            return plain, tree
-        network = Network([*leaves, *mask], free, self.samples)
+        if tree.cost < _WORTH_A_MASK or gain * mask.statistics.nnz > tree.size.nnz:
+            return None
+        # A mask lies where the result does, which estimates of independent entries cannot know.
+        allowance = tree.cost * (1.0 if self.job.runs == "many" else _MASK_SAMPLING)
+        if plain.sample(tree, allowance):
+            tree = plain.tree_of(tree.pairs())
+            if gain * mask.statistics.nnz > tree.size.nnz:
+                return None
+        count = len(plain.leaves)
+        network = Network([*plain.leaves, mask], plain.output, self.samples)
+        pairs = [(a + (a >= count), b + (b >= count)) for a, b in tree.pairs()]
+        trees = [network.tree_of((*pairs, (2 * count - 1 if pairs else 0, count)))]
         if is_automatic(self.job.optimize):
-            masked = self.search(network, self.job.optimize)
-        else:
-            pairs = [(a + (a >= len(leaves)), b + (b >= len(leaves))) for a, b in tree.pairs()]
-            masked = network.tree_of((*pairs, (2 * len(leaves) - 1 if pairs else 0, len(leaves))))
-        if self.several_terms and tree.cost < min(4 * masked.cost, _SCHEDULE_WORK):
-            return plain, tree
-        return network, masked
+            trees.insert(0, self.search(network, self.job.optimize))
+        if tree.cost < _WORTH_STAGES:
+            worthwhile = not self.several_terms or 4 * trees[0].cost < tree.cost
+            return (network, trees[0]) if worthwhile else None
+        # Only the stages show how much a mask spares the loops that it is fused into.
+        network.sample(trees[0], allowance)
+        rivals = [network.tree_of(pairs) for pairs in dict.fromkeys(x.pairs() for x in trees)]
+        best = min(rivals, key=partial(self.staged_cost, network))
+        masked_cost = self.staged_cost(network, best) * (2 if self.several_terms else 1)
+        whole_cost = self.staged_cost(plain, tree) + costs.reordering(tree.size.nnz)
+        return (network, best) if masked_cost < whole_cost else None
+
+    def staged_cost(self, network: Network, tree: Tree) -> float:
+        return choose_stages(network, tree, network.output, self.job).cost
 
     def search(self, network: Network, optimize: object) -> Tree:
         trees = find_trees(network, optimize, self.several_terms, self.job.threads, sharing=True)
@@ -206,7 +229,7 @@ class _Planner:
         close = [tree for tree in trees[:affordable] if tree.cost <= 3 * trees[0].cost]
         if len(close) == 1 or trees[0].size.dense:
             return trees[0]
-        return min(close, key=lambda t: choose_stages(network, t, network.output, self.job).cost)
+        return min(close, key=partial(self.staged_cost, network))
 
     def new_work(self, tree: Tree) -> float:
         """The cost of the tree's steps that the graph neither holds nor is certain to."""

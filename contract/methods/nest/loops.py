@@ -13,6 +13,7 @@ from fiberfuse.methods.nest.assignments import Target
 from fiberfuse.methods.nest.multiway import MultiwayProduct, Order
 
 _LONGEST_TABLE = 2**22
+_SEARCH_RATIO = 24  # a leaf searches a fiber that is this much longer than the other
 
 
 def fits_dense_level(cells: float, nnz: float) -> bool:
@@ -122,6 +123,7 @@ def _inner_cost(
         driver = moving[0] if moving else loop.compressed[0]
         probes = max(product.reached(driver, above, order), product.multiplies)
         tabled = fits_table(product.cells(loop.indices), probes)
+        probes = min(probes, _SEARCH_RATIO * loop.candidates)
         if not leaf_kinds.can_probe(movers, summed, len(moving) < 2, tabled):
             return None
     # Only whether a step is 0, 1 or more matters.
