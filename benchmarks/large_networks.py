@@ -77,7 +77,7 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--only", default="", metavar="REGEX", help="the networks' names")
     parser.add_argument("--effort", default="auto", choices=("auto", "auto-hq"))
-    parser.add_argument("--repeats", type=int, default=32, help="the trees that cotengra tries")
+    parser.add_argument("--repeats", type=int, default=8, help="the trees that cotengra tries")
     options = parser.parse_args()
     print_header("Network", "Tensors", "Multiplies", "Search, s", "cotengra", "Search, s", "Ratio")
     ratios = []

@@ -57,8 +57,8 @@ class Effort(NamedTuple):
         )
 
 
-USUAL = Effort(0.5, 2e5, 0.0, 8e9, 4)
-THOROUGH = Effort(10.0, 2e5, 1e5, 1.4e10, 7)
+USUAL = Effort(0.5, 2e5, 0.0, 5e9, 4)
+THOROUGH = Effort(10.0, 2e5, 1e5, 1e10, 7)
 
 
 class Found(NamedTuple):
