@@ -11,7 +11,7 @@ import numpy as np
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression import Binding, Expression, Program
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand, is_dense
@@ -161,8 +161,8 @@ def _exact_dtype(natural: np.dtype[Any], wanted: np.dtype[Any]) -> np.dtype[Any]
 
 
 def _checked_onto(
-    program: Program, given: tuple[Pattern | None, ...] | None
-) -> tuple[Pattern | None, ...]:
+    program: Program, given: tuple[AnyPattern | None, ...] | None
+) -> tuple[AnyPattern | None, ...]:
     onto = given or (None,) * len(program.outputs)
     if len(onto) != len(program.outputs):
         raise OptionError(f"onto gives {len(onto)} patterns for {len(program.outputs)} outputs")

@@ -8,6 +8,7 @@ from typing import Any
 from fiberfuse.cache import calls, giving_way, recall
 from fiberfuse.call import Call
 from fiberfuse.executable import Executable, prepare
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.operands import Operand
 from fiberfuse.runtime.budget import Budget
@@ -54,6 +55,10 @@ def _remember(
     if any(pattern is not None and pattern.borrowed for pattern in executable.job.onto):
         return  # the job would keep that pattern's buffer alive
     patterns = (x.pattern for x in operands if isinstance(x, SparseTensor))
-    lenders = [pattern.original or pattern for pattern in patterns if pattern.borrowed]
+    lenders = [
+        pattern.original or pattern
+        for pattern in patterns
+        if isinstance(pattern, Pattern) and pattern.borrowed
+    ]
     direct = None if _follows_free_memory(call, executable) else executable.direct()
     calls.store(key, executable, direct, lenders)

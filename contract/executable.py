@@ -13,8 +13,8 @@ import numpy as np
 from fiberfuse.errors import detached
 from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.trees import Pairs
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import narrowed
@@ -210,7 +210,7 @@ class Executable:
                 values = self.in_dtype(values)
             if not layout.shape:
                 typed.append(values[0])
-            elif isinstance(layout, Pattern):
+            elif isinstance(layout, AnyPattern):
                 typed.append(wrap(layout, values))
             else:
                 strides = [stride * dtype.itemsize for stride in layout.strides]
@@ -232,7 +232,7 @@ class Executable:
             return None
         if self.tying or recording.dtype != self.job.dtype or len(recording.layouts) > 1:
             return None
-        if isinstance(layout := recording.layouts[0], Pattern) and layout.shape:
+        if isinstance(layout := recording.layouts[0], AnyPattern) and layout.shape:
             return Direct(recording.short_tape, layout, None, self.guard)
         return Direct(
             recording.short_tape, None, lambda x: self._typed(recording, [x])[0], self.guard
@@ -255,6 +255,13 @@ class Executable:
 
 
 def run_slice(job: Job, *operands: Operand) -> Any:
-    """One term on its parts of the operands. A result on `onto` is given as its values."""
+    """One term on its parts of the operands. A result on `onto` is given as its values.
+
+    Any other is joined to the rest by its entries, even if this slice alone could be blocks.
+    """
     (result,) = prepare(job.on(operands), operands).run(operands)
-    return result.data if job.onto[0] is not None and isinstance(result, SparseTensor) else result
+    if not isinstance(result, SparseTensor):
+        return result
+    if job.onto[0] is not None:
+        return result.data
+    return result.with_layout("csf") if result.layout == "blocks" else result

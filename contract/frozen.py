@@ -14,9 +14,9 @@ from fiberfuse.call import Call, Search
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.executable import Executable, prepare
 from fiberfuse.expression import parse
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import copied, in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.value_order import (
@@ -43,7 +43,7 @@ class _Slot(NamedTuple):
     """An operand without its values. A dense one has no pattern."""
 
     shape: tuple[int, ...]
-    pattern: Pattern | None
+    pattern: AnyPattern | None
     order: ValueOrder | None = None
 
     @property
@@ -75,7 +75,7 @@ class Frozen(Shortcut):
         tensors = [
             wrap(layout, np.zeros(layout.nnz, job.dtype))
             for layout in recording.layouts
-            if isinstance(layout, Pattern)
+            if isinstance(layout, AnyPattern)
         ]
         self.pattern = call.options.returned(tensors)
         if (
@@ -164,7 +164,7 @@ class Frozen(Shortcut):
     def _run_batch(self, arrays: Sequence[Array], count: int) -> list[Array]:
         rows = [np.broadcast_to(array, (count, array.shape[-1])) for array in arrays]
         recording = self._recording
-        entries = sum(layout.nnz for layout in recording.layouts if isinstance(layout, Pattern))
+        entries = sum(layout.nnz for layout in recording.layouts if isinstance(layout, AnyPattern))
         require_memory(
             count * entries * recording.dtype.itemsize, f"the results of {count:,} problems"
         )

@@ -11,7 +11,7 @@ import numpy as np
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression import Program
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.lazy import computed_once
 from fiberfuse.runtime.native import working_dtype
@@ -30,7 +30,7 @@ class Job:
     program: Program
     dtype: np.dtype[Any]
     form: Form
-    onto: tuple[Pattern | None, ...]
+    onto: tuple[AnyPattern | None, ...]
     threads: int
     budget: Budget
     runs: Runs = "few"

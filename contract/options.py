@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.magnitudes import nearest_float
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.planning.search.paths import checked_paths, external_optimizer
@@ -32,7 +32,7 @@ class Options(NamedTuple):
     dtype: np.dtype[Any] | None = None
     format: str | None = None
     optimize: Any = None
-    onto: tuple[Pattern | None, ...] | None = None
+    onto: tuple[AnyPattern | None, ...] | None = None
     drop_tol: float | None = None
     spaces: Mapping[Any, Any] | None = None
     outputs: str | tuple[str, ...] | None = None
@@ -129,10 +129,10 @@ def _checked_optimize(optimize: Any) -> Any:
     return checked_paths(optimize)
 
 
-def _patterns(onto: Any) -> tuple[Pattern | None, ...]:
-    patterns: list[Pattern | None] = []
+def _patterns(onto: Any) -> tuple[AnyPattern | None, ...]:
+    patterns: list[AnyPattern | None] = []
     for given in onto if isinstance(onto, list | tuple) else [onto]:
-        tensor = given if given is None or isinstance(given, Pattern) else as_operand(given)
+        tensor = given if given is None or isinstance(given, AnyPattern) else as_operand(given)
         if isinstance(tensor, np.ndarray):
             raise OperandTypeError(
                 "onto must be a sparse tensor, whose pattern is taken; "

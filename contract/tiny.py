@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fiberfuse.estimation.trees import Pairs
-from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.job import Job
 from fiberfuse.kernels.index.listing import MOST_ENTRIES
 from fiberfuse.kernels.tape.spec import Kind, Operation
@@ -33,7 +33,7 @@ def tiny_recording(job: Job, operands: Sequence[Any]) -> tuple[Pairs, Recording]
         or job.spread
         or job.nested
         or short_join(job) < MOST_ENTRIES
-        or not all(isinstance(operand, SparseTensor) for operand in operands)
+        or not all(isinstance(getattr(operand, "pattern", None), Pattern) for operand in operands)
         or any(factor.conjugate or factor.cuts for factor in term.factors)
     ):
         return None

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fiberfuse.formats.keys import Array, Word, pack, sort_words, word_weights
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.sectors import Sectors, starts_of
 from fiberfuse.runtime.lazy import computed_once
 
@@ -137,3 +138,4 @@ class BlockPattern:
 
 
 BlockContent: TypeAlias = tuple[BlockPattern, Array]
+AnyPattern: TypeAlias = Pattern | BlockPattern

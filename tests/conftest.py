@@ -7,7 +7,7 @@ import pytest
 
 import fiberfuse as ff
 from fiberfuse.methods.nest import parts as nests
-from fiberfuse.recording import matrices, sharing, tapes
+from fiberfuse.recording import sharing, tables, tapes
 
 TESTS = Path(__file__).resolve().parent
 
@@ -29,7 +29,7 @@ def eager_threads(monkeypatch):
     monkeypatch.setattr(tapes, "SMALLEST_SHARED_JOB", 50)
     monkeypatch.setattr(sharing, "SMALLEST_SHARED_JOB", 50)
     monkeypatch.setattr(sharing, "_SHORTEST_PART", 20)
-    monkeypatch.setattr(matrices, "SMALLEST_SHARED_JOB", 0)
+    monkeypatch.setattr(tables, "SMALLEST_SHARED_JOB", 0)
     ff.clear_cache()
     yield
     ff.clear_cache()

@@ -11,7 +11,7 @@ from fiberfuse.call import Call
 from fiberfuse.estimation import costs
 from fiberfuse.expression import parse
 from fiberfuse.job import Job
-from fiberfuse.methods import blocks, joins, lists, table
+from fiberfuse.methods import hidden_blocks, joins, lists, table
 from fiberfuse.methods.nest import leaf_kinds, stage, targets
 from fiberfuse.options import checked_options
 
@@ -73,7 +73,7 @@ def _patches(
         yield leaf_kinds, "RULES", leaf_kinds.RULES[-1:]
         yield leaf_kinds, "can_probe", lambda *_: False
     if always_blas:
-        yield blocks, "_is_intense", lambda multiplies, entries, job: job.blas
+        yield hidden_blocks, "_is_intense", lambda multiplies, entries, job: job.blas
         yield costs, "block_product", lambda *_: -1e12
         yield targets, "_tile_cost", lambda *x: -1.0 if tile_cost(*x) < math.inf else math.inf
     if always_octets:

@@ -32,6 +32,8 @@ def nnz_bounds(network: Network, tree: Tree) -> dict[Tree, float]:
         )
         cells = volume(network.extents[index] for index in node.indices)
         bounds[node] = min(cells, *(bounds[child] * fan for child, fan in spread))
+        if node.size.blocks is not None:
+            bounds[node] = node.size.nnz
         degrees[node] = {
             index: min(
                 bounds[node],

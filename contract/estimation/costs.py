@@ -42,6 +42,8 @@ CACHE_BYTES = 2**20
 STREAM = 0.25  # one value written or read in order
 STORE = 1.0  # one value written to fresh memory
 BLAS_CALL = 150.0
+BOX = 60.0  # arranging the loops over one block
+BOX_VALUE = 0.5
 OPERATION = 15.0
 NEST_CALL = 20_000.0
 
@@ -96,3 +98,8 @@ def blas_multiply(rows: float, columns: float, depth: float) -> float:
 def block_product(padded: float, cells: float, entries: float, blocks: float) -> float:
     """Gathering `entries` into `blocks` products with `cells` values and `padded` multiplies."""
     return padded * BLAS_MULTIPLY + cells * 2 * STREAM + entries * MOVE + blocks * BLAS_CALL
+
+
+def block_step(multiplies: float, pairs: float, entries: float) -> float:
+    """Of stored blocks, whichever are packed. `entries` are all that are read or written."""
+    return OPERATION + multiplies * BLAS_MULTIPLY + pairs * OPERATION + entries * BOX_VALUE

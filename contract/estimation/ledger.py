@@ -98,7 +98,7 @@ class Ledger:
     ) -> Holding:
         """By default as a tape does, with a whole coordinate for each index of each entry."""
         if index_bytes is None:
-            index_bytes = known.nnz * KEY * len(indices)
+            index_bytes = known.nnz * KEY * len(indices) * known.is_indexed
         values = self.allocate(known.nnz * self.itemsize, indices)
         pattern = None if known.dense else self.allocate(index_bytes, indices, replayed=False)
         nbytes = known.nnz * self.itemsize + (0 if known.dense else index_bytes)

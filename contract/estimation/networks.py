@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from fiberfuse.estimation import costs, sizes
+from fiberfuse.estimation import costs, grids, sizes
 from fiberfuse.estimation.components import block_limit
 from fiberfuse.estimation.profiles import Profiles
 from fiberfuse.estimation.sampling import Sampler
 from fiberfuse.estimation.sizes import Size
 from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.runtime.lazy import computed_once
 
 _FEW_ENTRIES = 4096  # in all sparse factors; reading their degrees would cost more than a run
@@ -75,8 +76,11 @@ class Network:
         self._sizes: dict[int, Size] = {}
         self._trees: dict[Pairs, Tree] = {}
         self.choices: dict[Hashable, Any] = {}  # kept here by `choose_stages`
+        self.has_blocks = any(leaf.statistics.blocks is not None for leaf in leaves)
+        self._block_steps: dict[tuple[int, int], tuple[float, float] | None] = {}
         self.start(
-            detailed=sum(x.statistics.nnz for x in leaves if not x.statistics.dense) > _FEW_ENTRIES
+            detailed=self.has_blocks
+            or sum(x.statistics.nnz for x in leaves if not x.statistics.dense) > _FEW_ENTRIES
         )
 
     def start(self, detailed: bool) -> None:
@@ -87,6 +91,8 @@ class Network:
         profiles = self.samples.profiles if detailed else None
         for number, leaf in enumerate(self.leaves):
             size = sizes.size_of(leaf.statistics, leaf.indices, profiles)
+            if self.has_blocks and not size.dense and (pattern := leaf.statistics.pattern):
+                size = size._replace(blocks=grids.lifted(pattern))
             tree = Tree(1 << number, size, leaf=leaf)
             kept = [index for index in leaf.indices if self.holders[index] != tree.members]
             if len(kept) < len(leaf.indices):
@@ -94,6 +100,9 @@ class Network:
                 if detailed:
                     nnz = leaf.statistics.distinct(tuple(map(leaf.indices.index, kept)))
                 summed = sizes.projected(size, kept, nnz)
+                if size.blocks is not None:
+                    modes = [leaf.indices.index(index) for index in kept]
+                    summed = sizes.size_of_blocks(grids.projected(size.blocks, modes), kept)
                 tree = Tree(tree.members, summed, (tree,), size.nnz, size.nnz * costs.MOVE)
             self.factors.append(tree)
 
@@ -151,6 +160,8 @@ class Network:
         self.joins += 1
         members = left.members | right.members
         indices = [*(left.size.spreads | right.size.spreads)]
+        if self.has_blocks and (exact := self._join_blocks(left, right, indices)):
+            return exact
         pairs = self._sampled(members, indices)
         if pairs is None:
             pairs = self._repeated(left, right) or sizes.multiplies(left.size, right.size)
@@ -177,7 +188,31 @@ class Network:
             members, size, (left, right), max(pairs, size.nnz), left.cost + right.cost + own
         )
 
+    def _join_blocks(self, left: Tree, right: Tree, indices: Sequence[str]) -> Tree | None:
+        """None unless the step runs on blocks."""
+        key, members = (left.members, right.members), left.members | right.members
+        if key not in self._block_steps:
+            one, other = self._blocks_of(left), self._blocks_of(right)
+            join = None
+            if one and other and not (left.size.dense and right.size.dense):
+                join = grids.join_grids(one, left.indices, other, right.indices)
+            self._block_steps[key] = (join.multiplies, join.pair_count) if join else None
+            if join and (members not in self._sizes or self._sizes[members].blocks is None):
+                kept = tuple([index for index in indices if self.holders[index] & ~members])
+                self._sizes[members] = sizes.size_of_blocks(join.result(kept)[0], kept)
+        if (counts := self._block_steps[key]) is None:
+            return None
+        size = self._sizes[members]
+        own = costs.block_step(*counts, left.size.nnz + right.size.nnz + size.nnz)
+        return Tree(members, size, (left, right), counts[0], left.cost + right.cost + own)
+
+    def _blocks_of(self, tree: Tree) -> BlockPattern | None:
+        if tree.size.dense:
+            return grids.one_block([self.extents[index] for index in tree.indices])
+        return tree.size.blocks
+
     def _forget_estimates(self) -> None:
+        self._block_steps.clear()
         self._sizes.clear()
         self._trees.clear()
 
@@ -209,6 +244,7 @@ class Network:
             for node in tree.walk()
             if len(node.children) == 2
             and not node.size.dense
+            and node.size.blocks is None
             and node.members.bit_count() <= _MOST_SAMPLED_FACTORS
         ]
         steps.sort(key=lambda node: -node.own_cost)

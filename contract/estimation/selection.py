@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fiberfuse.estimation.statistics import PatternStatistics, Statistics, dense_statistics, volume
+from fiberfuse.estimation.statistics import (
+    PatternStatistics,
+    Statistics,
+    block_statistics,
+    dense_statistics,
+    volume,
+)
+from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.inclusions import Inclusion
 from fiberfuse.formats.keys import Array, pack, sort_words
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.formats.positions import columns_at, places_in
@@ -37,6 +45,9 @@ class Selection(NamedTuple):
     def mode_order(self, source_order: tuple[int, ...]) -> tuple[int, ...]:
         order = dict.fromkeys(self.modes[mode] for mode in source_order)
         return (*order, *range(len(order), len(order) + len(self.copies)))
+
+    def inclusion(self, source: BlockPattern) -> Inclusion:
+        return Inclusion.selecting(source, self.modes, self.cuts)
 
 
 def _selected_among(
@@ -94,6 +105,8 @@ def selected_statistics(selection: Selection, source: Statistics) -> Statistics:
         dense = dense_statistics(shape)
         dense.mode_order = order
         return dense
+    if source.blocks is not None and not selection.copies:
+        return block_statistics(selection.inclusion(source.blocks).whole()[0])
     if source.pattern is not None:
         return SelectedStatistics(selection, source)
     share = math.prod(shape[: len(shape) - len(selection.copies)]) / max(math.prod(source.shape), 1)

@@ -7,7 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from fiberfuse.estimation.profiles import Profile, Profiles
-from fiberfuse.estimation.statistics import LARGEST_COUNT, Statistics, occupied
+from fiberfuse.estimation.statistics import (
+    LARGEST_COUNT,
+    Statistics,
+    block_statistics,
+    occupied,
+    volume,
+)
+from fiberfuse.formats.block_pattern import BlockPattern
 
 
 class Spread(NamedTuple):
@@ -26,6 +33,22 @@ class Size(NamedTuple):
     spreads: dict[str, Spread]
     dense: bool
     counted: Mapping[frozenset[str], float] | None = None  # exact sizes of some projections
+    blocks: BlockPattern | None = None  # with a mode for each of the spreads
+
+    def statistics(self, indices: tuple[str, ...], extents: Mapping[str, int]) -> Statistics:
+        """Of a tensor that is yet to be made, with these indices on its modes."""
+        if self.blocks is not None:
+            return block_statistics(
+                self.blocks.permuted([[*self.spreads].index(i) for i in indices])
+            )
+        known = Statistics(tuple([extents[index] for index in indices]), self.nnz, None, self.dense)
+        known.nnz_bound = volume(known.shape)
+        return known
+
+
+def size_of_blocks(blocks: BlockPattern, indices: Sequence[str]) -> Size:
+    spreads = {i: Spread(float(n), False, None) for i, n in zip(indices, blocks.shape, strict=True)}
+    return Size(block_statistics(blocks).nnz, spreads, False, None, blocks)
 
 
 def size_of(statistics: Statistics, indices: tuple[str, ...], profiles: Profiles | None) -> Size:
@@ -45,7 +68,7 @@ def size_of(statistics: Statistics, indices: tuple[str, ...], profiles: Profiles
     if profiles is not None and statistics.pattern is not None and not statistics.dense:
         prefixes = (statistics.pattern.mode_order[:depth] for depth in range(1, len(indices)))
         counted = {frozenset(indices[m] for m in p): statistics.distinct(p) for p in prefixes}
-    return Size(nnz, spreads, statistics.dense, counted)
+    return Size(nnz, spreads, statistics.dense, counted, statistics.blocks)
 
 
 def _match(one: Spread, other: Spread) -> float:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.pattern import CoordinatePattern, Level, Pattern
@@ -61,6 +62,7 @@ class Statistics:
     """
 
     pattern: Pattern | None = None
+    blocks: BlockPattern | None = None  # exactly those that it has, if it is made of blocks
 
     def __init__(
         self,
@@ -74,6 +76,11 @@ class Statistics:
         self.nnz_bound = nnz
         self.mode_order = mode_order
         self.dense = dense
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether it carries an index for each entry."""
+        return not self.dense and self.blocks is None
 
     @computed_once
     def full(self) -> tuple[int, ...]:
@@ -103,6 +110,17 @@ def dense_statistics(shape: tuple[int, ...], strides: tuple[int, ...] | None = N
     order = range(len(shape))
     mode_order = sorted(order, key=lambda mode: -abs(strides[mode])) if strides else order
     return Statistics(shape, volume(shape), tuple(mode_order), dense=True)
+
+
+def block_statistics(blocks: BlockPattern) -> Statistics:
+    nnz = float(blocks.sizes.prod(axis=0, dtype=np.float64).sum())
+    known = Statistics(blocks.shape, nnz, blocks.mode_order)
+    known.blocks = blocks
+    return known
+
+
+def pattern_statistics(pattern: Pattern | BlockPattern) -> Statistics:
+    return PatternStatistics(pattern) if isinstance(pattern, Pattern) else block_statistics(pattern)
 
 
 class PatternStatistics(Statistics):

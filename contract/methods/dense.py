@@ -25,10 +25,10 @@ from fiberfuse.recording.axes import (
     is_run,
     offsets_along,
 )
-from fiberfuse.recording.matrices import record_matrices
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Dense, Stored, extents_of, narrowed
 from fiberfuse.recording.strided import new_dense, record_copy
+from fiberfuse.recording.tables import record_matrices
 
 
 class DenseStage(Stage):
@@ -198,11 +198,10 @@ def _record_matrix_product(
     looped = [*batch, *(i for i in (*rows, *columns) if i not in row_run and i not in column_run)]
     result = new_dense(recorder, [*looped, *row_run, *column_run], extents)
     m, n, k = (cell_count(indices, extents) for indices in (row_run, column_run, sums))
-    blocks = np.tile(
-        [m, n, k, 0, 0, 0, left_leading, right_leading, n], (cell_count(looped, extents), 1)
-    )
+    row = m, n, k, 0, 0, 0, left_leading, right_leading, n, not left_sums_last, right_sums_last, 0
+    blocks = np.tile(row, (cell_count(looped, extents), 1))
     for column, tensor in enumerate((left, right, result), start=3):
         blocks[:, column] = offsets_along(looped, extents, tensor.stride_of, tensor.offset)
     buffers = result.buffer, left.buffer, right.buffer
-    record_matrices(recorder, buffers, blocks, not left_sums_last, right_sums_last)
+    record_matrices(recorder, buffers, blocks)
     return result

@@ -15,7 +15,15 @@ from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
 from fiberfuse.recording.recorder import Recorder
-from fiberfuse.recording.stored import Dense, Sparse, Stored, empty, extents_of
+from fiberfuse.recording.stored import (
+    Blocked,
+    Dense,
+    Stored,
+    empty,
+    extents_of,
+    no_blocks,
+    without_blocks,
+)
 
 T = TypeVar("T")
 
@@ -80,8 +88,14 @@ class Factors:
             self._derived[make] = make(self, stage)
         return self._derived[make]  # type: ignore[no-any-return]
 
-    def nothing(self, indices: Indices) -> Sparse:
+    def take_entries(self) -> None:
+        """Give blocks an index for each entry, for a method that needs one."""
+        self.tensors = {tree: without_blocks(tensor) for tree, tensor in self.tensors.items()}
+
+    def nothing(self, indices: Indices) -> Stored:
         extents = extents_of(*self.tensors.values())
+        if any(isinstance(tensor, Blocked) for tensor in self.tensors.values()):
+            return no_blocks(indices, tuple(extents[index] for index in indices))
         return empty(indices, tuple(extents[index] for index in indices))
 
 
@@ -94,6 +108,7 @@ class Stage(ABC):
     """
 
     method: ClassVar[str]  # as reports show it
+    reads_blocks: ClassVar[bool] = False  # as they are stored
     swaps: ClassVar[bool] = True  # another method may take over when it is settled
 
     tree: Tree
@@ -165,6 +180,7 @@ class EmptyStage(Stage):
     """All that is left of a product once one of its factors has no entries."""
 
     method = "empty"
+    reads_blocks = True
     swaps = False
 
     unread: Sequence[Tree]

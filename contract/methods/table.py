@@ -13,12 +13,13 @@ from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
 from fiberfuse.methods.blocks import BlockStage
 from fiberfuse.methods.dense import DenseStage
+from fiberfuse.methods.hidden_blocks import HiddenBlockStage
 from fiberfuse.methods.lists import ListStage
 from fiberfuse.methods.nest.stage import NestStage
 from fiberfuse.methods.stages import NO_CHOICE, Choice, Factors, Stage
 
 # From the most particular to the one that can do any step.
-METHODS: Sequence[type[Stage]] = (DenseStage, ListStage, BlockStage, NestStage)
+METHODS: Sequence[type[Stage]] = (BlockStage, DenseStage, ListStage, HiddenBlockStage, NestStage)
 
 _REACH = 6  # how far below a step its wishes for an order are passed on
 _EFFORT = 0.08  # of a run's time, that choosing its stages may take

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fiberfuse.estimation import costs
-from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.grids import one_block, union
+from fiberfuse.estimation.statistics import Statistics, block_statistics, volume
 from fiberfuse.estimation.trees import Tree
-from fiberfuse.expression.program import Coefficient
+from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.planning.graph import Graph, Use, canonical_product
 
 
@@ -31,7 +32,21 @@ class Group(NamedTuple):
     others: list[Use]
 
 
-def sum_statistics(shape: tuple[int, ...], addends: Sequence[Statistics]) -> Statistics:
+def sum_statistics(indices: Indices, addends: Sequence[tuple[Statistics, Indices]]) -> Statistics:
+    """Exact for blocks and arrays."""
+    first, names = addends[0]
+    shape = tuple([first.shape[names.index(index)] for index in indices])
+    known = [addend for addend, _ in addends]
+    if any(x.blocks is not None for x in known) and not any(
+        x.is_indexed and x.nnz_bound for x in known
+    ):
+        patterns = [x.blocks.permuted([*map(own.index, indices)]) for x, own in addends if x.blocks]
+        if found := union(patterns + [one_block(shape)] * any(x.dense for x in known)):
+            return block_statistics(found)
+    return _guessed_sum(shape, known)
+
+
+def _guessed_sum(shape: tuple[int, ...], addends: Sequence[Statistics]) -> Statistics:
     """Addends may coincide, as under one symmetry, or lie at random: take the middle."""
     cells = volume(shape)
     if any(addend.dense for addend in addends):
@@ -80,4 +95,7 @@ def _saving(graph: Graph, group: Group) -> float:
     apart = [step.tree.own_cost for step in group.steps]
     per_entry = max(cost / max(other.nnz, 1.0) for cost, other in zip(apart, others, strict=True))
     adding = 2 * costs.MOVE * sum(other.nnz for other in others)
-    return sum(apart) - adding - per_entry * sum_statistics(others[0].shape, others).nnz
+    total = sum_statistics(
+        group.others[0].indices, [*zip(others, (x.indices for x in group.others), strict=True)]
+    )
+    return sum(apart) - adding - per_entry * total.nnz

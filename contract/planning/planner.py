@@ -12,7 +12,7 @@ from fiberfuse.estimation import costs
 from fiberfuse.estimation.networks import Network, Samples, network_key
 from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.selection import Selection, selected_statistics
-from fiberfuse.estimation.statistics import PatternStatistics, Statistics, volume
+from fiberfuse.estimation.statistics import Statistics, pattern_statistics
 from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
 from fiberfuse.expression.program import Coefficient, Factor, Statement, Term
 from fiberfuse.job import Job
@@ -100,7 +100,7 @@ class _Planner:
         for position, (source, mask) in enumerate(zip(program.outputs, job.onto, strict=True)):
             if mask is not None and source not in read and program.outputs.count(source) == 1:
                 operand = Given(len(operands) + position)
-                known = affordable(PatternStatistics(mask), job.planning_bytes)
+                known = affordable(pattern_statistics(mask), job.planning_bytes)
                 self.masks[source] = self.graph.add(operand.position, operand, known, "onto", -1)
 
     def plan(self) -> Planned:
@@ -288,18 +288,12 @@ class _Planner:
     ) -> Use:
         key, product = canonical_product(factors, tree.indices)
         if key not in self.graph.numbers:
-            shape = tuple([extents[index] for index in product.indices])
-            estimate = Statistics(shape, tree.size.nnz, None, tree.size.dense)
-            estimate.nnz_bound = volume(shape)
-            self.graph.add(key, product, estimate, "", term)
+            self.graph.add(key, product, tree.size.statistics(product.indices, extents), "", term)
         return Use(self.graph.numbers[key], product.indices)
 
     def add_sum(
         self, addends: Sequence[tuple[Coefficient, Use]], indices: tuple[str, ...], term: int
     ) -> Use:
-        known = [self.graph.statistics[use.node] for _, use in addends]
-        extents = dict(zip(addends[0][1].indices, known[0].shape, strict=True))
-        estimate = sum_statistics(tuple(extents[index] for index in indices), known)
         key = (
             "sum",
             tuple(
@@ -308,6 +302,8 @@ class _Planner:
             ),
         )
         if key not in self.graph.numbers:
+            known = [(self.graph.statistics[use.node], use.indices) for _, use in addends]
+            estimate = sum_statistics(indices, known)
             self.graph.add(key, Sum(tuple(addends), indices), estimate, "", term)
         return Use(self.graph.numbers[key], indices)
 

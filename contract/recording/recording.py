@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.pattern import KEPT_COORDS_BYTES, Pattern
+from fiberfuse.formats.pattern import KEPT_COORDS_BYTES
 from fiberfuse.kernels.crew import Calls
 from fiberfuse.kernels.loops.spec import LANES
 from fiberfuse.recording.recorder import Routine
@@ -25,10 +26,10 @@ class ArrayLayout(NamedTuple):
 
 class Result(NamedTuple):
     buffer: int
-    layout: Pattern | ArrayLayout
+    layout: AnyPattern | ArrayLayout
 
 
-def held_bytes(pattern: Pattern) -> int:
+def held_bytes(pattern: AnyPattern) -> int:
     """With the coordinates that a pattern keeps once someone has read them."""
     coords = 8 * pattern.ndim * pattern.nnz
     return pattern.nbytes + coords * (coords <= KEPT_COORDS_BYTES)
@@ -65,7 +66,7 @@ class Recording:
             scratch = routine.scratch_bytes if isinstance(routine, TapeRoutine) else 0
             self.peak_bytes = max(self.peak_bytes, held + scratch)
             held -= dtype.itemsize * sum([sizes[b] for b in spent if b > operand_count])
-        patterns = [held_bytes(layout) for layout in self.layouts if isinstance(layout, Pattern)]
+        patterns = [held_bytes(layout) for layout in self.layouts if isinstance(layout, AnyPattern)]
         self.nbytes = sum(routine.nbytes for routine in routines) + sum(patterns) + 2000
         # The tape that does everything, straight from the operands, if there is one.
         self.only_tape = None
@@ -103,7 +104,7 @@ class Recording:
     ) -> list[Array]:
         """Each operand has a contiguous row of values for each problem, and so has each result."""
         routine = self.only_tape
-        sizes = [layout.nnz for layout in self.layouts if isinstance(layout, Pattern)]
+        sizes = [layout.nnz for layout in self.layouts if isinstance(layout, AnyPattern)]
         results = [np.empty((count, size), self.dtype) for size in sizes]
 
         def run(_: int, problem: int) -> None:

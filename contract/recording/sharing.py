@@ -36,15 +36,9 @@ class Division(NamedTuple):
     cost: float
 
 
-def _block_costs(blocks: Array) -> Array:
-    m, n, k = blocks[:, :3].T.astype(np.float64)
-    cost: Array = m * n * k * costs.BLAS_MULTIPLY + (m * n + m * k + k * n) * costs.STREAM
-    return cost + costs.OPERATION
-
-
 def _cost(op: Operation) -> float:
-    if op.blocks is not None:
-        return float(_block_costs(op.blocks).sum())
+    if op.group_costs is not None:
+        return float(op.group_costs.sum())
     each = costs.STREAM if op.kind in (Kind.ZERO, Kind.FIND_NAN) else costs.MOVE
     each += costs.CACHE_MISS * op.fetches_ahead
     return costs.OPERATION + op.outer_count * op.inner_count * op.sum_count * each
@@ -64,10 +58,10 @@ def divided(operations: Sequence[Operation], threads: int) -> Division:
             stretches.append(Stretch(first, number))
         fewest = int(cost / LONGEST_PART) + 1
         parts = max(fewest, min(int(cost / _SHORTEST_PART), _PARTS_PER_THREAD * threads) * shared)
-        if op.blocks is not None:
-            spent = np.cumsum(_block_costs(op.blocks))
+        if op.groups is not None and op.group_costs is not None:
+            spent = np.cumsum(op.group_costs)
             cuts = np.searchsorted(spent, np.arange(1, parts) * (cost / parts * 1.0001), "right")
-            bounds = [0, *cuts.tolist(), len(spent)]
+            bounds = op.groups[[0, *cuts, len(spent)]].tolist()
         elif shared and op.kind == Kind.LIST:
             done[number], bounds = _by_places(op, parts, max(fewest, min(threads, parts)))
         else:

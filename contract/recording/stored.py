@@ -8,10 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fiberfuse.estimation.statistics import PatternStatistics, Statistics, dense_statistics
+from fiberfuse.estimation.statistics import (
+    PatternStatistics,
+    Statistics,
+    block_statistics,
+    dense_statistics,
+)
 from fiberfuse.expression.program import Indices
-from fiberfuse.formats.keys import Array, Word, index_dtype, unpack, word_ranges
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
+from fiberfuse.formats.inclusions import Views, cell_positions, compact
+from fiberfuse.formats.keys import Array, Word, index_dtype, sort_words, unpack, word_ranges
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern
+from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import take
 
 
@@ -86,7 +94,34 @@ class Sparse(NamedTuple):
         return take(self.positions, entries)
 
 
-Stored = Dense | Sparse
+class Blocked(NamedTuple):
+    """Each block is a strided view of the buffer, so the pattern's blocks may be in any order."""
+
+    buffer: int
+    indices: Indices
+    pattern: BlockPattern
+    views: Views
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pattern.shape
+
+    @property
+    def nnz(self) -> int:
+        return self.pattern.nnz
+
+    def transposed(self, indices: Indices) -> Blocked:
+        if indices == self.indices:
+            return self
+        axes = [self.indices.index(index) for index in indices]
+        views = Views(self.views.offsets, self.views.strides[axes])
+        return Blocked(self.buffer, indices, self.pattern.permuted(axes), views)
+
+    def statistics(self) -> Statistics:
+        return block_statistics(self.pattern)
+
+
+Stored = Dense | Sparse | Blocked
 
 NO_BUFFER = -1
 
@@ -128,6 +163,20 @@ def empty(indices: Indices, shape: tuple[int, ...]) -> Sparse:
     return Sparse(NO_BUFFER, indices, CoordinatePattern(shape, tuple(range(len(shape))), coords))
 
 
+def on_pattern(buffer: int, indices: Indices, pattern: AnyPattern) -> Sparse | Blocked:
+    """With its values as a tensor of the user's has them."""
+    if isinstance(pattern, BlockPattern):
+        return Blocked(buffer, indices, pattern, compact(pattern))
+    return Sparse(buffer, indices, pattern)
+
+
+def no_blocks(indices: Indices, shape: tuple[int, ...]) -> Blocked:
+    pattern = BlockPattern(
+        [Sectors.of_sizes([n]) for n in shape], np.empty((len(shape), 0), np.int64)
+    )
+    return Blocked(NO_BUFFER, indices, pattern, compact(pattern))
+
+
 def full_pattern(shape: tuple[int, ...], mode_order: tuple[int, ...] | None = None) -> Pattern:
     order = tuple(range(len(shape))) if mode_order is None else mode_order
     return Pattern(shape, order, (DENSE,) * len(shape), math.prod(shape))
@@ -150,6 +199,8 @@ def simplest(tensor: Stored) -> Stored:
     """A pattern with no gaps is a dense array, and an array with no cells is an empty pattern."""
     if isinstance(tensor, Dense):
         return tensor if tensor.nnz else empty(tensor.indices, tensor.shape)
+    if isinstance(tensor, Blocked):
+        return tensor if tensor.indices else simplest(_one_value(tensor))
     if tensor.positions is not None or not 0 < tensor.nnz == math.prod(tensor.shape):
         return tensor
     order = tensor.pattern.mode_order
@@ -158,9 +209,28 @@ def simplest(tensor: Stored) -> Stored:
     return contiguous(tensor.buffer, indices, shape).transposed(tensor.indices)
 
 
+def _one_value(scalar: Blocked) -> Dense | Sparse:
+    return (
+        Dense(scalar.buffer, (), (), (), int(scalar.views.offsets[0]))
+        if scalar.nnz
+        else empty((), ())
+    )
+
+
+def without_blocks(tensor: Stored) -> Dense | Sparse:
+    return as_sparse(tensor) if isinstance(tensor, Blocked) else tensor
+
+
 def as_sparse(tensor: Stored) -> Sparse:
     if isinstance(tensor, Sparse):
         return tensor
+    if isinstance(tensor, Blocked):
+        modes = tensor.pattern.mode_order
+        words, moves = sort_words(tensor.pattern.words(modes))
+        pattern = Pattern.from_sorted_words(tensor.shape, modes, words, [False] * len(modes))
+        positions = narrowed(cell_positions(tensor.pattern, tensor.views))
+        positions = positions if moves is None else take(positions, moves)
+        return Sparse(tensor.buffer, tensor.indices, pattern, positions)
     order = tensor.statistics().mode_order or ()
     pattern = full_pattern(tensor.shape, order)
     in_order = row_major_strides([tensor.shape[mode] for mode in order])

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from fiberfuse.expression.program import Coefficient, Indices
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
+from fiberfuse.formats.inclusions import positions_at
 from fiberfuse.formats.keys import Array, ranks
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import concatenate, take
+from fiberfuse.recording.blocked import add_where_stored, as_blocks, pattern_of_sum, zeros_on
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import (
+    Blocked,
     Dense,
     Sparse,
     Stored,
@@ -48,6 +51,10 @@ def record_dense_sum(recorder: Recorder, addends: Sequence[Addend], indices: Ind
     for coefficient, tensor in addends:
         if isinstance(tensor, Dense):
             record_move(recorder, total, tensor, coefficient=coefficient, accumulate=True)
+        elif isinstance(tensor, Blocked):
+            whole = as_blocks(total)
+            assert whole is not None
+            add_where_stored(recorder, whole, tensor.transposed(indices), coefficient)
         elif tensor.nnz:
             places = narrowed(tensor.words(indices)[0])
             _add_entries(recorder, total.buffer, places, tensor, coefficient)
@@ -55,6 +62,13 @@ def record_dense_sum(recorder: Recorder, addends: Sequence[Addend], indices: Ind
 
 
 def record_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) -> Stored:
+    if any(isinstance(tensor, Blocked) for _, tensor in addends):
+        tensors = [tensor.transposed(indices) for _, tensor in addends]
+        if pattern := pattern_of_sum(tensors):
+            blocks = zeros_on(recorder, pattern, indices)
+            for (coefficient, _), tensor in zip(addends, tensors, strict=True):
+                add_where_stored(recorder, blocks, tensor, coefficient)
+            return blocks
     if any(isinstance(tensor, Dense) for _, tensor in addends):
         return record_dense_sum(recorder, addends, indices)
     extents = extents_of(addends[0][1])
@@ -89,8 +103,18 @@ def record_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) 
     return from_sorted_words(out, indices, shape, union)
 
 
-def record_onto(recorder: Recorder, tensor: Stored, pattern: Pattern) -> int:
+def record_onto(recorder: Recorder, tensor: Stored, pattern: AnyPattern) -> int:
     """A buffer with the tensor's value, or zero, for each entry of a pattern of the same modes."""
+    if isinstance(pattern, BlockPattern):
+        blocks = zeros_on(recorder, pattern, tensor.indices)
+        add_where_stored(recorder, blocks, tensor)
+        return blocks.buffer
+    if isinstance(tensor, Blocked):
+        found, origins = positions_at(tensor.pattern, tensor.views, pattern.coords)
+        out = recorder.zeros(pattern.nnz)
+        if len(found):
+            recorder.move(out, narrowed(found), tensor.buffer, narrowed(origins), len(found))
+        return out
     if isinstance(tensor, Dense):
         origins = narrowed(pattern.keys(tensor.strides) + tensor.offset)
         return recorder.gathered(tensor.buffer, origins, pattern.nnz)

@@ -14,7 +14,7 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.kernels.crew import Calls
 from fiberfuse.kernels.loops.spec import LANES
 from fiberfuse.kernels.tape.executor import Pass, Tape
-from fiberfuse.kernels.tape.spec import Operation, TapeSpec
+from fiberfuse.kernels.tape.spec import Kind, Operation, TapeSpec
 from fiberfuse.recording.sharing import LONGEST_PART, divided
 from fiberfuse.runtime import blas, native
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, share
@@ -92,7 +92,11 @@ class TapeRoutine:
             offsets,
             size,
         )
-        products = [op.blocks[:, :3] for op in operations if op.blocks is not None]
+        products = [
+            op.blocks[:, :3]
+            for op in operations
+            if op.blocks is not None and op.kind == Kind.MATRICES
+        ]
         largest = max((int(shapes.prod(axis=1).max()) for shapes in products), default=0)
         gemm = blas.gemm_address(dtype) if products else 0
         self.holds_blas = largest > _BLAS_THREADS_FROM and gemm != 0

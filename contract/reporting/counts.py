@@ -52,6 +52,8 @@ class Counts:
         elif stage.tree not in self.nnz:
             self._count(step.region, step.node in self.sampled)
         result = step.result
+        if result.blocks is not None:
+            return result
         known = Statistics(
             result.shape, self.nnz[stage.tree], result.mode_order, stage.tree.size.dense
         )

@@ -79,7 +79,9 @@ class StepList:
                 nnz=count(known.nnz),
                 nnz_bound=count(known.nnz_bound),
                 multiplies=count(sum(self.counts.known[use.node].nnz for _, use in node.addends)),
-                bytes=count(tensor_bytes(known.nnz, known.shape, self.job.itemsize, known.dense)),
+                bytes=count(
+                    tensor_bytes(known.nnz, known.shape, self.job.itemsize, not known.is_indexed)
+                ),
             )
         )
         return label
@@ -98,7 +100,7 @@ class StepList:
             nnz, nbytes, made = counts.nnz[tree], 0.0, tree.indices
             if tree is stage.tree:
                 known, made = counts.known[step.target], step.indices
-                nbytes = tensor_bytes(nnz, known.shape, self.job.itemsize, known.dense)
+                nbytes = tensor_bytes(nnz, known.shape, self.job.itemsize, not known.is_indexed)
             elif tree in assignments:
                 made = assignments[tree].target.indices
                 nbytes = workspace_bytes(assignments[tree], nnz, extents, self.job.itemsize)

@@ -111,7 +111,7 @@ def _outputs(planned: Planned, counts: Counts) -> list[OutputFigures]:
         elif onto is not None:
             nnz = bound = onto.nnz
         else:
-            exact = known.dense or known.pattern is not None or not bound
+            exact = not known.is_indexed or known.pattern is not None or not bound
         outputs.append(
             OutputFigures(
                 name=statement.name,

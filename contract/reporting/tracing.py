@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fiberfuse.estimation.statistics import Statistics
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.methods.stages import Factors, Stage
 from fiberfuse.planning.graph import Given
 from fiberfuse.planning.planner import Planned
@@ -34,7 +34,9 @@ class Tracer:
         self.builder = Builder(planned, [*map(_layout, planned.operands)], zeros)
 
     def can_hold(self, known: Statistics) -> bool:
-        return (known.dense or known.pattern is not None) and known.nnz <= self.most_entries
+        return (
+            not known.is_indexed or known.pattern is not None
+        ) and known.nnz <= self.most_entries
 
     def spends(self, step: Step, work: float) -> bool:
         """Whether the step's factors are known, and there is time for `work` and to read them."""
@@ -68,9 +70,9 @@ class Tracer:
         return None
 
 
-def _layout(known: Statistics) -> Pattern | ArrayLayout:
-    if known.pattern is not None:
-        return known.pattern
+def _layout(known: Statistics) -> AnyPattern | ArrayLayout:
+    if pattern := known.pattern or known.blocks:
+        return pattern
     order = known.mode_order or ()
     strides = row_major_strides([known.shape[mode] for mode in order])
     return ArrayLayout(known.shape, tuple(strides[order.index(m)] for m in range(len(order))))

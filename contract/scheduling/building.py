@@ -9,15 +9,18 @@ import numpy as np
 
 from fiberfuse.estimation.selection import SelectedStatistics, Selection
 from fiberfuse.estimation.statistics import Statistics
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
+from fiberfuse.formats.inclusions import Views
 from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.methods.stages import Factors, Stage
 from fiberfuse.planning.graph import Conjugate, Given, Sum, Use
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording import stored
+from fiberfuse.recording.blocked import in_order, is_compact, part_of, record_compact
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.recording import ArrayLayout, Recording, Result
-from fiberfuse.recording.stored import Dense, Sparse, Stored
+from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored
 from fiberfuse.recording.strided import record_copy
 from fiberfuse.recording.sums import record_dense_sum, record_onto, record_sum
 from fiberfuse.scheduling.schedule import Step, Witness
@@ -28,7 +31,7 @@ class Builder(Witness):
     """`layouts` says where each operand's entries lie among its `values`."""
 
     def __init__(
-        self, planned: Planned, layouts: Sequence[Pattern | ArrayLayout], values: Sequence[Array]
+        self, planned: Planned, layouts: Sequence[AnyPattern | ArrayLayout], values: Sequence[Array]
     ) -> None:
         self.planned, self.job = planned, planned.job
         self.layouts = layouts
@@ -58,7 +61,10 @@ class Builder(Witness):
     def factors(self, step: Step) -> Factors | None:
         assert isinstance(step.work, Stage)
         tensors = zip(step.work.reads, map(self.used, step.reads), strict=True)
-        return Factors(self.recorder, dict(tensors))
+        factors = Factors(self.recorder, dict(tensors))
+        if not step.work.reads_blocks:
+            factors.take_entries()
+        return factors
 
     def outcome(self, step: Step, factors: Factors | None) -> Statistics:
         work = step.work
@@ -88,16 +94,22 @@ class Builder(Witness):
         if position >= len(self.layouts):
             mask = self.job.onto[position - len(self.layouts)]
             assert mask is not None
+            if isinstance(mask, BlockPattern):
+                ones = Views(np.zeros(mask.count, np.int64), np.zeros_like(mask.grid))
+                return Blocked(self.recorder.one, step.indices, mask, ones)
             return Sparse(self.recorder.one, step.indices, mask, np.zeros(mask.nnz, np.int32))
         layout = self.layouts[position]
-        if isinstance(layout, Pattern):
-            return Sparse(position, step.indices, layout)
+        if not isinstance(layout, ArrayLayout):
+            return stored.on_pattern(position, step.indices, layout)
         return Dense(position, step.indices, layout.shape, layout.strides)
 
     def selected(self, step: Step, selection: Selection) -> Stored:
         source, known = self.tensors[selection.source], step.result
         if selection.copies:
             source = stored.as_sparse(source)
+        if isinstance(source, Blocked):
+            inclusion = selection.inclusion(source.pattern)
+            return part_of(self.recorder, source, inclusion, inclusion.whole(), step.indices)
         if isinstance(source, Dense):
             strides, offset = [0] * len(known.shape), source.offset
             for mode, cut, stride in zip(
@@ -114,27 +126,35 @@ class Builder(Witness):
     def conjugated(self, tensor: Stored) -> Stored:
         if self.recorder.dtype.kind != "c" or not tensor.nnz:
             return tensor
+        if isinstance(tensor, Blocked):
+            return record_compact(self.recorder, tensor, conjugate=True)
         if isinstance(tensor, Dense):
             return record_copy(self.recorder, tensor, tensor.indices, conjugate=True)
         buffer = self.recorder.gathered(tensor.buffer, tensor.positions, tensor.nnz, conjugate=True)
         return Sparse(buffer, tensor.indices, tensor.pattern)
 
-    def result(self, tensor: Stored, onto: Pattern | None) -> Result:
+    def result(self, tensor: Stored, onto: AnyPattern | None) -> Result:
         """The tensor in a buffer that holds nothing else and that the caller may keep."""
         recorder, form, modes = self.recorder, self.job.form, tuple(range(len(tensor.shape)))
         if onto is not None:
             buffer = record_onto(recorder, tensor, onto)
             if form == "values" and modes:
                 return Result(buffer, onto.owned())
-            tensor = Sparse(buffer, tensor.indices, onto)
-        if isinstance(tensor, Sparse) and (form == "array" or not modes):
+            tensor = stored.on_pattern(buffer, tensor.indices, onto)
+        if not isinstance(tensor, Dense) and (form == "array" or not modes):
             tensor = record_dense_sum(recorder, [(1, tensor)], tensor.indices)
+        if isinstance(tensor, Blocked):
+            tensor = in_order(tensor)
+            if not (self.is_own(tensor) and is_compact(tensor)):
+                tensor = record_compact(recorder, tensor)
+            self.taken.add(tensor.buffer)
+            return Result(tensor.buffer, tensor.pattern)
         if isinstance(tensor, Dense):
-            in_order = tensor.strides == stored.row_major_strides(tensor.shape)
+            row_major = tensor.strides == stored.row_major_strides(tensor.shape)
             whole = (
                 self.is_own(tensor) and tensor.offset == 0 and min(tensor.strides, default=0) >= 0
             )
-            if not whole or (form == "values" and not in_order):
+            if not whole or (form == "values" and not row_major):
                 tensor = record_copy(recorder, tensor, tensor.indices)
             self.taken.add(tensor.buffer)
             if form == "values":

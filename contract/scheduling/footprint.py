@@ -24,6 +24,7 @@ from fiberfuse.estimation.selection import Selection
 from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.methods.joins import short_join
 from fiberfuse.methods.stages import Factors, Stage
 from fiberfuse.planning.graph import Conjugate, Given, Sum
@@ -74,7 +75,12 @@ def ceiling_bytes(planned: Planned) -> float:
     """Far above the footprint, since nothing is fused or freed. It spares most calls a walk."""
     graph, job = planned.graph, planned.job
     each = _ANY_ENTRY_BYTES + 4 * job.itemsize
-    total = sum([known.nnz * (each + 2 * KEY * len(known.shape)) for known in graph.statistics])
+    indexed = any(known.is_indexed for known in graph.statistics)
+    blocks_alone = not indexed and any(known.blocks for known in graph.statistics)
+    each = 4 * job.itemsize if blocks_alone else each
+    total = sum(
+        [x.nnz * (each + 2 * KEY * len(x.shape) * (not blocks_alone)) for x in graph.statistics]
+    )
     total += min(planned.cost / costs.ROW_MULTIPLY, short_join(job) * len(graph.nodes)) * each
     if job.form == "array":
         shapes = [graph.statistics[output.use.node].shape for output in graph.outputs]
@@ -91,7 +97,7 @@ class _Wary(Witness):
 
     def outcome(self, step: Step, factors: Factors | None) -> Statistics:
         result = step.result
-        if isinstance(step.work, Sum) and not result.dense:
+        if isinstance(step.work, Sum) and result.is_indexed:
             total = sum(self.nnz[use.node] for use in step.reads)
             result = Statistics(result.shape, min(total, volume(result.shape)), None)
             result.nnz_bound = step.result.nnz_bound
@@ -135,7 +141,10 @@ class _Accountant:
         cost = sum(step.work.cost for step in self.steps if isinstance(step.work, Stage))
         addends = (use for step in self.steps if isinstance(step.work, Sum) for use in step.reads)
         cost += costs.MOVE * sum(self.held[use.node].known.nnz for use in addends)
-        measured = all(tree.size.dense or _is_measured(network) for network, tree in regions)
+        measured = all(
+            tree.size.dense or tree.size.blocks or _is_measured(network)
+            for network, tree in regions
+        )
         trees = tuple(region.tree for region in regions)
         return Footprint(ledger.closed(), results, largest, trees, cost, measured)
 
@@ -161,8 +170,8 @@ class _Accountant:
         if isinstance(work, Given):
             if work.position in self.job.converted:
                 ledger.recorded(known.nnz * ledger.itemsize, indices)
-            ledger.scratch(known.nnz * COUNTING_BYTES * (not known.dense), indices)
-        elif not known.dense:
+            ledger.scratch(known.nnz * COUNTING_BYTES * known.is_indexed, indices)
+        elif known.is_indexed:
             ledger.scratch(known.nnz * 2 * KEY * len(indices), indices)
             ledger.recorded(known.nnz * (KEY * len(indices) + KEY + POSITION), indices)
             return held._replace(order=None)
@@ -177,11 +186,16 @@ class _Accountant:
         # A slice samples only the factors that its budget has room for.
         if self.job.replayed and step.region.tree.cost > _WORTH_SAMPLING:
             for tree, factor in factors.items():
-                if tree.leaf and not factor.known.dense and tree.leaf.node not in self.sampled:
+                if tree.leaf and factor.known.is_indexed and tree.leaf.node not in self.sampled:
                     self.sampled.add(tree.leaf.node)
                     self.sample(factor)
         shape = tuple(step.result.shape[step.indices.index(index)] for index in stage.indices)
         result = Statistics(shape, step.result.nnz, None, step.result.dense)
+        for tree, (known, indices, *_) in factors.items():
+            if known.blocks is not None and not stage.reads_blocks:
+                self.ledger.scratch(known.nnz * (sorting_bytes(known.shape) + 2 * KEY), indices)
+                self.ledger.recorded(tensor_bytes(known.nnz, known.shape, POSITION), indices)
+                factors[tree] = factors[tree]._replace(order=None)
         held = stage.count_bytes(self.ledger, self.job, factors, result)
         return held._replace(known=step.result, indices=step.indices)
 
@@ -193,7 +207,11 @@ class _Accountant:
     def sum(self, step: Step) -> Holding:
         ledger, shape = self.ledger, step.result.shape
         addends = [self.held[use.node].known for use in step.reads]
-        listed = sum(known.nnz for known in addends if not known.dense)
+        listed = sum(
+            known.nnz
+            for known in addends
+            if known.is_indexed or (known.blocks and step.result.is_indexed)
+        )
         sorted_at_once = min(listed, KEYS_AT_ONCE + 2 * step.result.nnz)
         ledger.scratch(sorted_at_once * (sorting_bytes(shape) + key_bytes(shape)), step.indices)
         ledger.recorded(listed * 2 * POSITION, step.indices)
@@ -217,16 +235,19 @@ class _Accountant:
         shape = tuple(held.known.shape[use.indices.index(index)] for index in indices)
         nnz, in_order = held.known.nnz, held.order == indices
         if onto is not None:
-            ledger.scratch((nnz + onto.nnz) * (sorting_bytes(shape) + key_bytes(shape)), indices)
-            ledger.recorded(onto.nnz * (ledger.itemsize + KEY), indices)
+            listed = nnz * held.known.is_indexed + onto.nnz * isinstance(onto, Pattern)
+            ledger.scratch(listed * (sorting_bytes(shape) + key_bytes(shape)), indices)
+            ledger.recorded(onto.nnz * ledger.itemsize + min(listed, onto.nnz) * KEY, indices)
         if dense or (held.known.dense and onto is None):
             nnz, nbytes = volume(shape), volume(shape) * ledger.itemsize
-            if not held.known.dense:
+            if held.known.is_indexed:
                 ledger.recorded(held.known.nnz * 2 * KEY, indices)
             if not held.known.dense or held.values is None or not (dense or in_order):
                 ledger.recorded(nbytes, indices)
         elif onto is not None:
             nnz, nbytes = onto.nnz, onto.nnz * ledger.itemsize
+        elif held.known.blocks is not None:
+            ledger.recorded(nbytes := nnz * ledger.itemsize, indices)
         else:
             nbytes = tensor_bytes(nnz, shape, ledger.itemsize)
             if not in_order or held.values is None:

@@ -81,6 +81,9 @@ class ScaledFootprint:
             if known.dense or not (self.spaced or any(index in shares for index in indices)):
                 continue
             nnz = known.nnz * _share_of(indices, shares)
+            if known.blocks is not None:
+                total += nnz * self.itemsize
+                continue
             order = known.mode_order or range(len(indices))
             shape = [math.ceil(known.shape[m] * shares.get(indices[m], 1.0)) for m in order]
             if self.spaced or _cuts_below_top(known, indices, shares):
@@ -126,7 +129,7 @@ class ScaledFootprint:
         total = slices * costs.SLICE_FACTOR * max(len(self.leaves), 1)
         total += sum(cost * repeats(indices) for cost, indices in self.work)
         for _, known, indices in self.leaves:
-            if known.dense:
+            if not known.is_indexed:
                 total += known.nnz * costs.MOVE * (repeats(indices) - 1)
                 continue
             total += known.nnz * costs.SLICE_ENTRY * repeats(indices)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.selection import Selection, selected_statistics
-from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Tree, TreeLeaf
 from fiberfuse.expression.program import Indices
 from fiberfuse.methods.stages import EmptyStage, Factors, Stage
@@ -67,7 +67,7 @@ class _Walk:
         result = self.graph.statistics[number]
         if isinstance(node, Sum):
             reads = tuple([use for _, use in node.addends])
-            result = sum_statistics(result.shape, [self.known[use.node] for use in reads])
+            result = sum_statistics(node.indices, [(self.known[n], names) for n, names in reads])
             return Step(number, number, node, reads, node.indices, result)
         reads = ()
         if not isinstance(node, Given):
@@ -190,12 +190,14 @@ def _leaves_of(tree: Tree) -> dict[Tree, Use]:
 
 
 def _estimate(stage: Stage, indices: Indices, extents: Mapping[str, int]) -> Statistics:
-    shape, size = tuple([extents[index] for index in indices]), stage.tree.size
     if isinstance(stage, EmptyStage):
-        return Statistics(shape, 0.0, None)
-    order = None if size.dense else tuple(map(indices.index, stage.indices))
-    estimate = Statistics(shape, size.nnz, order, size.dense)
-    estimate.nnz_bound = volume(shape)
+        return Statistics(tuple([extents[index] for index in indices]), 0.0, None)
+    size = stage.tree.size
+    estimate = (size if stage.reads_blocks else size._replace(blocks=None)).statistics(
+        indices, extents
+    )
+    if estimate.is_indexed:
+        estimate.mode_order = tuple(map(indices.index, stage.indices))
     return estimate
 
 
@@ -203,4 +205,8 @@ def _is_surprise(tree: Tree, result: Statistics) -> bool:
     low, high = sorted((result.nnz, tree.size.nnz))
     # A result without gaps suits other leaves than the pattern that was planned for.
     filled = result.dense and not tree.size.dense and result.nnz > _NOTICEABLE_ENTRIES
-    return filled or high > _SURPRISE * low + _NOTICEABLE_ENTRIES
+    return (
+        filled
+        or (result.blocks is None) != (tree.size.blocks is None)
+        or high > _SURPRISE * low + _NOTICEABLE_ENTRIES
+    )

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fiberfuse.estimation.trees import Pairs
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.runtime.budget import Budget
 
 
@@ -54,6 +55,7 @@ class StatementSlices(NamedTuple):
     terms: tuple[TermSlices, ...]
     dense: bool  # every cell of the result is reached
     keyed: bool  # the result's pattern comes from its blocks
+    foreseen: BlockPattern | None  # the result's, if it follows from the factors' and is not given
     result_nnz: float
     result_bytes: float
     budget: Budget

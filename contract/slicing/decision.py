@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fiberfuse.errors import MemoryLimitError
-from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.statistics import Statistics, block_statistics, volume
 from fiberfuse.expression.inlining import inlined
 from fiberfuse.job import Job
 from fiberfuse.planning.planner import Planned, plan_program
@@ -135,6 +135,8 @@ def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Sl
         shape, copies = program.statements[number].result_shape, program.statements[number].copies
         order = tuple(range(len(shape)))
         sources[source] = Statistics(shape, slices.result_nnz, order, slices.dense and not copies)
+        if slices.foreseen is not None:
+            sources[source] = block_statistics(slices.foreseen)
         held[source] = slices.result_bytes
         if source in program.outputs and (job.drop_tol is not None or job.streamed):
             held[source] = min(slices.result_bytes, room.beside(slices.budget.limit).for_a_result)

@@ -37,8 +37,8 @@ def whole_result(work: Work, blocks: Finished, room: Budget, streamable: bool) -
         if total is None:
             shape = (int(work.slices.result_nnz),) if listed else work.statement.shape
             total = np.empty(shape, work.finish.dtype)
-        if listed:
-            total[block.positions] = values
+        if listed and block.part is not None:
+            block.part.put(total, values)
         else:
             assign(total[tuple(map(as_slice, work.ranges(block.box)))], values)
         del values

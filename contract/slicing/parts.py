@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.keys import Array, pack, sort_words
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed
 from fiberfuse.formats.positions import columns_at, places_in
+from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.operands import Operand
+from fiberfuse.slicing.block_parts import BlockPart
 
 Ranges = Sequence[range | None]
 
@@ -25,10 +29,32 @@ def part_of(operand: Operand, ranges: Ranges) -> Operand:
         cuts = [slice(None) if cut is None else as_slice(cut) for cut in ranges[: operand.ndim]]
         view: Array = operand[(*cuts, ..., *[None] * added)]
         return view
-    pattern, positions = pattern_part(operand.pattern, ranges[: operand.ndim])
-    if added:
-        pattern = with_unit_modes(pattern, added)
-    return operand if pattern is operand.pattern else wrap(pattern, operand.data[positions])
+    part = located_part(operand.pattern, ranges[: operand.ndim])
+    if part.pattern is operand.pattern and not added:
+        return operand
+    return wrap(with_unit_modes(part.pattern, added), part.take(operand.data))
+
+
+class EntryPart(NamedTuple):
+    """A part of a pattern, and where its entries are among those of the whole."""
+
+    pattern: AnyPattern
+    positions: slice | Array
+
+    def take(self, values: Array) -> Array:
+        return values[self.positions]
+
+    def put(self, values: Array, part: Array) -> None:
+        values[self.positions] = part
+
+
+def located_part(pattern: AnyPattern, ranges: Ranges) -> EntryPart | BlockPart:
+    if isinstance(pattern, Pattern):
+        return EntryPart(*pattern_part(pattern, ranges))
+    cuts = [None if cut == range(n) else cut for cut, n in zip(ranges, pattern.shape, strict=True)]
+    if all(cut is None for cut in cuts):
+        return EntryPart(pattern, slice(None))
+    return BlockPart(pattern, cuts)
 
 
 def as_slice(cut: range) -> slice:
@@ -37,8 +63,13 @@ def as_slice(cut: range) -> slice:
     return slice(cut.start, cut.stop if cut.stop >= 0 else None, cut.step)
 
 
-def with_unit_modes(pattern: Pattern, count: int) -> Pattern:
+def with_unit_modes(pattern: AnyPattern, count: int) -> AnyPattern:
+    if not count:
+        return pattern
     order = (*pattern.mode_order, *range(pattern.ndim, pattern.ndim + count))
+    if isinstance(pattern, BlockPattern):
+        sectors = *pattern.sectors, *[Sectors.of_sizes([1])] * count
+        return BlockPattern(sectors, np.pad(pattern.grid, ((0, count), (0, 0))), order)
     levels = (*pattern.levels, *[DENSE] * count)
     return Pattern(pattern.shape + (1,) * count, order, levels, pattern.nnz, pattern.borrowed)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression import Factor, Program, Statement, Term
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.job import Job
 from fiberfuse.runtime.budget import Budget
 
@@ -86,7 +86,7 @@ def is_output(program: Program, number: int) -> bool:
     return len(program.operand_names) + number in program.outputs
 
 
-def statement_job(job: Job, number: int) -> tuple[Job, Pattern | None]:
+def statement_job(job: Job, number: int) -> tuple[Job, AnyPattern | None]:
     """The job with the settings of one statement's result, and the pattern that it goes onto."""
     if not is_output(job.program, number):
         return replace(job, form="values", drop_tol=None, streamed=False), None
@@ -101,7 +101,7 @@ def partial_dtype(job: Job) -> np.dtype[Any]:
 
 
 def term_job(
-    job: Job, statement: Statement, term: Term, tree: Pairs, onto: Pattern | None, budget: Budget
+    job: Job, statement: Statement, term: Term, tree: Pairs, onto: AnyPattern | None, budget: Budget
 ) -> Job:
     """One term as a job whose operands are its factors, already cut to the term's extents.
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fiberfuse.errors import OptionError
 from fiberfuse.estimation.outlines import affordable
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.stretches import in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job, converted_positions
@@ -27,18 +27,26 @@ from fiberfuse.slicing.programs import is_output, last_readers, partial_dtype, s
 from fiberfuse.slicing.statements import StatementSlicer
 from fiberfuse.slicing.tasks import Finish, RunSlice, Work, Workers
 from fiberfuse.slicing.workers import Futures, ThisThread
+from fiberfuse.thinning import without_small_entries
 
 
 def _unwatched(done: int, more: int) -> None:
     """The progress of a call that shows none."""
 
 
-def _typed(result: Any, job: Job, onto: Pattern | None) -> Any:
+def _typed(result: Any, work: Work, job: Job, onto: AnyPattern | None) -> Any:
     """A result, or a block of one, in the type that the caller expects."""
     if isinstance(result, SparseTensor):
         return result
     if not result.ndim:
         return result[()]
+    if work.slices.foreseen and onto:
+        blocks = wrap(onto, result)
+        return (
+            blocks
+            if work.job.drop_tol is None
+            else without_small_entries(blocks, work.job.drop_tol, False)
+        )
     if job.form == "array":
         return result
     return wrap(onto.owned() if onto else full_pattern(result.shape), in_order(result).reshape(-1))
@@ -107,6 +115,7 @@ class _ProgramRun:
             self.progress(0, slices.count - foreseen)
         dtype = job.dtype if is_output(job.program, number) else partial_dtype(job)
         job, onto = statement_job(job, number)
+        onto = onto or slices.foreseen
         finish = Finish(dtype, job.drop_tol, job.budget.for_joining(slices.shared_budget).limit)
         if not slices.keyed and onto is None:
             job = replace(job, form="array")
@@ -119,8 +128,8 @@ class _ProgramRun:
             result = whole_result(
                 work, blocks, self.room, streamable=output and not self.job.nested
             )
-        if output:
-            result = _typed(result, self.job, work.onto)
+        if output or work.slices.foreseen:
+            result = _typed(result, work, self.job, work.onto)
         self.sources[source] = with_copied_modes(result, work.statement.copies)
         for spent in [s for s in self.sources if self.last_readers.get(s) == number]:
             del self.sources[spent]
@@ -148,7 +157,7 @@ def stream_sliced(
         with closing(blocks_of(work, workers, progress)) as blocks:
             for _, block, values in blocks:
                 place = tuple(slice(cut.start, cut.stop) for cut in work.ranges(block.box))
-                yield place, _typed(_writable(values), slicing.job, block.onto)
+                yield place, _typed(_writable(values), work, slicing.job, block.onto)
                 del values
 
 

@@ -59,6 +59,15 @@ class StatementSlicer:
             for term in statement.terms
         )
         self.job, self.onto = statement_job(job, number)
+        self.foreseen = None
+        if (
+            self.onto is None
+            and self.job.form == "values"
+            and statement.shape
+            and not statement.copies
+        ):
+            survey = TermSurvey(self.job, statement, None, sources, room.limit)
+            self.onto = self.foreseen = survey.result_blocks(self.trees)
         if self.dense and self.onto is None and self.job.drop_tol is None:
             self.job = replace(self.job, form="array")
         self.survey = TermSurvey(self.job, statement, self.onto, sources, room.limit)
@@ -115,6 +124,7 @@ class StatementSlicer:
             terms=sliced,
             dense=self.dense,
             keyed=size.keyed,
+            foreseen=self.foreseen,
             result_nnz=size.nnz,
             result_bytes=size.nbytes,
             budget=budget,

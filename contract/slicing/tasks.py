@@ -10,15 +10,15 @@ import numpy as np
 
 from fiberfuse.expression import Statement
 from fiberfuse.expression.inlining import composed
-from fiberfuse.formats.keys import Array
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import narrowed
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand
+from fiberfuse.slicing.block_parts import BlockPart
 from fiberfuse.slicing.cuts import StatementSlices, boxes
 from fiberfuse.slicing.joining import added
-from fiberfuse.slicing.parts import part_of, pattern_part
+from fiberfuse.slicing.parts import EntryPart, located_part, part_of
 from fiberfuse.slicing.programs import term_job
 from fiberfuse.thinning import without_small_entries
 
@@ -66,11 +66,14 @@ def _narrowed(values: Any, dtype: np.dtype[Any]) -> Any:
 
 
 class Block(NamedTuple):
-    """With `onto`, a block is the values on that part of the pattern, which lie at `positions`."""
+    """With `onto`, a block is the values on that `part` of the pattern."""
 
     box: Box
-    onto: Pattern | None
-    positions: slice | Array | None
+    part: EntryPart | BlockPart | None
+
+    @property
+    def onto(self) -> AnyPattern | None:
+        return None if self.part is None else self.part.pattern
 
 
 class Work:
@@ -82,7 +85,7 @@ class Work:
         statement: Statement,
         slices: StatementSlices,
         sources: Mapping[int, Operand],
-        onto: Pattern | None,
+        onto: AnyPattern | None,
         finish: Finish,
     ) -> None:
         self.job, self.statement, self.slices = job, statement, slices
@@ -92,8 +95,8 @@ class Work:
 
     def block(self, box: Box) -> Block:
         if self.onto is None:
-            return Block(box, None, None)
-        return Block(box, *pattern_part(self.onto, [box.get(i) for i in self.statement.indices]))
+            return Block(box, None)
+        return Block(box, located_part(self.onto, [box.get(i) for i in self.statement.indices]))
 
     def ranges(self, box: Box) -> list[range]:
         pairs = zip(self.statement.indices, self.statement.shape, strict=True)

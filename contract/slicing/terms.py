@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fiberfuse.estimation.networks import Network, Samples
 from fiberfuse.estimation.outlines import Outline, pattern_of
 from fiberfuse.estimation.selection import Selection, selected_statistics
-from fiberfuse.estimation.statistics import PatternStatistics, Statistics
+from fiberfuse.estimation.statistics import Statistics, pattern_statistics
 from fiberfuse.estimation.trees import Pairs, TreeLeaf
 from fiberfuse.expression import Factor, Statement, Term
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.job import Job
+from fiberfuse.planning.factoring import sum_statistics
 from fiberfuse.planning.planner import plan_program
 from fiberfuse.planning.search.strategy import is_automatic, rivals_for_slices
 from fiberfuse.runtime.budget import Budget
@@ -36,7 +37,7 @@ class TermSurvey:
         self,
         job: Job,
         statement: Statement,
-        onto: Pattern | None,
+        onto: AnyPattern | None,
         sources: Mapping[int, Statistics],
         room: float,
     ) -> None:
@@ -47,8 +48,8 @@ class TermSurvey:
     def factor_statistics(self, factor: Factor) -> Statistics:
         known, indices = self.sources[factor.source], factor.indices
         added = len(indices) - len(known.shape)
-        if added and known.pattern is not None:
-            known = PatternStatistics(with_unit_modes(known.pattern, added))
+        if added and (pattern := known.pattern or known.blocks):
+            known = pattern_statistics(with_unit_modes(pattern, added))
         elif added:
             known = Statistics(known.shape + (1,) * added, known.nnz, None, known.dense)
         distinct = tuple(dict.fromkeys(indices))
@@ -88,11 +89,25 @@ class TermSurvey:
         spaced = any(factor.cuts for factor in factors)
         return TermCutting(ScaledFootprint(found, job.itemsize, spaced), load)
 
+    def result_blocks(self, trees: Sequence[Pairs]) -> BlockPattern | None:
+        """The statement's pattern, if it is made of blocks."""
+        terms, free = self.statement.terms, self.statement.indices
+        if not any(self.sources[f.source].blocks for term in terms for f in term.factors):
+            return None
+        addends = []
+        for term, pairs in zip(terms, trees, strict=True):
+            network = self.network(term)
+            size = network.tree_of(pairs).size
+            addends.append((size.statistics(free, network.extents), free))
+        return sum_statistics(free, addends).blocks
+
+    def network(self, term: Term) -> Network:
+        leaves = [TreeLeaf(n, *factor) for n, factor in enumerate(self.known_factors(term))]
+        return Network(leaves, self.statement.indices, Samples(self.room))
+
     def other_trees(self, term: Term, tree: Pairs, budget: Budget) -> list[Pairs]:
         """Rivals of the planned tree, which may store less."""
         if not is_automatic(self.job.optimize) or not 2 <= len(tree) < len(term.factors):
             return []
-        leaves = [TreeLeaf(n, *factor) for n, factor in enumerate(self.known_factors(term))]
-        network = Network(leaves, self.statement.indices, Samples(self.room))
-        rivals = rivals_for_slices(network, budget.limit, self.job.threads)
+        rivals = rivals_for_slices(self.network(term), budget.limit, self.job.threads)
         return [pairs for pairs in dict.fromkeys(rivals) if pairs != tree]

@@ -10,18 +10,18 @@ cdef struct Matrices:  # a row of `Operation.blocks`
     i64 m, n, k
     i64 left, right, out  # offsets
     i64 left_leading, right_leading, out_leading
+    i64 left_transposed, right_transposed, adds
 
 
 cdef void multiply_small_matrices(
-    Matrices* shape, bint left_transposed, bint right_transposed,
-    value_t* out, value_t* left, value_t* right,
+    Matrices* shape, value_t* out, value_t* left, value_t* right
 ) noexcept nogil:
-    """Write out = left right. The pointers have had their offsets."""
+    """Write or add left right to `out`. The pointers have had their offsets."""
     cdef i64 m = shape.m, n = shape.n, k = shape.k, i, j, s
-    cdef i64 left_row = 1 if left_transposed else shape.left_leading
-    cdef i64 left_sum = shape.left_leading if left_transposed else 1
-    cdef i64 right_sum = 1 if right_transposed else shape.right_leading
-    cdef i64 right_column = shape.right_leading if right_transposed else 1
+    cdef i64 left_row = 1 if shape.left_transposed else shape.left_leading
+    cdef i64 left_sum = shape.left_leading if shape.left_transposed else 1
+    cdef i64 right_sum = 1 if shape.right_transposed else shape.right_leading
+    cdef i64 right_column = shape.right_leading if shape.right_transposed else 1
     cdef value_t total
     cdef value_t* row
     if n == 1 and shape.out_leading == 1 and left_row == 1 and m > 1:
@@ -32,9 +32,11 @@ cdef void multiply_small_matrices(
         row = out + i * shape.out_leading
         if left_sum == 1 and right_sum == 1 and (k > 4 or right_column != 1):
             for j in range(n):
-                row[j] = dot(left + i * left_row, right + j * right_column, k)
-        elif right_column == 1 and n > 1:
-            memset(row, 0, n * sizeof(value_t))
+                total = dot(left + i * left_row, right + j * right_column, k)
+                row[j] = plus(row[j], total) if shape.adds else total
+        elif right_column == 1 and n > 1 and not (shape.adds and is_single(out[0])):
+            if not shape.adds:
+                memset(row, 0, n * sizeof(value_t))
             for s in range(0, k - 3, 4):
                 add_four_rows(
                     row, left + i * left_row + s * left_sum, left_sum, right + s * right_sum,
@@ -49,56 +51,57 @@ cdef void multiply_small_matrices(
                     total = plus(total, times(
                         left[i * left_row + s * left_sum], right[s * right_sum + j * right_column]
                     ))
-                row[j] = total
+                row[j] = plus(row[j], total) if shape.adds else total
 
 
 cdef void multiply_by_blas(
-    Matrices* shape, bint left_transposed, bint right_transposed,
-    value_t* out, value_t* left, value_t* right, Gemm gemm,
+    Matrices* shape, value_t* out, value_t* left, value_t* right, Gemm gemm
 ) noexcept nogil:
     """As `multiply_small_matrices`. Some of BLAS's kernels take all of a call's terms as one
     running sum, so in single precision each run of them is a call that adds to `out`."""
     cdef int m = <int>shape.m, n = <int>shape.n, depth, out_leading = <int>shape.out_leading
     cdef int left_leading = <int>shape.left_leading, right_leading = <int>shape.right_leading
-    cdef value_t one = 1, kept = 0
-    cdef char left_form = b"T" if left_transposed else b"N"
-    cdef char right_form = b"T" if right_transposed else b"N"
+    cdef value_t one = 1, kept = 1 if shape.adds else 0
+    cdef char left_form = b"T" if shape.left_transposed else b"N"
+    cdef char right_form = b"T" if shape.right_transposed else b"N"
     cdef i64 k = 0
     while k < shape.k:
         depth = <int>(min(shape.k - k, LONGEST_RUN) if is_single(one) else shape.k)
         # BLAS reads rows as columns, so it computes the transposed product.
         gemm(
             &right_form, &left_form, &n, &m, &depth, &one,
-            right + (k if right_transposed else k * right_leading), &right_leading,
-            left + (k * left_leading if left_transposed else k), &left_leading,
+            right + (k if shape.right_transposed else k * right_leading), &right_leading,
+            left + (k * left_leading if shape.left_transposed else k), &left_leading,
             &kept, out, &out_leading,
         )
         k, kept = k + depth, one
 
 
 cdef inline void multiply_whole(
-    Operation* op, Matrices* shape, value_t* out, value_t* left, value_t* right, Gemm gemm
+    Matrices* shape, value_t* out, value_t* left, value_t* right, Gemm gemm
 ) noexcept nogil:
     out, left, right = out + shape.out, left + shape.left, right + shape.right
     if gemm == NULL:
-        multiply_small_matrices(shape, op.left_transposed, op.right_transposed, out, left, right)
+        multiply_small_matrices(shape, out, left, right)
     else:
-        multiply_by_blas(shape, op.left_transposed, op.right_transposed, out, left, right, gemm)
+        multiply_by_blas(shape, out, left, right, gemm)
 
 
-cdef inline Matrices part_of(Operation* op, Matrices* whole, i64 i, i64 j, i64 k) noexcept nogil:
+cdef inline Matrices part_of(Matrices* whole, i64 i, i64 j, i64 k) noexcept nogil:
     """What is left of a product from row `i`, column `j` and term `k` on."""
     cdef Matrices part = whole[0]
     part.m, part.n, part.k = whole.m - i, whole.n - j, whole.k - k
-    part.left += k * part.left_leading + i if op.left_transposed else i * part.left_leading + k
-    part.right += j * part.right_leading + k if op.right_transposed else k * part.right_leading + j
+    part.left += k * part.left_leading + i if part.left_transposed else i * part.left_leading + k
+    if part.right_transposed:
+        part.right += j * part.right_leading + k
+    else:
+        part.right += k * part.right_leading + j
     part.out += i * part.out_leading + j
     return part
 
 
 cdef void multiply_in_panels(
-    Operation* op, Matrices* whole, i64 depth, value_t* out, value_t* left, value_t* right,
-    Gemm gemm,
+    Matrices* whole, i64 depth, value_t* out, value_t* left, value_t* right, Gemm gemm
 ) noexcept nogil:
     """For each panel of `out`, add up the products of `depth` terms in double precision."""
     cdef double[PANEL_TOTALS] totals
@@ -110,11 +113,12 @@ cdef void multiply_in_panels(
     for panel in range((whole.m + rows - 1) // rows * across):
         memset(totals, 0, 2 * min(rows, whole.m) * columns * sizeof(value_t))
         for stretch in range((whole.k + depth - 1) // depth):
-            part = part_of(
-                op, whole, panel // across * rows, panel % across * columns, stretch * depth
-            )
+            part = part_of(whole, panel // across * rows, panel % across * columns, stretch * depth)
             part.m, part.n, part.k = min(part.m, rows), min(part.n, columns), min(part.k, depth)
-            multiply_whole(op, &part, out, left, right, gemm)
+            for row in range(part.m if whole.adds and not stretch else 0):
+                add_wide(wide + 2 * row * columns, out + part.out + row * part.out_leading, part.n)
+            part.adds = False
+            multiply_whole(&part, out, left, right, gemm)
             for row in range(part.m):
                 add_wide(wide + 2 * row * columns, out + part.out + row * part.out_leading, part.n)
         for row in range(part.m):
@@ -135,17 +139,18 @@ cdef inline bint suits_blas(Matrices* shape) noexcept nogil:
 cdef int multiply_matrices(
     Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm blas
 ) noexcept nogil:
-    """Write the products [start, stop) of `op.blocks` to `out`."""
+    """Write or add the products [start, stop) of `op.blocks` to `out`."""
     cdef Matrices* shape
     cdef Gemm gemm
     cdef i64 number, deepest
-    cdef bint dots = op.right_transposed and not op.left_transposed  # which go in blocks anyway
+    cdef bint dots
     for number in range(start, stop):
         shape = <Matrices*>op.blocks + number
+        dots = shape.right_transposed and not shape.left_transposed  # which go in blocks anyway
         gemm = blas if suits_blas(shape) else <Gemm>NULL
         deepest = DEEPEST_BLAS_PRODUCT if gemm != NULL else shape.k if dots else LONGEST_RUN
         if is_single(out[0]) and shape.k > deepest:
-            multiply_in_panels(op, shape, deepest, out, left, right, gemm)
+            multiply_in_panels(shape, deepest, out, left, right, gemm)
         else:
-            multiply_whole(op, shape, out, left, right, gemm)
+            multiply_whole(shape, out, left, right, gemm)
     return 0

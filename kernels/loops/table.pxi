@@ -2,9 +2,9 @@
 # one instruction set.
 
 from libc.math cimport isfinite
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, realloc
-from libc.string cimport memcpy, memset
+from libc.stdint cimport INT64_MAX, int32_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, llabs, realloc
+from libc.string cimport memcpy, memmove, memset
 
 from fiberfuse.kernels.blas cimport Gemm
 from fiberfuse.kernels.loops.spec cimport LANES, LONGEST_PIECE, LONGEST_RUN
@@ -40,6 +40,7 @@ include "summing_leaves.pxi"
 include "probing_leaf.pxi"
 include "operations.pxi"
 include "matrices.pxi"
+include "boxes.pxi"
 include "batches.pxi"
 include "tiles.pxi"
 
@@ -68,6 +69,8 @@ cdef size_t new_table(value_t* _) except 0:
     table.operations[<int>Kind.STRIDED] = <TapeLoop>multiply_strided[value_t]
     table.operations[<int>Kind.MATRICES] = <TapeLoop>multiply_matrices[value_t]
     table.operations[<int>Kind.FIND_NAN] = <TapeLoop>find_nan[value_t]
+    table.operations[<int>Kind.BOX_MOVE] = <TapeLoop>run_boxes[value_t]
+    table.operations[<int>Kind.BOX_PRODUCT] = <TapeLoop>run_boxes[value_t]
     table.batch_operations[<int>Kind.ZERO] = <BatchLoop>zero_lanes[value_t]
     table.batch_operations[<int>Kind.LIST] = <BatchLoop>multiply_listed_lanes[value_t]
     table.batch_operations[<int>Kind.MOVE] = <BatchLoop>move_lanes[value_t]

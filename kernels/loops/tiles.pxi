@@ -79,7 +79,7 @@ cdef bint multiply_tile(
     cdef value_t* cells
     cdef uint8_t* flags
     cdef bint wide = is_wide(workspace, left[0])
-    cdef Matrices matrices = Matrices(height, width, depth, 0, 0, 0, depth, width, width)
+    cdef Matrices matrices = Matrices(height, width, depth, 0, 0, 0, depth, width, width, 0, 0, 0)
     # A row may note one fiber many times, so its scales are a sum too.
     memset(left, 0, (height * depth << wide) * sizeof(value_t))
     for q in range(tile.count):
@@ -100,7 +100,7 @@ cdef bint multiply_tile(
         k = tile.depth_of[tile.fibers[q]] - 1
         for column in range(words):
             row_bits[i * words + column] |= fiber_bits[k * words + column]
-    multiply_by_blas(&matrices, False, False, out, left, right, state.gemm)
+    multiply_by_blas(&matrices, out, left, right, state.gemm)
     if find_nan(NULL, out, out, out, 0, height * width, NULL):
         return False
     for i in range(height):

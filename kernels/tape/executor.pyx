@@ -53,8 +53,7 @@ cdef load_operation(Operation* op, spec, cnp.dtype dtype):
     op.fetches_ahead = spec.fetches_ahead
     op.in_runs = spec.in_runs
     op.conjugate = spec.conjugate
-    op.left_transposed = spec.left_transposed
-    op.right_transposed = spec.right_transposed
+    op.modes = spec.modes
     op.blocks = <i64*>indices_of(spec.blocks).data
     op.scaled = spec.coefficient != 1
     if op.scaled:

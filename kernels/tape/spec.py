@@ -24,9 +24,15 @@ class Kind(IntEnum):
     # inner[j] + sum[k]. The two inner axes are both int32 tables or both integers.
     STRIDED = 3
     # A row-major matrix product for each row of `blocks`: m, n, k, then the offsets and then the
-    # leading dimensions of left, right and out.
+    # leading dimensions of left, right and out, then whether left and right are transposed, and
+    # whether the product is added.
     MATRICES = 4
     FIND_NAN = 5  # in out[j]; a run that finds one says so
+    # For each row of `blocks`, nested loops over a box of values. A row is 1 + `modes` groups of
+    # four: whether it adds and its offsets in out, left and right, then each loop's length and its
+    # three strides. A loop that does not move in out is summed.
+    BOX_MOVE = 6  # out (+)= c * left
+    BOX_PRODUCT = 7  # out (+)= left * right
 
 
 class Operation(NamedTuple):
@@ -53,9 +59,11 @@ class Operation(NamedTuple):
     fetches_ahead: bool = False  # a LIST whose left values are unlikely to be in a cache
     in_runs: bool = False  # a LIST whose neighbours mostly add to the same place
     conjugate: bool = False
-    left_transposed: bool = False
-    right_transposed: bool = False
+    modes: int = 0
     blocks: NDArray[Any] | None = None
+    # The rows of `blocks` from groups[g] to groups[g + 1] write where no others do.
+    groups: NDArray[Any] | None = None
+    group_costs: NDArray[Any] | None = None
 
 
 class TapeSpec(NamedTuple):

@@ -10,11 +10,11 @@ cdef struct Axis:  # offset number i is table[i], or i * stride without a table
 
 cdef struct Operation:
     Kind kind
-    int out, left, right
+    int out, left, right, modes
     i64 outer_count, inner_count, sum_count
     Axis out_outer, out_inner, left_outer, left_inner, left_sum
     Axis right_outer, right_inner, right_sum
-    bint accumulate, conjugate, scaled, left_transposed, right_transposed
+    bint accumulate, conjugate, scaled
     bint fetches_ahead, in_runs
     double coefficient[2]  # the bytes of one value
     i64* blocks

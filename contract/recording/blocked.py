@@ -1,0 +1,140 @@
+"""Stored tensors as blocks: taking them so, viewing parts of them, moving and adding them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fiberfuse.estimation.grids import lifted, one_block, union
+from fiberfuse.expression.program import Coefficient, Indices
+from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.inclusions import Inclusion, Views, compact, positions_at
+from fiberfuse.formats.keys import Array
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored, narrowed
+from fiberfuse.recording.tables import record_boxes
+
+
+def as_blocks(tensor: Stored) -> Blocked | None:
+    """Where it lies. None for a sparse tensor of too many entries."""
+    if isinstance(tensor, Blocked):
+        return tensor
+    if isinstance(tensor, Dense):
+        whole = one_block(tensor.shape)
+        strides = np.array(tensor.strides, np.int64)[:, None].repeat(whole.count, axis=1)
+        views = Views(np.full(whole.count, tensor.offset), strides)
+        return Blocked(tensor.buffer, tensor.indices, whole, views)
+    if (pattern := lifted(tensor.pattern)) is None:
+        return None
+    offsets = np.arange(tensor.nnz) if tensor.positions is None else tensor.positions
+    views = Views(offsets.astype(np.int64), np.ones_like(pattern.grid))
+    return Blocked(tensor.buffer, tensor.indices, pattern, views)
+
+
+def part_of(
+    recorder: Recorder,
+    tensor: Blocked,
+    inclusion: Inclusion,
+    part: tuple[BlockPattern, Array],
+    indices: Indices,
+) -> Blocked:
+    """`part` is as `Inclusion.whole` gives it. Blocks that are not evenly strided are gathered."""
+    pattern = part[0]
+    if (views := inclusion.views(tensor.views, *part)) is not None:
+        return Blocked(tensor.buffer, indices, pattern, views)
+    origins = narrowed(inclusion.positions(tensor.views, *part))
+    buffer = (
+        recorder.gathered(tensor.buffer, origins, pattern.nnz) if pattern.nnz else tensor.buffer
+    )
+    return Blocked(buffer, indices, pattern, compact(pattern))
+
+
+def move_blocks(
+    recorder: Recorder, out: int, to: Views, source: int, origin: Views, sizes: Array, **how: Any
+) -> None:
+    table = np.zeros((sizes.shape[1], 1 + len(sizes), 4), np.int64)
+    table[:, 0, 0], table[:, 1:, 0] = how.get("accumulate", False), sizes.T
+    for column, views in enumerate((to, origin), start=1):
+        table[:, 0, column], table[:, 1:, column] = views.offsets, views.strides.T
+    record_boxes(recorder, (out, source), table, **how)
+
+
+def in_order(tensor: Blocked) -> Blocked:
+    """The same views, on the pattern that a tensor of the user's would have."""
+    pattern, order = BlockPattern.of_blocks(tensor.pattern.sectors, tensor.pattern.grid)
+    offsets, strides = tensor.views
+    views = (
+        tensor.views if order is None else Views(offsets.take(order), strides.take(order, axis=1))
+    )
+    return Blocked(tensor.buffer, tensor.indices, pattern, views)
+
+
+def is_compact(tensor: Blocked) -> bool:
+    pattern, (offsets, strides) = tensor.pattern, tensor.views
+    agree = (strides == pattern.strides) | (pattern.sizes == 1)
+    return np.array_equal(offsets, pattern.offsets[:-1]) and bool(agree.all())
+
+
+def record_compact(recorder: Recorder, tensor: Blocked, **how: Any) -> Blocked:
+    pattern = tensor.pattern
+    if not pattern.count:
+        return tensor._replace(buffer=recorder.zeros(0))
+    copy = Blocked(recorder.buffer(pattern.nnz), tensor.indices, pattern, compact(pattern))
+    move_blocks(
+        recorder, copy.buffer, copy.views, tensor.buffer, tensor.views, pattern.sizes, **how
+    )
+    return copy
+
+
+def add_where_stored(
+    recorder: Recorder, total: Blocked, tensor: Stored, coefficient: Coefficient = 1
+) -> None:
+    """Add what the tensor has inside the blocks of `total`, whose modes it shares."""
+    how: dict[str, Any] = {"coefficient": coefficient, "accumulate": True}
+    if not (tensor.nnz and total.nnz):
+        return
+    if isinstance(tensor, Sparse):
+        inside, places = positions_at(total.pattern, total.views, tensor.pattern.coords)
+        if len(inside):
+            origins = tensor.located(narrowed(inside))
+            recorder.move(
+                total.buffer, narrowed(places), tensor.buffer, origins, len(inside), **how
+            )
+        return
+    source = as_blocks(tensor)
+    assert source is not None
+    sectors = [
+        a.meet(b) for a, b in zip(total.pattern.sectors, source.pattern.sectors, strict=True)
+    ]
+    into, out_of = (Inclusion(x.pattern, sectors) for x in (total, source))
+    grid = min(into, out_of, key=Inclusion.most_blocks).whole()[0]
+    holders = np.array([into.holders(grid), out_of.holders(grid)])
+    common = np.flatnonzero((holders >= 0).all(axis=0))
+    if not len(common):
+        return
+    part, (ours, theirs) = BlockPattern(sectors, grid.grid[:, common]), holders[:, common]
+    to, origin = into.views(total.views, part, ours), out_of.views(source.views, part, theirs)
+    if to is not None and origin is not None:
+        move_blocks(recorder, total.buffer, to, source.buffer, origin, part.sizes, **how)
+        return
+    places = narrowed(into.positions(total.views, part, ours))
+    origins = narrowed(out_of.positions(source.views, part, theirs))
+    recorder.move(total.buffer, places, source.buffer, origins, part.nnz, **how)
+
+
+def zeros_on(recorder: Recorder, pattern: BlockPattern, indices: Indices) -> Blocked:
+    return Blocked(recorder.zeros(pattern.nnz), indices, pattern, compact(pattern))
+
+
+def pattern_of_sum(addends: Sequence[Stored]) -> BlockPattern | None:
+    """Of tensors with their modes in one order. None if entries would fall outside the blocks."""
+    whole = [x.pattern for x in addends if isinstance(x, Blocked)]
+    whole += [one_block(x.shape) for x in addends if isinstance(x, Dense)]
+    pattern = union(whole)
+    for tensor in addends:
+        if pattern is not None and isinstance(tensor, Sparse):
+            inside = positions_at(pattern, compact(pattern), tensor.pattern.coords)[0]
+            pattern = pattern if len(inside) == tensor.nnz else None
+    return pattern

@@ -1,0 +1,125 @@
+"""Operations with a row for each block, cut so that threads and Ctrl-C find pieces to take.
+
+Rows come in groups, of which no two write to the same place.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fiberfuse.estimation import costs
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.positions import spans
+from fiberfuse.formats.sectors import starts_of
+from fiberfuse.kernels.tape.spec import Kind, Operation
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
+
+M, N, K, LEFT, RIGHT, OUT, LEFT_LEADING, RIGHT_LEADING, OUT_LEADING = range(9)
+LEFT_TRANSPOSED, RIGHT_TRANSPOSED, ADDS = range(9, 12)
+_LONGEST_PIECE = 2e8  # nanoseconds
+_PIECES_PER_THREAD = 2  # of the work of the longest group; BLAS loses by smaller ones
+
+
+def record_matrices(recorder: Recorder, buffers: tuple[int, int, int], table: Array) -> None:
+    """`buffers` are out, left and right, and `table` is as `Kind.MATRICES` says.
+
+    A row that adds goes with the one before it.
+    """
+    groups = np.append(np.flatnonzero(table[:, ADDS] == 0), len(table))
+    firsts = table[groups[:-1]]
+    work = matrix_costs(recorder, table[:, M], table[:, N], table[:, K])
+    cut = _cut(recorder, groups, work, np.maximum(firsts[:, M], firsts[:, N]))
+    if cut.rows is not None:
+        table = table[cut.rows]
+        by_rows = table[:, M] >= table[:, N]
+        start, size = cut.shares(np.where(by_rows, table[:, M], table[:, N]))
+        row, column = start * by_rows, start * ~by_rows
+        table[:, M] = np.where(by_rows, size, table[:, M])
+        table[:, N] = np.where(by_rows, table[:, N], size)
+        table[:, LEFT] += row * np.where(table[:, LEFT_TRANSPOSED], 1, table[:, LEFT_LEADING])
+        table[:, RIGHT] += column * np.where(table[:, RIGHT_TRANSPOSED], table[:, RIGHT_LEADING], 1)
+        table[:, OUT] += row * table[:, OUT_LEADING] + column
+    recorder.pending.append(cut.operation(Kind.MATRICES, buffers, table))
+
+
+def matrix_costs(recorder: Recorder, m: Array, n: Array, k: Array) -> Array:
+    rate = costs.BLAS_MULTIPLY if recorder.job.blas else costs.STRIDED_MULTIPLY
+    m, n, k = (x.astype(np.float64) for x in (m, n, k))
+    multiplies = m * n * k * rate * recorder.dtype.itemsize / 8
+    work: Array = multiplies + (m * k + k * n + m * n) * costs.STREAM + costs.OPERATION
+    return work
+
+
+def record_boxes(
+    recorder: Recorder,
+    buffers: tuple[int, ...],
+    table: Array,
+    groups: Array | None = None,
+    **how: Any,
+) -> None:
+    """`buffers` are out, left and perhaps right, and `table` is as `Kind.BOX_MOVE` says, with the
+    shape (rows, 1 + modes, 4). By default each row is a group."""
+    if not len(table):
+        return
+    groups = np.arange(len(table) + 1) if groups is None else groups
+    work = table[:, 1:, 0].prod(axis=1, dtype=np.float64) * costs.BOX_VALUE + costs.BOX
+    lengths = table[:, 1:, 0] * (table[:, 1:, 1] != 0)
+    cut = _cut(recorder, groups, work, lengths[groups[:-1]].max(axis=1, initial=1))
+    if cut.rows is not None:
+        table, lengths = table[cut.rows], lengths[cut.rows]
+        rows = np.flatnonzero(cut.counts > 1)
+        # The slowest loop that is long enough, so that the pieces share no cache line.
+        strides = abs(table[rows, 1:, 1]) * (lengths[rows] >= cut.counts[rows, None])
+        loops = 1 + strides.argmax(axis=1)
+        start, table[rows, loops, 0] = cut.shares(table[rows, loops, 0], rows)
+        table[rows, 0, 1:] += start[:, None] * table[rows, loops, 1:]
+    kind = Kind.BOX_PRODUCT if len(buffers) > 2 else Kind.BOX_MOVE
+    operation = cut.operation(kind, buffers, table.reshape(len(table), -1))
+    recorder.pending.append(operation._replace(modes=table.shape[1] - 1, **how))
+
+
+class _Cut:
+    """Groups in pieces. The new row n is piece `numbers[n]` of `counts[n]` of `rows[n]`."""
+
+    def __init__(self, groups: Array, work: Array, pieces: Array) -> None:
+        self.groups, self.work = groups, work
+        self.rows: Array | None = None
+        if pieces.max() > 1:
+            sizes = np.repeat(np.diff(groups), pieces)
+            self.rows = spans(np.repeat(groups[:-1], pieces), sizes)
+            self.numbers = np.repeat(spans(np.zeros_like(pieces), pieces), sizes)
+            self.counts = np.repeat(np.repeat(pieces, pieces), sizes)
+            self.groups, self.work = starts_of(sizes), np.repeat(work / pieces, pieces)
+
+    def shares(self, lengths: Array, rows: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """Where each piece begins along a loop, and its length."""
+        numbers, counts = self.numbers[rows], self.counts[rows]
+        start = lengths * numbers // counts
+        return start, lengths * (numbers + 1) // counts - start
+
+    def operation(self, kind: Kind, buffers: tuple[int, ...], table: Array) -> Operation:
+        out, left, right, *_ = *buffers, -1
+        rows = np.ascontiguousarray(table, np.int64)
+        return Operation(
+            kind,
+            out,
+            left,
+            right,
+            len(rows),
+            blocks=rows,
+            groups=self.groups,
+            group_costs=self.work,
+        )
+
+
+def _cut(recorder: Recorder, groups: Array, work: Array, most: Array) -> _Cut:
+    """`work` is that of each row, and `most` the pieces that each group can give."""
+    work, threads = np.add.reduceat(work, groups[:-1]), recorder.threads
+    total, pieces = float(work.sum()), np.ceil(work / _LONGEST_PIECE)
+    if threads > 1 and total > SMALLEST_SHARED_JOB:
+        heavy = work > total / threads / _PIECES_PER_THREAD
+        pieces = np.where(heavy, np.ceil(pieces / threads) * threads, pieces)
+    return _Cut(groups, work, np.minimum(pieces, most).astype(np.int64))

@@ -1,0 +1,190 @@
+"""How blocks lie inside those of another pattern: under finer sectors, in ranges, on diagonals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.keys import Array, pack, ranks
+from fiberfuse.formats.positions import spans
+from fiberfuse.formats.sectors import Sectors, starts_of
+
+
+class Views(NamedTuple):
+    """Where each block of a pattern lies among some values. `strides` is laid out as the grid."""
+
+    offsets: Array
+    strides: Array
+
+
+def compact(pattern: BlockPattern) -> Views:
+    """As a tensor on this pattern stores its values."""
+    return Views(pattern.offsets[:-1], pattern.strides)
+
+
+def numbered(sectors: Sequence[Sectors], *grids: Array) -> tuple[int, list[Array]]:
+    """How many different blocks the grids hold together, and each one's rank among them."""
+    counts, ends = [mode.count for mode in sectors], np.cumsum([grid.shape[1] for grid in grids])
+    joined = grids[0] if len(grids) == 1 else np.concatenate(grids, axis=1)
+    distinct, numbers = ranks(pack(list(joined), counts, int(ends[-1])), counts)
+    return len(distinct[0]), [
+        numbers[end - x.shape[1] : end] for x, end in zip(grids, ends, strict=True)
+    ]
+
+
+def find_blocks_in(pattern: BlockPattern, grid: Array) -> Array:
+    """The number that each block of `grid` has in the pattern, or -1."""
+    count, (stored, wanted) = numbered(pattern.sectors, pattern.grid, grid)
+    found = np.full(count, -1)
+    found[stored] = np.arange(pattern.count)
+    return found.take(wanted)
+
+
+def matches(keys: Array, others: Array, count: int) -> tuple[Array, Array]:
+    """Every pair of positions with equal keys, in the order of `keys`. All are below `count`."""
+    starts = starts_of(np.bincount(others, minlength=count))
+    firsts = starts.take(keys)
+    counts = starts.take(keys + 1) - firsts
+    partners = np.argsort(others, kind="stable").take(spans(firsts, counts))
+    return np.repeat(np.arange(len(keys)), counts), partners
+
+
+class Inclusion:
+    """Mode m of `source`, cut to `cuts[m]`, is mode `modes[m]` of a part that has `sectors`.
+
+    Each of those sectors must lie inside one of the source's.
+    """
+
+    def __init__(
+        self,
+        source: BlockPattern,
+        sectors: Sequence[Sectors],
+        modes: Sequence[int] | None = None,
+        cuts: Sequence[range | None] | None = None,
+    ) -> None:
+        self.source, self.sectors = source, tuple(sectors)
+        self.modes = range(source.ndim) if modes is None else modes
+        # For each of the source's modes, unless nothing changes: the sector that holds each of the
+        # part's, and where each member of those lies in it.
+        self.parents: list[Array | None] = []
+        self.places: list[Array | None] = []
+        for old, mode, cut in zip(
+            source.sectors, self.modes, cuts or [None] * source.ndim, strict=True
+        ):
+            new, parents, places = self.sectors[mode], None, None
+            if cut is not None or not old.equals(new):
+                members = new.coordinates(np.arange(new.extent))
+                holders, places = old.locate(
+                    members if cut is None else cut.start + cut.step * members
+                )
+                parents = holders.take(new.starts[:-1])
+            self.parents.append(parents)
+            self.places.append(places)
+
+    @staticmethod
+    def selecting(
+        source: BlockPattern, modes: Sequence[int], cuts: Sequence[range | None]
+    ) -> Inclusion:
+        """With the sectors that the source's give the part."""
+        sectors: dict[int, Sectors] = {}
+        for old, mode, cut in zip(source.sectors, modes, cuts, strict=True):
+            kept = np.arange(0) if cut is None else np.arange(cut.start, cut.stop, cut.step)
+            new = old if cut is None else Sectors.of_labels(old.locate(kept)[0])
+            sectors[mode] = sectors.get(mode, new).meet(new)
+        return Inclusion(source, [sectors[mode] for mode in sorted(sectors)], modes, cuts)
+
+    def most_blocks(self) -> float:
+        """Of `whole`, without making it."""
+        counts = np.ones(self.source.count)
+        for old, row, parents in zip(
+            self.source.sectors, self.source.grid, self.parents, strict=True
+        ):
+            if parents is not None:
+                counts *= np.bincount(parents, minlength=old.count).take(row)
+        return float(counts.sum())
+
+    def whole(self) -> tuple[BlockPattern, Array]:
+        """All blocks of the part, in no particular order, and the source's block that has each."""
+        source, holders = self.source, np.arange(self.source.count)
+        rows: dict[int, Array] = {}
+        for old, row, mode, parents in zip(
+            source.sectors, source.grid, self.modes, self.parents, strict=True
+        ):
+            wanted = row.take(holders)
+            if mode in rows:
+                found = rows[mode] if parents is None else parents.take(rows[mode])
+                kept = np.flatnonzero(found == wanted)
+                holders, rows = holders.take(kept), {m: x.take(kept) for m, x in rows.items()}
+                continue
+            if parents is not None:
+                kept, wanted = matches(wanted, parents, old.count)
+                holders, rows = holders.take(kept), {m: x.take(kept) for m, x in rows.items()}
+            rows[mode] = wanted
+        grid = np.array([rows[mode] for mode in sorted(rows)], np.int64)
+        return BlockPattern(self.sectors, grid.reshape(len(rows), len(holders))), holders
+
+    def holding_sectors(self, part: BlockPattern) -> Array:
+        """A part's grid in the source's sectors."""
+        grid = part.grid[list(self.modes)]
+        for row, parents in zip(grid, self.parents, strict=True):
+            if parents is not None:
+                row[:] = parents.take(row)
+        return grid
+
+    def holders(self, part: BlockPattern) -> Array:
+        """For each block of a part, the source's block that has it, or -1."""
+        return find_blocks_in(self.source, self.holding_sectors(part))
+
+    def views(self, stored: Views, part: BlockPattern, holders: Array) -> Views | None:
+        """Of a part's blocks among the source's values; None unless they are evenly strided."""
+        offsets, strides = stored.offsets.take(holders), np.zeros_like(part.grid)
+        for mode, places, old in zip(self.modes, self.places, stored.strides, strict=True):
+            stride, starts, row = old.take(holders), self.sectors[mode].starts, part.grid[mode]
+            if places is not None:
+                firsts, sizes = places.take(starts[:-1]), self.sectors[mode].sizes
+                steps = (places.take(starts[1:] - 1) - firsts) // np.maximum(sizes - 1, 1)
+                within = np.arange(len(places)) - np.repeat(starts[:-1], sizes)
+                if (places != np.repeat(firsts, sizes) + within * np.repeat(steps, sizes)).any():
+                    return None
+                offsets += firsts.take(row) * stride
+                stride = stride * np.where(sizes > 1, steps, 1).take(row)
+            strides[mode] += stride
+        return Views(offsets, strides)
+
+    def positions(self, stored: Views, part: BlockPattern, holders: Array) -> Array:
+        """Of each cell of a part among the source's values."""
+        waiting = list(zip(self.modes, self.places, stored.strides, strict=True))
+        positions, bases = None, stored.offsets.take(holders)
+        while waiting or positions is None:  # once more for each further mode of a diagonal
+            steps, later = np.zeros_like(part.grid), []
+            tables: dict[int, Array] = {}
+            for mode, places, stride in waiting:
+                if mode in tables:
+                    later.append((mode, places, stride))
+                    continue
+                starts, sizes = self.sectors[mode].starts, self.sectors[mode].sizes
+                own = np.arange(starts[-1]) - np.repeat(starts[:-1], sizes)
+                tables[mode], steps[mode] = own if places is None else places, stride.take(holders)
+            sums = part.cell_sums(bases, steps, [tables.get(mode) for mode in range(part.ndim)])
+            positions = sums if positions is None else positions + sums
+            waiting, bases = later, np.zeros_like(bases)
+        return positions
+
+
+def cell_positions(pattern: BlockPattern, views: Views) -> Array:
+    return Inclusion(pattern, pattern.sectors).positions(views, pattern, np.arange(pattern.count))
+
+
+def positions_at(pattern: BlockPattern, views: Views, coords: Array) -> tuple[Array, Array]:
+    """Which of some points lie in a block, and their positions among the values."""
+    grid, places = np.empty_like(coords), np.empty_like(coords)
+    for mode, sectors in enumerate(pattern.sectors):
+        grid[mode], places[mode] = sectors.locate(coords[mode])
+    blocks = find_blocks_in(pattern, grid)
+    inside = np.flatnonzero(blocks >= 0)
+    blocks = blocks.take(inside)
+    within = (places.take(inside, axis=1) * views.strides.take(blocks, axis=1)).sum(axis=0)
+    return inside, views.offsets.take(blocks) + within

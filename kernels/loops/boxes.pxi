@@ -1,0 +1,166 @@
+# The BOX_MOVE and BOX_PRODUCT operations: nested loops over strided boxes of values.
+
+cdef enum:
+    MOST_EDGES = 130  # the modes of two factors, and two of length 1
+    BOX_TILE = 32  # cache lines that a transposing loop keeps in use
+
+
+cdef struct Edge:  # one loop of a box, as in a row of `Operation.blocks`
+    i64 length, out, left, right
+
+
+cdef inline i64 edge_rank(Edge edge) noexcept nogil:
+    """Loops go from the fastest in `out` to the slowest, and then come those that are summed."""
+    return llabs(edge.out) if edge.out else INT64_MAX
+
+
+cdef int arrange_edges(const Edge* given, int count, Edge* edges) noexcept nogil:
+    """Write the loops, innermost first, and say how many. The first two are not summed."""
+    cdef int used = 0, kept = 0, fastest = 1, n, place
+    cdef Edge edge
+    for n in range(count):
+        if given[n].length > 1:
+            place = used
+            while place and edge_rank(edges[place - 1]) > edge_rank(given[n]):
+                edges[place] = edges[place - 1]
+                place -= 1
+            edges[place] = given[n]
+            used += 1
+    count, used = used, 0
+    for n in range(count):
+        edge = edges[used - 1 if used else 0]
+        if (
+            used and edges[n].out == edge.out * edge.length
+            and edges[n].left == edge.left * edge.length
+            and edges[n].right == edge.right * edge.length
+        ):
+            edges[used - 1].length *= edges[n].length
+        else:
+            edges[used] = edges[n]
+            kept += edges[n].out != 0
+            used += 1
+    while kept < 2:
+        memmove(edges + kept + 1, edges + kept, (used - kept) * sizeof(Edge))
+        edges[kept] = Edge(1, 1, 0, 0)
+        kept, used = kept + 1, used + 1
+    # The second loop is the fastest in `left`, so that a transposition uses whole cache lines.
+    for n in range(2, kept):
+        if 0 < llabs(edges[n].left) < min(llabs(edges[0].left), llabs(edges[fastest].left)):
+            fastest = n
+    edges[1], edges[fastest] = edges[fastest], edges[1]
+    if edges[0].length < 4 and edges[1].length > 2 * edges[0].length:
+        edges[0], edges[1] = edges[1], edges[0]
+    return used
+
+
+cdef inline void scale_run(
+    value_t* out, value_t* source, i64 stride, value_t scale, i64 length, bint adds
+) noexcept nogil:
+    cdef i64 i
+    if adds:
+        for i in range(length):
+            out[i] = plus(out[i], times(scale, source[i * stride]))
+    else:
+        for i in range(length):
+            out[i] = times(scale, source[i * stride])
+
+
+cdef inline void move_edge(
+    Operation* op, value_t* out, value_t* source, Edge edge, bint adds
+) noexcept nogil:
+    cdef value_t value, scale = coefficient_of(op, out)
+    cdef i64 i
+    if edge.out != 1 or op.conjugate:
+        for i in range(edge.length):
+            value = conjugated(source[i * edge.left]) if op.conjugate else source[i * edge.left]
+            value = times(scale, value) if op.scaled else value
+            out[i * edge.out] = plus(out[i * edge.out], value) if adds else value
+    elif op.scaled and edge.left == 1:
+        scale_run(out, source, 1, scale, edge.length, adds)
+    elif op.scaled:
+        scale_run(out, source, edge.left, scale, edge.length, adds)
+    elif adds and edge.left == 1:
+        for i in range(edge.length):
+            out[i] = plus(out[i], source[i])
+    elif adds:
+        for i in range(edge.length):
+            out[i] = plus(out[i], source[i * edge.left])
+    elif edge.left == 1 and edge.length >= 16:
+        memcpy(out, source, edge.length * sizeof(value_t))
+    else:
+        for i in range(edge.length):
+            out[i] = source[i * edge.left]
+
+
+cdef inline void multiply_edge(
+    value_t* out, value_t* left, value_t* right, Edge edge, bint adds
+) noexcept nogil:
+    cdef value_t value
+    cdef i64 i
+    if edge.out == 1 and edge.left == 1 and edge.right == 0:
+        scale_run(out, left, 1, right[0], edge.length, adds)
+    elif edge.out == 1 and edge.left == 0 and edge.right == 1:
+        scale_run(out, right, 1, left[0], edge.length, adds)
+    elif edge.out == 1 and edge.left == 1 and edge.right == 1 and not adds:
+        for i in range(edge.length):
+            out[i] = times(left[i], right[i])
+    else:
+        for i in range(edge.length):
+            value = times(left[i * edge.left], right[i * edge.right])
+            out[i * edge.out] = plus(out[i * edge.out], value) if adds else value
+
+
+cdef inline void run_plane(
+    Operation* op, value_t* out, value_t* left, value_t* right, Edge inner, Edge outer, bint adds
+) noexcept nogil:
+    cdef bint scattered = max(llabs(inner.out), llabs(inner.left)) > 1 and outer.length > 1
+    cdef i64 length = inner.length, tile = BOX_TILE if scattered else length, done = 0, j
+    while done < length:
+        inner.length = min(tile, length - done)
+        for j in range(outer.length):
+            if op.kind == Kind.BOX_MOVE:
+                move_edge(op, out + j * outer.out, left + j * outer.left, inner, adds)
+            else:
+                multiply_edge(
+                    out + j * outer.out, left + j * outer.left, right + j * outer.right, inner, adds
+                )
+        done += tile
+        if done < length:
+            out += tile * inner.out
+            left += tile * inner.left
+            right += tile * inner.right
+
+
+cdef int run_boxes(
+    Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm _
+) noexcept nogil:
+    """Write or add the boxes [start, stop) of `op.blocks` to `out`."""
+    cdef Edge[MOST_EDGES] edges
+    cdef i64[MOST_EDGES] turns
+    cdef Edge at  # the offsets, and as its length whether `out` already holds something there
+    cdef Edge* row
+    cdef i64 number
+    cdef int count, n
+    for number in range(start, stop):
+        row = <Edge*>op.blocks + number * (op.modes + 1)
+        at, count = row[0], arrange_edges(row + 1, op.modes, edges)
+        memset(turns, 0, count * sizeof(i64))
+        n = 0
+        while n < count:
+            run_plane(
+                op, out + at.out, left + at.left, right + at.right, edges[0], edges[1], at.length
+            )
+            n = 2
+            while n < count and turns[n] == edges[n].length - 1:
+                at.out -= turns[n] * edges[n].out
+                at.left -= turns[n] * edges[n].left
+                at.right -= turns[n] * edges[n].right
+                turns[n] = 0
+                n += 1
+            if n < count:
+                turns[n] += 1
+                at.out += edges[n].out
+                at.left += edges[n].left
+                at.right += edges[n].right
+                at.length |= edges[n].out == 0
+    return 0
