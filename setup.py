@@ -97,6 +97,7 @@ def extensions(sources: list[Path]) -> list[Extension]:
             "wraparound": False,
             "cdivision": True,
             "auto_pickle": False,
+            "binding": False,  # plain built-in functions, which compile sooner
         },
     )
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from fiberfuse.errors import OptionError
 from fiberfuse.executable import Executable
 from fiberfuse.formats.tensor import SparseTensor
-from fiberfuse.kernels.tape.executor import Direct, Recall
+from fiberfuse.kernels.tape.shortcuts import Direct, Recall
 from fiberfuse.runtime import memory
 from fiberfuse.runtime.allocator import return_freed_pages
 from fiberfuse.runtime.budget import cache_bytes

@@ -20,7 +20,7 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import narrowed
 from fiberfuse.job import Job
 from fiberfuse.kernels.ranges import take_flags
-from fiberfuse.kernels.tape.executor import Direct
+from fiberfuse.kernels.tape.shortcuts import Direct
 from fiberfuse.operands import Operand, layout_of, readable, statistics_of, values_of
 from fiberfuse.planning.planner import Planned, plan_in_best_form
 from fiberfuse.ranges.guard import Guard, has_long_products

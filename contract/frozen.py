@@ -26,7 +26,7 @@ from fiberfuse.formats.value_order import (
     with_value_order,
 )
 from fiberfuse.kernels.ranges import take_flags
-from fiberfuse.kernels.tape.executor import Shortcut
+from fiberfuse.kernels.tape.shortcuts import Shortcut
 from fiberfuse.operands import Operand, readable
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.search.strategy import is_automatic

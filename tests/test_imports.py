@@ -95,8 +95,12 @@ def test_the_kernels_headers_have_no_cycle():
     assert set(graphlib.TopologicalSorter(headers).static_order()) - specs == set(headers)
 
 
-def test_every_extension_has_a_stub():
-    extensions = [path for path in MODULES.values() if path.suffix == ".pyx"]
+def test_every_extension_that_python_can_call_has_a_stub():
+    extensions = [
+        path
+        for path in MODULES.values()
+        if path.suffix == ".pyx" and re.search(r"^ *(def|include) ", path.read_text("utf-8"), re.M)
+    ]
     assert extensions
     assert [path for path in extensions if not path.with_suffix(".pyi").exists()] == []
 

@@ -1,4 +1,5 @@
 # The list operations of a tape for LANES problems at once, one problem to a vector lane.
+# Each runs its whole range, and reads and writes as in `operations.pxi`.
 
 cdef inline void load_lanes(Lanes buffer, i64 entry, value_t* lanes) noexcept nogil:
     cdef value_t* first = <value_t*>buffer.data + entry * buffer.entry_stride

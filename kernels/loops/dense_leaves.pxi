@@ -34,6 +34,7 @@ cdef inline bint is_outer_product(Outer* outer, Target* target, Rows* rows) noex
 cdef inline void add_outer_product(
     Outer* outer, value_t fixed, value_t* out, i64 stride, value_t* row, i64 width
 ) noexcept nogil:
+    """out[c * stride + j] += fixed * the outer factor at c * row[j]."""
     cdef value_t* scales = <value_t*>outer.first_values + outer.first.base
     cdef i64 c, first = 0, step = 32 // sizeof(value_t), scale_stride = outer.first.coordinate
     cdef value_t[128] kept  # a local copy, which no store to `out` can change
@@ -53,6 +54,7 @@ cdef inline void add_outer_product(
 
 
 cdef int rows_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key][offset + j] += s * row[j], or s * row[j] * other[j]."""
     cdef value_t fixed, scale
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)

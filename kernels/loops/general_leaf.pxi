@@ -3,6 +3,7 @@
 cdef int add_at_long_key(
     State* state, Leaf* leaf, i64 coordinate, i64 position, i64 inner, i64 offset, value_t amount
 ) noexcept nogil:
+    """Add to the cell of a key of several words, in a HASHED workspace."""
     cdef Workspace* workspace = state.workspaces + leaf.workspace
     cdef i64[MAX_WORDS] key
     cdef Stream* stream
@@ -21,6 +22,7 @@ cdef int add_at_long_key(
 
 
 cdef int general_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key(j)][offset(j)] += s * each inner factor at j."""
     cdef value_t fixed, scale, product
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)
@@ -66,6 +68,7 @@ cdef int general_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
 
 
 cdef int point_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key][offset] += s."""
     cdef value_t product
     cdef Target target = target_of(state, leaf)
     fixed_product(state, leaf, &product)

@@ -1,5 +1,6 @@
 # The operations of a tape, as `tape/spec.py` describes them. Each runs the part [start, stop) of
-# its range and gives 0, but for `find_nan`.
+# its range: it reads `left`, `right` and its tables, writes `out` alone, and gives 0. `find_nan`
+# only reads `out`, and gives 1 if it finds one.
 
 cdef enum:
     LIST_LOOK_AHEAD = 48
@@ -57,6 +58,7 @@ cdef inline void add_runs(
 cdef int multiply_listed(
     Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm _
 ) noexcept nogil:
+    """out[o[i]] += coefficient * left[a[i]] * right[b[i]]."""
     cdef int32_t* o = <int32_t*>op.out_inner.table.data
     cdef int32_t* a = <int32_t*>op.left_inner.table.data
     cdef int32_t* b = <int32_t*>op.right_inner.table.data
@@ -85,6 +87,7 @@ cdef int multiply_listed(
 cdef inline void move_run(
     Operation* op, value_t* out, value_t* source, i64 start, i64 stop
 ) noexcept nogil:
+    """The part [start, stop) of one row of a MOVE, whose outer offsets the pointers have had."""
     cdef Axis to = op.out_inner, origin = op.left_inner
     cdef int32_t* o = <int32_t*>to.table.data
     cdef int32_t* a = <int32_t*>origin.table.data
@@ -123,6 +126,7 @@ cdef inline void move_run(
 cdef int move(
     Operation* op, value_t* out, value_t* source, value_t* _right, i64 start, i64 stop, Gemm _
 ) noexcept nogil:
+    """Write or add values of `source` to their places in `out`, scaled or conjugated."""
     cdef i64 row, first, length, width = op.inner_count
     row = start // width if start else 0
     first = start - row * width
@@ -177,6 +181,7 @@ cdef inline void multiply_run(
 cdef int multiply_strided(
     Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm _
 ) noexcept nogil:
+    """Write each value of `out` as a sum of products along the summed axis."""
     cdef i64 row, first, length, k, width = op.inner_count
     cdef bint in_runs = is_single(out[0]) and op.sum_count > LONGEST_RUN
     cdef i64 run = LONGEST_RUN if in_runs else op.sum_count

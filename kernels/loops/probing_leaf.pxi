@@ -19,6 +19,7 @@ cdef inline i64 sum_by_probing(
     Level* level, i64 start, i64 stop, value_t* values, Level* probed, value_t* others,
     value_t* total, uint32_t* notes,
 ) noexcept nogil:
+    """Write the sum to `total` and the hits to `notes`, unless NULL. Gives their number."""
     # Hits are noted as bits, without a branch, since whether a probe hits cannot be predicted.
     cdef int32_t* crd
     cdef int32_t* table = probed.table
@@ -90,6 +91,7 @@ cdef inline i64 sum_by_searching(
 cdef inline i64 sum_as_noted(
     Hits* hits, value_t* values, value_t* others, value_t* total
 ) noexcept nogil:
+    """As `sum_by_probing`, by the next pair's notes in `hits`, which it steps past."""
     cdef uint32_t* notes = hits.notes + hits.count + 1
     cdef i64 hit, found = hits.notes[hits.count]
     cdef Total result = Total(0, 0, 0)
@@ -117,6 +119,10 @@ cdef uint32_t* room_for_hits(Hits* hits, i64 most) noexcept nogil:
 
 
 cdef int probe_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key][offset] += s * the sum of fiber[j] * probed[j], if the fibers meet.
+
+    Also writes the probed level's table, and writes or follows `state.hits`.
+    """
     cdef value_t fixed, total
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)

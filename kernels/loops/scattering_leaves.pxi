@@ -4,6 +4,7 @@ cdef inline void scatter_flagged(
     value_t* cells, uint8_t* flags, i64 stride, value_t scale, int32_t* crd, value_t* values,
     i64 q, i64 stop, bint flagging,
 ) noexcept nogil:
+    """cells[crd[q] * stride] += scale * values[q] up to `stop`; with `flagging`, flag each."""
     # A fiber's coordinates differ, so four cells can be read before the first is written.
     cdef i64 a, b, c, d
     cdef value_t w, x, y, z
@@ -39,6 +40,7 @@ cdef inline void scatter_wide(
 
 
 cdef int scatter_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key(j)] += s * fiber[j]."""
     cdef value_t fixed, scale
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)
@@ -113,6 +115,7 @@ cdef inline bint is_finite(value_t x) noexcept nogil:
 cdef void add_present(
     value_t* cells, value_t scale, value_t* values, uint8_t* present, bint wide
 ) noexcept nogil:
+    """cells[r] += scale * values[r], for those of the eight that are present."""
     cdef int r
     for r in range(8):
         if present[r]:
@@ -129,6 +132,7 @@ cdef inline void add_octet(
 
 
 cdef int octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key + j] += s * fiber[j], for eight j at a time. Reads `leaf.present` too."""
     cdef value_t fixed, scale
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)

@@ -89,6 +89,7 @@ cdef void sum_narrow_rows(Stack* stack, Span span, value_t* fixed, value_t* cell
 
 
 cdef void sum_rows(Stack* stack, Span span, value_t* fixed, value_t* cells) noexcept nogil:
+    """Write or add each piece's sum of rows to the span's columns of `cells`, at its offset."""
     cdef i64 packs = (span.width * sizeof(value_t) + 31) >> 5
     if span.width * sizeof(value_t) < 32:
         sum_narrow_rows(stack, span, fixed, cells)
@@ -156,6 +157,7 @@ cdef inline i64 place_pieces(State* state, Leaf* leaf, Piece* pieces, int count)
 
 
 cdef int row_sum_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key][offset + j] += the outer loop's sum of s * row[j], perhaps times other[j]."""
     cdef value_t one = 1
     cdef value_t[BATCH] fixed
     cdef value_t* cells
@@ -186,6 +188,7 @@ cdef int row_sum_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
 
 
 cdef inline void dot_rows(Stack* stack, Piece* piece, i64 width, value_t* totals) noexcept nogil:
+    """Write each turn's dot product, times the first outer factor, to `totals`."""
     cdef value_t* scales = <value_t*>piece.scales
     cdef value_t* rows = <value_t*>piece.rows
     cdef value_t* others = <value_t*>piece.others
@@ -202,6 +205,7 @@ cdef inline void dot_rows(Stack* stack, Piece* piece, i64 width, value_t* totals
 cdef int add_totals(
     State* state, Leaf* leaf, Piece* piece, value_t fixed, value_t* totals
 ) noexcept nogil:
+    """Add a piece's `totals`, times the remaining factors, to their cells."""
     cdef Target target = target_of(state, leaf)
     cdef Stream* factors = leaf.factors + leaf.fixed_count
     cdef i64 turn, p, c
@@ -219,6 +223,7 @@ cdef int add_totals(
 
 
 cdef int dot_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key][offset] += s * the sum of row[j] * other[j]."""
     cdef value_t one = 1
     cdef value_t[BATCH] fixed
     cdef value_t[LONGEST_PIECE] kept

@@ -8,6 +8,7 @@ cdef enum:
 cdef inline value_t sum_with_dense(
     int32_t* crd, value_t* values, i64 start, i64 stop, value_t* dense, i64 stride
 ) noexcept nogil:
+    """The sum of values[q] * dense[crd[q] * stride]."""
     cdef value_t total = 0, other = 0
     while start + 1 < stop:
         total = plus(total, times(values[start], dense[crd[start] * stride]))
@@ -102,6 +103,7 @@ cdef int append_sums(
 
 
 cdef int gather_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """cell[key][offset] += s * the sum of fiber[j], or of fiber[j] * row[j]."""
     cdef value_t fixed, total
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)
@@ -144,6 +146,7 @@ cdef int gather_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
 
 
 cdef int scale_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
+    """Append s * fiber[j], or s * fiber[j] * row[j], at key + j."""
     cdef value_t fixed, scale
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)

@@ -6,7 +6,10 @@ cdef enum:
 
 
 cdef int note_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
-    """Stands in for `scatter_leaf`, whose inner loop must move the key by 1."""
+    """Stands in for `scatter_leaf`, whose inner loop must move the key by 1.
+
+    Writes only notes to the workspace's tile, which it flushes when that is full.
+    """
     cdef value_t fixed
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)
@@ -48,6 +51,7 @@ cdef inline i64 number_distinct(
 
 
 cdef inline i64 number_columns(Tile* tile, i64 depth) noexcept nogil:
+    """As `number_distinct`, for the coordinates in the distinct fibers, in rising order."""
     cdef int32_t* crd = <int32_t*>tile.level.crd.data
     cdef i64 k, q, column, found = 0, low = tile.level.extent, high = 0, start, stop
     for k in range(depth):
@@ -67,7 +71,8 @@ cdef inline i64 number_columns(Tile* tile, i64 depth) noexcept nogil:
 cdef bint multiply_tile(
     State* state, Workspace* workspace, i64 height, i64 depth, i64 width, value_t* _
 ) noexcept nogil:
-    """False if the product holds a NaN, which the zeros that pad the tile may have caused."""
+    """Add the notes to the cells as one matrix product, or give False with the cells unchanged if
+    that holds a NaN, which the zeros that pad the tile may have caused."""
     cdef Tile* tile = &workspace.tile
     cdef i64 words = (width + 63) >> 6, i, k, q, column
     cdef int32_t* crd = <int32_t*>tile.level.crd.data
@@ -114,6 +119,7 @@ cdef bint multiply_tile(
 
 
 cdef void scatter_notes(Workspace* workspace, value_t* _) noexcept nogil:
+    """Add the noted fibers to the cells one by one."""
     cdef Tile* tile = &workspace.tile
     cdef int32_t* crd = <int32_t*>tile.level.crd.data
     cdef value_t* values = <value_t*>tile.values
@@ -134,6 +140,7 @@ cdef void scatter_notes(Workspace* workspace, value_t* _) noexcept nogil:
 
 
 cdef int flush_tile(State* state, Workspace* workspace, value_t* _) noexcept nogil:
+    """Add all that the tile has noted to the cells and flags, and leave it empty."""
     cdef Tile* tile = &workspace.tile
     cdef i64 height = number_distinct(tile.bases, tile.count, tile.row_of, tile.distinct_bases)
     cdef i64 depth = number_distinct(tile.fibers, tile.count, tile.depth_of, tile.distinct_fibers)

@@ -1,4 +1,5 @@
-# Loops over contiguous values, written so that the C compiler vectorises them.
+# Loops over contiguous values, written so that the C compiler vectorises them. Those
+# that have an `out` add to its first `n` values; the others write nothing.
 
 cdef enum:
     LONGEST_DOT = 4 * LONGEST_RUN  # taken at once; its terms go to at least four running sums

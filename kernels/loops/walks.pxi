@@ -1,7 +1,12 @@
 # What every leaf shares: its outer loop, and the positions that this loop moves. A leaf copies
 # these into local variables first, since the compiler must assume that any store changes `Leaf`.
 #
-# A leaf gives 0, or -1 when it must stop. Its last argument only selects the value type.
+# Every leaf reads `state.values`, `state.slots` and the arrays of its levels. It writes the cells
+# and keys of `leaf.workspace`, counts its work in `state.work`, and touches nothing else unless it
+# says so. It gives 0, or -1 when it must stop. Its last argument only selects the value type.
+#
+# In the leaves' formulas, s is the product of the fixed factors and of those that the outer loop
+# moves, and j runs over the inner loop.
 
 cdef enum:
     LOOK_AHEAD = 8  # entries; about as many rows as arrive from memory in the time that one takes

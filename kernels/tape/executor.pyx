@@ -1,18 +1,14 @@
-"""The executor of tapes. `tape/spec.py` describes what it runs."""
+"""The executor of tapes. `spec.py` describes what it runs."""
 
 cimport cython
 cimport numpy as cnp
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.object cimport PyObject_TypeCheck, PyTypeObject
-from cpython.ref cimport Py_INCREF
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcpy
 
 from fiberfuse.kernels.arrays cimport indices_of, new_array
 from fiberfuse.kernels.blas cimport Gemm
 from fiberfuse.kernels.loops.spec cimport LANES
 from fiberfuse.kernels.loops.structs cimport Loops
-from fiberfuse.kernels.ranges cimport keep_flags, lower_flags, raised_flags, take_flags
+from fiberfuse.kernels.ranges cimport keep_flags, lower_flags, raised_flags
 from fiberfuse.kernels.scalars cimport i64
 from fiberfuse.kernels.tape.spec cimport Kind
 from fiberfuse.kernels.tape.structs cimport Axis, Lanes, Operation
@@ -65,21 +61,6 @@ cdef load_operation(Operation* op, spec, cnp.dtype dtype):
 @cython.final
 cdef class Tape:
     """A tape for one value type. Any number of threads may run it at once."""
-
-    cdef readonly object spec
-    cdef readonly bint runs_in_lanes
-    cdef int type_number
-    cdef i64 itemsize
-    cdef cnp.ndarray one
-    cdef Loops* loops
-    cdef Gemm gemm
-    cdef cnp.ndarray memory, sizes
-    cdef Operation* operations
-    cdef i64* size_of  # a result's size, or a scratch buffer's offset
-    cdef int operation_count, input_count, result_count, buffer_count
-    cdef i64 scratch_size, work
-    cdef bint keeps_scratch
-    cdef cnp.ndarray spare_scratch  # None while a run is using it
 
     def __init__(
         self, spec, cnp.dtype dtype not None, size_t loops, size_t gemm, bint keeps_scratch
@@ -284,6 +265,3 @@ cdef class Pass:
 cdef Outcome run_divided(Task* task, int _member, long part) noexcept nogil:
     (<Pass>task.owner).run_part(part)
     return GO_ON
-
-
-include "shortcuts.pxi"

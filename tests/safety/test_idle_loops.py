@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fiberfuse.kernels.nest.executor import Nest, Strand
+from fiberfuse.kernels.nest.loading import Nest
 from fiberfuse.kernels.nest.spec import (
     Emit,
     Leaf,
@@ -15,6 +15,7 @@ from fiberfuse.kernels.nest.spec import (
     Workspace,
     WorkspaceKind,
 )
+from fiberfuse.kernels.nest.strands import Strand
 from fiberfuse.runtime import native
 
 FIBERS = 100_000

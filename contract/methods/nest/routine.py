@@ -15,7 +15,9 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.formats.stretches import concatenate
 from fiberfuse.job import Job
 from fiberfuse.kernels.crew import Calls
-from fiberfuse.kernels.nest.executor import Nest, Parts, Replay, Strand
+from fiberfuse.kernels.nest.loading import Nest
+from fiberfuse.kernels.nest.replays import Parts, Replay
+from fiberfuse.kernels.nest.strands import Strand
 from fiberfuse.methods.nest import notes
 from fiberfuse.methods.nest.lowering import Lowered
 from fiberfuse.runtime import blas, native

@@ -1,28 +1,18 @@
-# The loops above the leaves. Nothing here depends on the value type.
+"""The loops above the leaves. Nothing here depends on the value type."""
 
-cdef enum NodeKind:
-    LOOP, LEAF, PRODUCE, EMIT
+from libc.string cimport memset
+
+from fiberfuse.kernels.nest.draining cimport drain, drain_again
+from fiberfuse.kernels.nest.fibers cimport seek, table_ready
+from fiberfuse.kernels.nest.interrupts cimport stops_at, worked
+from fiberfuse.kernels.nest.sealing cimport seal
+from fiberfuse.kernels.nest.spec cimport CELL
+from fiberfuse.kernels.nest.structs cimport MAX_WORDS, Level, State, Workspace
+from fiberfuse.kernels.scalars cimport i64, index_at, narrow
 
 cdef enum:
     STOPPED = -1
     EMPTY = 1  # a factor of the rest of the body has no entries
-
-cdef struct Advance:
-    int slot, parent
-    i64 scale, stride
-
-cdef struct Node:
-    NodeKind kind
-    Node* body
-    Node* next
-    i64 extent
-    bint outermost
-    int workspace
-    int number_count, advance_count
-    int* numbers  # a loop's levels, or the slots of an emitted key
-    Advance* advances
-    LeafLoop run_leaf
-    Leaf leaf
 
 
 cdef inline int run_body(State* state, Node* node) noexcept nogil:
@@ -51,6 +41,7 @@ cdef inline int enter(State* state, Node* node, i64 coordinate) noexcept nogil:
 
 
 cdef int run_loop(State* state, Node* node) noexcept nogil:
+    """Run the body for each coordinate that all the levels hold, with the slots set to it."""
     cdef i64 start = state.start if node.outermost else 0
     cdef i64 stop = state.stop if node.outermost else node.extent
     cdef i64 coordinate, position, parent, effort, least = 0
@@ -117,6 +108,7 @@ cdef int run_loop(State* state, Node* node) noexcept nogil:
 
 
 cdef int run_workspace(State* state, Node* node) noexcept nogil:
+    """Fill a workspace, then append it to `state.result` or make it readable as a tensor."""
     cdef Workspace* workspace = state.workspaces + node.workspace
     cdef i64[MAX_WORDS] prefix
     cdef i64 count
@@ -146,3 +138,11 @@ cdef int run_workspace(State* state, Node* node) noexcept nogil:
             narrow(workspace.cells, workspace.cells, workspace.entry_bytes // sizeof(float))
         return 0
     return STOPPED if seal(state, workspace) else 0
+
+
+cdef int run_nest(State* state, Node* root) noexcept nogil:
+    """Read `state.values`, and append to `state.result` the part from `state.start` to `stop`.
+
+    Gives 0, or STOPPED with the cause in `state.status`.
+    """
+    return run_body(state, root)

@@ -1,4 +1,16 @@
-# Turning a fused producer's workspace into the levels that its consumer reads.
+"""Turning a fused producer's workspace into the levels that its consumer reads."""
+
+from libc.stdint cimport int32_t
+
+from fiberfuse.kernels.nest.draining cimport drain
+from fiberfuse.kernels.nest.fibers cimport clear_table
+from fiberfuse.kernels.nest.interrupts cimport stops_at, worked
+from fiberfuse.kernels.nest.key_order cimport precedes
+from fiberfuse.kernels.nest.memory cimport resize
+from fiberfuse.kernels.nest.structs cimport MAX_WORDS, Level, State, Workspace
+from fiberfuse.kernels.scalars cimport i64, index_at, set_index
+from fiberfuse.kernels.signals cimport STRETCH
+
 
 cdef int reserve_levels(State* state, Workspace* workspace, Level* levels) noexcept nogil:
     cdef i64 old = workspace.level_capacity, new = workspace.sealed.capacity + 2

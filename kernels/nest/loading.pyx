@@ -1,18 +1,22 @@
-# From the Python description of a nest to the structs that the interpreter walks.
+"""From the Python description of a nest to the structs that the interpreter walks."""
+
+cimport numpy as cnp
+from libc.stdint cimport uint8_t
+
+from fiberfuse.kernels.arrays cimport indices_of
+from fiberfuse.kernels.blas cimport Gemm
+from fiberfuse.kernels.loops.structs cimport Loops
+from fiberfuse.kernels.nest.interpreter cimport EMIT, LEAF, LOOP, PRODUCE, Advance, Node
+from fiberfuse.kernels.nest.spec cimport WorkspaceKind
+from fiberfuse.kernels.nest.structs cimport KEY, MAX_WORDS, Leaf, Level, Stream, Workspace
+
+from fiberfuse.kernels.nest import spec as nest_spec
+
+cnp.import_array()
+
 
 cdef class Nest:
     """A nest for one value type. It never changes, so any number of strands may run it at once."""
-
-    cdef readonly object spec
-    cdef cnp.dtype dtype
-    cdef list blocks  # owns all the structs
-    cdef Loops* loops
-    cdef Gemm gemm
-    cdef Node* root
-    cdef Level* levels
-    cdef Workspace* workspaces
-    cdef int level_count, workspace_count, slot_count, operand_count, result_words
-    cdef i64 result_width
 
     def __init__(self, spec, cnp.dtype dtype not None, size_t loops, size_t gemm):
         cdef int number

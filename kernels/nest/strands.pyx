@@ -1,4 +1,26 @@
-# One thread's private memory for a nest.
+"""One thread's private memory for a nest."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport uint8_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from fiberfuse.kernels.arrays cimport new_array
+from fiberfuse.kernels.nest.fibers cimport clear_table
+from fiberfuse.kernels.nest.interpreter cimport Node, run_nest
+from fiberfuse.kernels.nest.loading cimport Nest
+from fiberfuse.kernels.nest.memory cimport allocate_zeros
+from fiberfuse.kernels.nest.spec cimport CELL, FLAGGED, LISTED
+from fiberfuse.kernels.nest.structs cimport (
+    CANCELLED, INTERRUPTED, LARGEST_TILE, NOTES, OUT_OF_MEMORY, OVERFULL, RUNNING, Hits, Level, Run,
+    State, Tile, Workspace,
+)
+from fiberfuse.kernels.scalars cimport i64
+from fiberfuse.kernels.signals cimport copy_bytes, pending_exception
+
+cnp.import_array()
+
 
 cdef int allocate_tile(State* state, Workspace* workspace) noexcept nogil:
     cdef Tile* tile = &workspace.tile
@@ -51,11 +73,6 @@ cdef void release_workspace(State* state, Workspace* workspace) noexcept nogil:
         free(state.levels[number].crd.data)
 
 
-cdef inline bint writes_in_place(Workspace* workspace) noexcept nogil:
-    """Whether the cells of the result's workspace are, in a replay, the result's own values."""
-    return workspace.kind == ORDERED and not workspace.wide
-
-
 cdef void begin_part(State* state, int level_count, i64 start, i64 stop) noexcept nogil:
     # Tables decide how fibers meet, and so how complex products round. No part inherits one.
     cdef int number
@@ -70,13 +87,6 @@ cdef class Strand:
 
     After an exception or a cancelled part it must not be used again.
     """
-
-    cdef State state
-    cdef char[APART] padding
-    cdef Nest nest
-    cdef object operands, cancelled
-    cdef i64 byte_limit
-    cdef bint loaded
 
     def __init__(self, Nest nest not None, i64 byte_limit):
         cdef State* state = &self.state
@@ -177,7 +187,7 @@ cdef class Strand:
         begin_part(&self.state, self.nest.level_count, start, stop)
         if self.state.status == RUNNING and self.operands is not None:
             with nogil:
-                run_body(&self.state, root)
+                run_nest(&self.state, root)
         self.check_status()
         if self.state.status == CANCELLED:
             result.count = 0

@@ -1,4 +1,18 @@
-# A later run of a nest, as a task for `crew.Crew`.
+"""A later run of a nest, as a task for `crew.Crew`."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int32_t, uint32_t
+
+from fiberfuse.kernels.arrays cimport indices_of, new_array
+from fiberfuse.kernels.nest.interpreter cimport Node, run_nest
+from fiberfuse.kernels.nest.loading cimport Nest
+from fiberfuse.kernels.nest.strands cimport Strand, begin_part, writes_in_place
+from fiberfuse.kernels.nest.structs cimport INTERRUPTED, RUNNING, Hits, Run, State, Workspace
+from fiberfuse.kernels.scalars cimport i64
+from fiberfuse.kernels.tasks cimport GO_ON, RAISED, STOP, Outcome, Task
+
+cnp.import_array()
 
 cdef struct Part:
     i64 start, stop  # of the outermost loop
@@ -42,6 +56,7 @@ cdef struct Filling:
 
 
 cdef Outcome fill_part(Task* task, int member, long number) noexcept nogil:
+    """Write one part's stretch of the result's values, on the member's strand."""
     cdef Filling* filling = <Filling*>task.owner
     cdef Part* part = filling.parts + number
     cdef State* state = filling.states[member]
@@ -57,7 +72,7 @@ cdef Outcome fill_part(Task* task, int member, long number) noexcept nogil:
     )
     if writes_in_place(last):
         last.cells, last.capacity, last.borrowed = state.result.values, state.result.capacity, True
-    run_body(state, filling.root)
+    run_nest(state, filling.root)
     if writes_in_place(last):
         last.cells, last.capacity = NULL, 0
     state.result, state.hits.notes = result, NULL

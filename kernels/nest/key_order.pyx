@@ -1,8 +1,12 @@
-# Listing the keys of a workspace in rising order, and forgetting that they are present.
+"""Listing the keys of a workspace in rising order, and forgetting that they are present."""
 
-cdef enum:
-    FEW_KEYS = 16  # insertion sort is the quickest up to here
+from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
 
+from fiberfuse.kernels.nest.cells cimport find_bucket
+from fiberfuse.kernels.nest.interrupts cimport overwrite, stops_at
+from fiberfuse.kernels.nest.structs cimport Ranked, State, Workspace
+from fiberfuse.kernels.scalars cimport i64, lowest_bit
 
 # For each pattern of eight flags: the places of those that are set, and how many they are.
 cdef int32_t[256][8] set_flags
@@ -31,6 +35,7 @@ tabulate_flags()
 
 
 cdef i64 list_flagged_keys(Workspace* workspace) noexcept nogil:
+    """Write the flagged keys to `touched` in order, clear the flags, and give their number."""
     # No branch depends on a flag, since none could be predicted.
     cdef i64 count = 0, used = 0, group, number
     cdef uint64_t* flags = <uint64_t*>workspace.flags
@@ -51,6 +56,7 @@ cdef i64 list_flagged_keys(Workspace* workspace) noexcept nogil:
 
 
 cdef void sort_touched_keys(Workspace* workspace) noexcept nogil:
+    """Sort `touched` in place, and clear the flags of its keys."""
     cdef i64 count = workspace.count, i, j, word, words = (workspace.key_count + 63) >> 6
     cdef int32_t* touched = workspace.touched
     cdef uint64_t* bits = workspace.bitmap
@@ -85,14 +91,6 @@ cdef void sort_touched_keys(Workspace* workspace) noexcept nogil:
                 touched[j] = <int32_t>((word << 6) + lowest_bit(rest))
                 rest &= rest - 1
                 j += 1
-
-
-cdef inline bint precedes(const i64* key, const i64* other, int words) noexcept nogil:
-    cdef int word
-    for word in range(words):
-        if key[word] != other[word]:
-            return key[word] < other[word]
-    return False
 
 
 cdef void sort_few_entries(Workspace* workspace) noexcept nogil:

@@ -1,4 +1,18 @@
-# Calls that take a microsecond, in which any Python around the tape would be most of the time.
+"""Calls that take a microsecond, in which any Python around the tape would be most of the time."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from libc.string cimport memcpy
+
+from fiberfuse.kernels.ranges cimport take_flags
+from fiberfuse.kernels.tape.executor cimport Tape
+
+cnp.import_array()
+
 
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)

@@ -1,6 +1,20 @@
-# Emptying a workspace into a run of entries, in the order of its keys.
+"""Emptying a workspace into a run of entries, in the order of its keys."""
+
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy, memset
+
+from fiberfuse.kernels.nest.interrupts cimport overwrite, stops_at, worked
+from fiberfuse.kernels.nest.key_order cimport (
+    FEW_KEYS, list_flagged_keys, sort_hashed_entries, sort_touched_keys,
+)
+from fiberfuse.kernels.nest.memory cimport resize
+from fiberfuse.kernels.nest.spec cimport CELL, FLAGGED, HASHED, LISTED
+from fiberfuse.kernels.nest.structs cimport LAST_DRAINED, OVERFULL, Run, State, Workspace
+from fiberfuse.kernels.scalars cimport i64, narrow
+
 
 cdef int reserve(State* state, Run* run, i64 more, int words, i64 size) noexcept nogil:
+    """Make room in the run for `more` entries of `size` bytes."""
     cdef i64 old = run.capacity, new = max(run.count + more, old + old // 2)
     if run.count + more <= old:
         return 0
@@ -90,6 +104,7 @@ cdef i64 drain_again(State* state, Workspace* workspace, Run* run) noexcept nogi
 cdef i64 drain_dense(
     State* state, Workspace* workspace, Run* run, const i64* prefix, int words
 ) noexcept nogil:
+    """For FLAGGED and LISTED workspaces."""
     cdef i64 count = workspace.count, i
     cdef i64* keys
     if workspace.kind == FLAGGED or 16 * count > workspace.key_count:
@@ -120,6 +135,7 @@ cdef i64 drain_dense(
 cdef i64 drain_entries(
     State* state, Workspace* workspace, Run* run, const i64* prefix, int words
 ) noexcept nogil:
+    """For CELL, ORDERED and HASHED workspaces."""
     cdef i64 count = workspace.count, size = workspace.entry_bytes, i, entry
     cdef bint hashed = workspace.kind == HASHED
     cdef int word, own = 0 if workspace.kind == CELL else workspace.words

@@ -1,0 +1,20 @@
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fiberfuse.kernels.nest.strands import Strand
+
+_Notes: TypeAlias = NDArray[np.int32] | None
+
+class Parts:
+    size: int
+    found: list[tuple[int, int, int, _Notes, _Notes]]
+    def __init__(self, found: list[tuple[int, int, int, _Notes, _Notes]]) -> None: ...
+
+class Replay:
+    values: NDArray[Any]
+    def __init__(self, parts: Parts, strands: list[Strand]) -> None: ...
+    @property
+    def address(self) -> int: ...
+    def check(self) -> None: ...
