@@ -83,6 +83,8 @@ class Inclusion:
                 parents = holders.take(new.starts[:-1])
             self.parents.append(parents)
             self.places.append(places)
+        in_order = modes is None or list(modes) == list(range(source.ndim))
+        self.changes_nothing = in_order and all(places is None for places in self.places)
 
     @staticmethod
     def selecting(
@@ -98,6 +100,8 @@ class Inclusion:
 
     def most_blocks(self) -> float:
         """Of `whole`, without making it."""
+        if self.changes_nothing:
+            return self.source.count
         counts = np.ones(self.source.count)
         for old, row, parents in zip(
             self.source.sectors, self.source.grid, self.parents, strict=True
@@ -109,6 +113,8 @@ class Inclusion:
     def whole(self) -> tuple[BlockPattern, Array]:
         """All blocks of the part, in no particular order, and the source's block that has each."""
         source, holders = self.source, np.arange(self.source.count)
+        if self.changes_nothing:
+            return source, holders
         rows: dict[int, Array] = {}
         for old, row, mode, parents in zip(
             source.sectors, source.grid, self.modes, self.parents, strict=True

@@ -124,7 +124,7 @@ def union(patterns: Sequence[BlockPattern]) -> BlockPattern | None:
     fine = distinct_blocks(finest, grid)[0]
     coarser = {tuple(x.fingerprint for x in i.source.sectors): i for i in inclusions}.values()
     for inclusion in sorted(coarser, key=lambda x: sum(mode.count for mode in x.source.sectors)):
-        if any(parents is not None for parents in inclusion.parents):
+        if not inclusion.changes_nothing:
             coarse = distinct_blocks(inclusion.source.sectors, inclusion.holding_sectors(fine))[0]
             if Inclusion(coarse, finest).most_blocks() == fine.count:
                 return coarse

@@ -77,6 +77,7 @@ class Network:
         self._trees: dict[Pairs, Tree] = {}
         self.choices: dict[Hashable, Any] = {}  # kept here by `choose_stages`
         self.has_blocks = any(leaf.statistics.blocks is not None for leaf in leaves)
+        self.hopeless = math.inf  # a tree that is guessed to cost more is not worth an exact count
         self._block_steps: dict[tuple[int, int], tuple[float, float] | None] = {}
         self.start(
             detailed=self.has_blocks
@@ -189,9 +190,16 @@ class Network:
         )
 
     def _join_blocks(self, left: Tree, right: Tree, indices: Sequence[str]) -> Tree | None:
-        """None unless the step runs on blocks."""
+        """Counted exactly. None unless the step runs on blocks."""
         key, members = (left.members, right.members), left.members | right.members
         if key not in self._block_steps:
+            pairs = sizes.multiplies(left.size, right.size)
+            sums = any(not self.holders[index] & ~members for index in indices)
+            if (
+                left.cost + right.cost + costs.block_step(pairs, 0, pairs * (not sums))
+                > self.hopeless
+            ):
+                return None
             one, other = self._blocks_of(left), self._blocks_of(right)
             join = None
             if one and other and not (left.size.dense and right.size.dense):

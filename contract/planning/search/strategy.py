@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -165,6 +166,12 @@ def _native(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[rounds
 
 
 def _among_few(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[Tree]:
+    if len(parts) > 2 and network.has_blocks:
+        greedy = greedy_tree(network, parts)
+        network.hopeless = greedy.cost if greedy.size.blocks else math.inf
+        trees = [greedy, *exact.best_trees(network, parts, _RIVALS if wish.rivals else 1)]
+        network.hopeless = math.inf
+        return sorted(trees, key=_by_cost)[: None if wish.rivals else 1]
     if len(parts) > 2 and not (network.detailed or wish.rivals or wish.thorough):
         # Outer products rarely win, and in a small call they would be most of the search.
         trees = exact.best_trees(network, parts, outer_products=False)
