@@ -75,7 +75,7 @@ def is_wide(runner):
 LONG_SUMS = {
     "flagged": ("ij,jk->ik", (2, LONG, 5), (0.9, 0.9), "flagged", {"SCATTER leaf"}),
     "listed": ("ij,jk->ik", (2, LONG, 5), (0.9, 0.9), "listed", {"LISTED workspace"}),
-    "hashed": ("jk,j->k", (LONG, 9), (0.6, None), "hashed", {"HASHED workspace"}),
+    "hashed": ("jk,j,j->k", (LONG, 3), (0.8, 0.9, 0.9), "hashed", {"HASHED workspace"}),
     "octets": ("ij,jk->ik", (2, LONG, 11), (0.9, 0.9), "octets", {"OCTETS leaf"}),
     "tiles": ("ji,jk->ik", (LONG, 9, 11), (0.9, 0.9), "tiles", {"NOTE leaf"}),
     "rows": ("ji,jr,jr->ir", (LONG, 3, 9), (0.9, None, None), "fused", {"ROWS leaf"}),
@@ -108,6 +108,7 @@ def test_long_sums_in_each_kernel(name, dtype):
     operands = equal_terms(expression, dict(zip(labels, extents, strict=True)), densities, dtype)
     runner, first = forced_runner(expression, operands, {"threads": 1}, **ROUTES[route])
     assert features(runner) >= wanted
+    assert is_wide(runner) == bool(nest_steps(runner))
     assert_accurate(first, expression, operands)
     assert_identical(runner.run(operands)[0], first)
 
