@@ -99,7 +99,7 @@ def assemble_words(
         extents = [shape[mode] for mode in layout.mode_order]
         words, values = _fill_blocks(unpack(words, extents), values, extents, depth)
     pattern = Pattern.from_sorted_words(shape, layout.mode_order, words, layout.dense)
-    return into_blocks(pattern, values) if layout.blocks else (pattern, values)
+    return into_blocks(pattern, values, layout.pads) if layout.blocks else (pattern, values)
 
 
 def _fill_blocks(

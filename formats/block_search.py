@@ -1,32 +1,112 @@
-"""Finding the blocks in a pattern of entries."""
+"""Finding the blocks in a pattern of entries.
+
+Coordinates with equal slices can be exchanged in any entry. So they form the coarsest sectors under
+which the entries are whole blocks. Hashes propose such sectors, and a count of cells decides.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from fiberfuse.formats.block_pattern import BlockContent, BlockPattern
-from fiberfuse.formats.keys import Array, pack, ranks, unpack
+from fiberfuse.formats.block_cover import Levels
+from fiberfuse.formats.block_pattern import BlockContent, BlockPattern, cell_count
+from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.positions import GOLDEN_RATIO
 from fiberfuse.formats.sectors import Sectors
+from fiberfuse.formats.similar_slices import coarser_labels
+from fiberfuse.formats.stretches import full, put
+from fiberfuse.kernels.index.slices import hash_slices, largest_block_at
+
+_SAMPLES = 8
+_FEWEST_SIBLINGS = 1024  # that a sampled entry's node is compared with
+_ENTRIES_PER_SIBLING = 256
+# A block less is worth this many stored zeros, but only a small share of a small tensor's entries.
+_ZEROS_PER_BLOCK = 16
+_SHARE_PER_BLOCK = 1 / 256
+_MOST_CELLS_PER_ENTRY = 2
+_FREE_CELLS = 2**16  # that may be stored besides, to keep sectors that a tensor already has
 
 
-def into_blocks(pattern: Pattern, data: Array) -> BlockContent:
-    """The same tensor in blocks, with the same mode order."""
-    sectors = []
-    for mode, extent in enumerate(pattern.shape):
-        others = [other for other in range(pattern.ndim) if other != mode]
-        rests, rest = ranks(pattern.words(others), [pattern.shape[m] for m in others])
-        marks = np.random.default_rng(0).integers(2**62, size=len(rests[0]))
-        labels = np.zeros(extent, np.int64)
-        np.add.at(labels, pattern.coords[mode], marks.take(rest))
-        sectors.append(Sectors.of_labels(labels))
-    order = pattern.mode_order
-    located = [mode.locate(row) for mode, row in zip(sectors, pattern.coords, strict=True)]
-    counts = [sectors[mode].count for mode in order]
-    words, numbers = ranks(pack([located[m][0] for m in order], counts, pattern.nnz), counts)
-    grid = unpack(words, counts)[[order.index(mode) for mode in range(pattern.ndim)]]
-    blocks = BlockPattern(sectors, grid, order)
-    positions = blocks.offsets.take(numbers)
-    for (_, places), strides in zip(located, blocks.strides, strict=True):
-        positions += places * strides.take(numbers)
-    values = np.zeros(blocks.nnz, data.dtype)
-    values[positions] = data
+def exact_blocks(pattern: Pattern, least_cells: int = 1) -> BlockPattern | None:
+    """The same entries as the largest whole blocks, in the same mode order.
+
+    None if blocks have fewer than `least_cells` on average, or around most of a few entries.
+    """
+    if not pattern.nnz or not pattern.ndim:
+        return _trivial(pattern)
+    if pattern.nnz < least_cells:
+        return None
+    levels = Levels(pattern)
+    if least_cells > 1 and _has_small_blocks(levels, least_cells):
+        return None
+    blocks = levels.touched(levels.sectors(hash_slices(levels.levels)), pattern.nnz // least_cells)
+    return blocks if blocks and _cells(blocks) == pattern.nnz else None
+
+
+def block_positions(pattern: Pattern, blocks: BlockPattern) -> Array:
+    """Of each entry among the values of blocks that cover them all, in the same mode order."""
+    if not pattern.nnz or not pattern.ndim:
+        return np.zeros(pattern.nnz, np.int64)
+    return Levels(pattern).positions(blocks)
+
+
+def into_blocks(pattern: Pattern, data: Array, pads: bool) -> BlockContent:
+    """The same tensor in blocks. If it `pads`, zeros fill blocks out where that saves many."""
+    if not pattern.nnz or not pattern.ndim:
+        return _trivial(pattern), data.copy()
+    levels = Levels(pattern)
+    exact = [np.unique(hashes, return_inverse=True)[1] for hashes in hash_slices(levels.levels)]
+    worth = min(_ZEROS_PER_BLOCK, _SHARE_PER_BLOCK * pattern.nnz)
+    best, least, tried = None, float("inf"), set()
+    for labels in [*(coarser_labels(levels, exact) if pads else ()), exact]:
+        sectors = levels.sectors(labels)
+        if (key := tuple(mode.fingerprint for mode in sectors)) in tried:
+            continue
+        tried.add(key)
+        blocks = levels.touched(sectors, int(min(least / worth, pattern.nnz)))
+        if blocks is not None:
+            zeros = _cells(blocks) - pattern.nnz
+            is_lean = zeros <= (_MOST_CELLS_PER_ENTRY - 1) * pattern.nnz
+            if is_lean and zeros + worth * blocks.count < least:
+                best, least = blocks, zeros + worth * blocks.count
+    assert best is not None
+    return _filled(levels, data, best)
+
+
+def into_sectors(pattern: Pattern, data: Array, sectors: Sequence[Sectors]) -> BlockContent:
+    """As `into_blocks`, but on given sectors, unless their blocks would be mostly zeros."""
+    if not pattern.nnz or not pattern.ndim:
+        return _trivial(pattern, sectors), data.copy()
+    if any(mode.count > 1 for mode in sectors):
+        levels = Levels(pattern)
+        blocks = levels.touched(sectors, pattern.nnz)
+        if blocks and _cells(blocks) <= _MOST_CELLS_PER_ENTRY * pattern.nnz + _FREE_CELLS:
+            return _filled(levels, data, blocks)
+    return into_blocks(pattern, data, pads=False)
+
+
+def _cells(blocks: BlockPattern) -> float:
+    return cell_count(blocks.sectors, blocks.grid)
+
+
+def _trivial(pattern: Pattern, sectors: Sequence[Sectors] = ()) -> BlockPattern:
+    """Of a pattern without entries or without modes."""
+    sectors = sectors or [Sectors.of_sizes([extent]) for extent in pattern.shape]
+    return BlockPattern(
+        sectors, np.empty((pattern.ndim, pattern.nnz), np.int64), pattern.mode_order
+    )
+
+
+def _has_small_blocks(levels: Levels, least_cells: int) -> bool:
+    nnz = levels.pattern.nnz
+    window = max(_FEWEST_SIBLINGS, nnz // _ENTRIES_PER_SIBLING)
+    entries = [int(nnz * ((number + 1) * GOLDEN_RATIO % 1)) for number in range(_SAMPLES)]
+    bounds = [largest_block_at(levels.levels, levels.sizes, entry, window) for entry in entries]
+    return 4 * sum(bound < least_cells for bound in bounds) >= 3 * _SAMPLES
+
+
+def _filled(levels: Levels, data: Array, blocks: BlockPattern) -> BlockContent:
+    values = full(blocks.nnz, 0, data.dtype)
+    put(values, levels.positions(blocks), data)
     return blocks, values

@@ -6,21 +6,22 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import FormatError, OperandTypeError
-from fiberfuse.formats.header import ArrayRecord, Header, read_header, write_header
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern, checked_blocks
+from fiberfuse.formats.header import BLOCKS, COO, ArrayRecord, Header, read_header, write_header
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.pattern import DENSE, Content, CoordinatePattern, Level, Pattern, compressed
+from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Level, Pattern, compressed
 from fiberfuse.kernels.index.levels import find_bad_fiber, find_unsorted_entry
 
 ALIGNMENT = 64
 
 
-def encode_parts(pattern: Pattern, data: Array) -> tuple[bytes, list[memoryview]]:
+def encode_parts(pattern: AnyPattern, data: Array) -> tuple[bytes, list[memoryview]]:
     """The header, and views of the little-endian bytes of each array."""
     arrays = (a.astype(a.dtype.newbyteorder("<"), copy=False) for a in (*pattern.arrays, data))
     return write_header(pattern, data.dtype), [array.view(np.uint8).data for array in arrays]
 
 
-def encode(pattern: Pattern, data: Array) -> list[memoryview | bytes]:
+def encode(pattern: AnyPattern, data: Array) -> list[memoryview | bytes]:
     """Buffers that, end to end, are the tensor's bytes."""
     header, parts = encode_parts(pattern, data)
     pieces: list[memoryview | bytes] = [header]
@@ -32,7 +33,7 @@ def encode(pattern: Pattern, data: Array) -> list[memoryview | bytes]:
     return pieces
 
 
-def decode(buffer: Any) -> Content:
+def decode(buffer: Any) -> AnyContent:
     """Checked views of the arrays in `buffer`."""
     view = _byte_view(buffer)
     header = read_header(view)
@@ -49,7 +50,7 @@ def decode(buffer: Any) -> Content:
     return _build(header, parts, borrowed=True)
 
 
-def decode_parts(header_bytes: bytes, buffers: Sequence[Any]) -> Content:
+def decode_parts(header_bytes: bytes, buffers: Sequence[Any]) -> AnyContent:
     """The inverse of `encode_parts`, checked like `decode`."""
     header = read_header(_byte_view(header_bytes))
     parts = [_byte_view(buffer) for buffer in buffers]
@@ -78,13 +79,15 @@ def _array(part: memoryview, record: ArrayRecord) -> Array:
     return array.astype(record.dtype)
 
 
-def _build(header: Header, parts: list[memoryview], borrowed: bool) -> Content:
+def _build(header: Header, parts: list[memoryview], borrowed: bool) -> AnyContent:
     *indices, data = map(_array, parts, header.arrays)
     if data.dtype == np.bool_ and data.view(np.uint8).max(initial=0) > 1:
         raise FormatError("a boolean value is neither 0 nor 1")
     shape = tuple(level.extent for level in sorted(header.levels))
     mode_order = tuple(level.mode for level in header.levels)
-    if header.coo:
+    if header.layout == BLOCKS:
+        return _checked_blocks(header, indices, shape, len(data)), data
+    if header.layout == COO:
         coords = indices[0].reshape(len(shape), len(data))
         _check_coords(coords, shape, mode_order)
         return CoordinatePattern(shape, mode_order, coords, borrowed), data
@@ -96,6 +99,25 @@ def _build(header: Header, parts: list[memoryview], borrowed: bool) -> Content:
         for depth, level in enumerate(header.levels)
     )
     return Pattern(shape, mode_order, levels, len(data), borrowed), data
+
+
+def _checked_blocks(
+    header: Header, indices: list[Array], shape: tuple[int, ...], nnz: int
+) -> BlockPattern:
+    arrays = iter(indices)
+    parts = {
+        level.mode: (next(arrays), next(arrays) if level.crd_width else None)
+        for level in header.levels
+    }
+    grid = next(arrays)
+    grid = grid.reshape(len(shape), len(grid) // len(shape) if shape else nnz)
+    pattern = checked_blocks([parts[mode] for mode in sorted(parts)], grid, tuple(parts))
+    if (pattern.shape, pattern.nnz) != (shape, nnz):
+        raise FormatError(
+            f"the header claims {nnz} values and shape {shape}, but the blocks hold {pattern.nnz} "
+            f"and their sectors give {pattern.shape}"
+        )
+    return pattern
 
 
 def _checked_level(pos: Array, crd: Array, extent: int, depth: int) -> Level:

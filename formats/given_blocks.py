@@ -30,7 +30,7 @@ def from_blocks(blocks: Mapping[Any, ArrayLike], sectors: Sequence[Any]) -> Bloc
         raise OperandTypeError(
             f"blocks must map the numbers of sectors to arrays, not be a {type(blocks).__name__}"
         )
-    modes = [_checked_mode(given, m) for m, given in enumerate(_listed(sectors, "sectors"))]
+    modes = [_checked_mode(given, m) for m, given in enumerate(listed(sectors, "sectors"))]
     checked_shape([mode.sectors.extent for mode in modes])
     checked = dict(_checked_block(key, block, modes) for key, block in blocks.items())
     if len(checked) < len(blocks):
@@ -53,7 +53,7 @@ def from_blocks(blocks: Mapping[Any, ArrayLike], sectors: Sequence[Any]) -> Bloc
     return pattern, values
 
 
-def _listed(given: Any, what: str) -> list[Any]:
+def listed(given: Any, what: str) -> list[Any]:
     try:
         return list(given)
     except TypeError:
@@ -61,7 +61,7 @@ def _listed(given: Any, what: str) -> list[Any]:
 
 
 def _checked_mode(given: Any, mode: int) -> _Mode:
-    parts = _listed(given, f"the sectors of mode {mode}")
+    parts = listed(given, f"the sectors of mode {mode}")
     if any(np.iterable(part) for part in parts):
         return _of_coordinates(parts, mode)
     sizes = integers(parts, f"the sizes of the sectors of mode {mode}")

@@ -6,23 +6,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.errors import FormatError
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.limits import MAX_EXTENT, MAX_ORDER
-from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.formats.pattern import CoordinatePattern
 from fiberfuse.formats.values import DTYPES
 
 # The high bit and the line ends show up a transfer that took the bytes for text.
 MAGIC = b"\x89CSF\r\n\x1a\n"
-VERSION = 1
+VERSION = 2
+LEVELS, COO, BLOCKS = range(3)
+# A layout is written in the version that brought it, so that older readers go on reading it.
+_FIRST_VERSIONS = {LEVELS: 1, COO: 1, BLOCKS: 2}
 
 _PREFIX = struct.Struct("<8sI")  # magic, version: the same in every version
-_SUMMARY = struct.Struct("<HH8sQ")  # order, whether COO, dtype, number of values
+_SUMMARY = struct.Struct("<HH8sQ")  # order, layout, dtype, number of values
 _LEVEL = struct.Struct("<IHHQQ")  # as LevelRecord
+_BLOCK_COUNT = struct.Struct("<Q")  # after the levels, in that layout alone
 _LEVELS_OFFSET = _PREFIX.size + _SUMMARY.size
 _DTYPE_CODES = {f"{k}{n}".encode().ljust(8, b"\0"): dtype for (k, n), dtype in DTYPES.items()}
 
 
 class LevelRecord(NamedTuple):
-    """Widths are in bytes. They and the length of `crd` are 0 in dense levels and in COO."""
+    """Widths are in bytes. They and the length of `crd` are 0 in dense levels and in COO.
+
+    For blocks they are those of the sectors' starts and members, and the length counts sectors.
+    """
 
     mode: int
     pos_width: int
@@ -43,19 +51,28 @@ class ArrayRecord(NamedTuple):
 class Header(NamedTuple):
     """A header that agrees with itself. `arrays` lists the index arrays, then the values."""
 
-    coo: bool
+    layout: int
     levels: list[LevelRecord]
     arrays: list[ArrayRecord]
 
     @property
     def nbytes(self) -> int:
-        return _LEVELS_OFFSET + _LEVEL.size * len(self.levels)
+        count = _BLOCK_COUNT.size if self.layout == BLOCKS else 0
+        return _LEVELS_OFFSET + _LEVEL.size * len(self.levels) + count
 
 
-def write_header(pattern: Pattern, dtype: np.dtype[Any]) -> bytes:
+def write_header(pattern: AnyPattern, dtype: np.dtype[Any]) -> bytes:
     coo = isinstance(pattern, CoordinatePattern)
+    layout = BLOCKS if isinstance(pattern, BlockPattern) else COO if coo else LEVELS
     code = f"{dtype.kind}{dtype.itemsize}".encode()
-    parts = [_PREFIX.pack(MAGIC, VERSION), _SUMMARY.pack(pattern.ndim, coo, code, pattern.nnz)]
+    prefix = _PREFIX.pack(MAGIC, _FIRST_VERSIONS[layout])
+    parts = [prefix, _SUMMARY.pack(pattern.ndim, layout, code, pattern.nnz)]
+    if isinstance(pattern, BlockPattern):
+        for mode in pattern.mode_order:
+            sectors = pattern.sectors[mode]
+            width = 0 if sectors.members is None else 8
+            parts.append(_LEVEL.pack(mode, 8, width, sectors.extent, sectors.count))
+        return b"".join([*parts, _BLOCK_COUNT.pack(pattern.count)])
     for depth, mode in enumerate(pattern.mode_order):
         pos, crd = (None, None) if coo else pattern.levels[depth]
         if pos is None or crd is None:
@@ -77,22 +94,28 @@ def read_header(buffer: memoryview) -> Header:
         )
     if version < 1:
         raise FormatError("the tensor has format version 0, which does not exist")
-    order, coo, code, nnz = _unpack(_SUMMARY, buffer, _PREFIX.size)
+    order, layout, code, nnz = _unpack(_SUMMARY, buffer, _PREFIX.size)
     if order > MAX_ORDER:
         raise FormatError(f"the header claims {order} modes, and the limit is {MAX_ORDER}")
-    if coo > 1:
-        raise FormatError(f"the header names the unknown layout {coo}")
+    if _FIRST_VERSIONS.get(layout) != version:
+        raise FormatError(f"the header names the unknown layout {layout} for version {version}")
     if code not in _DTYPE_CODES:
         raise FormatError(f"the header names the unknown dtype {code.rstrip(bytes(1))!r}")
     levels = [
         LevelRecord(*_unpack(_LEVEL, buffer, _LEVELS_OFFSET + depth * _LEVEL.size))
         for depth in range(order)
     ]
-    _check_levels(levels, coo)
+    _check_levels(levels, layout)
     if not order and nnz > 1:
         raise FormatError(f"the header claims {nnz} values for a scalar")
-    indices = [ArrayRecord(np.dtype(np.int64), order * nnz)] if coo else _level_arrays(levels, nnz)
-    return Header(bool(coo), levels, [*indices, ArrayRecord(_DTYPE_CODES[code], nnz)])
+    if layout == BLOCKS:
+        (count,) = _unpack(_BLOCK_COUNT, buffer, _LEVELS_OFFSET + order * _LEVEL.size)
+        indices = _block_arrays(levels, count, nnz)
+    elif layout == COO:
+        indices = [ArrayRecord(np.dtype(np.int64), order * nnz)]
+    else:
+        indices = _level_arrays(levels, nnz)
+    return Header(layout, levels, [*indices, ArrayRecord(_DTYPE_CODES[code], nnz)])
 
 
 def _unpack(fields: struct.Struct, buffer: memoryview, offset: int) -> tuple[Any, ...]:
@@ -101,7 +124,7 @@ def _unpack(fields: struct.Struct, buffer: memoryview, offset: int) -> tuple[Any
     return fields.unpack_from(buffer, offset)
 
 
-def _check_levels(levels: list[LevelRecord], coo: bool) -> None:
+def _check_levels(levels: list[LevelRecord], layout: int) -> None:
     modes = [level.mode for level in levels]
     if sorted(modes) != list(range(len(levels))):
         raise FormatError(f"the header's mode order {modes} does not name each mode once")
@@ -109,8 +132,22 @@ def _check_levels(levels: list[LevelRecord], coo: bool) -> None:
         widths = {level.pos_width, level.crd_width}
         if level.extent > MAX_EXTENT:
             raise FormatError(f"level {depth} has extent {level.extent}, above 2**63 - 1")
-        if (widths != {0} or level.crd_length) and (coo or not widths <= {4, 8}):
+        if layout == BLOCKS:
+            possible = level.pos_width == 8 and level.crd_width in (0, 8)
+        else:
+            is_bare = widths == {0} and not level.crd_length
+            possible = is_bare or (layout == LEVELS and widths <= {4, 8})
+        if not possible:
             raise FormatError(f"level {depth} has impossible index arrays: {level}")
+
+
+def _block_arrays(levels: list[LevelRecord], count: int, nnz: int) -> list[ArrayRecord]:
+    if count > nnz or (nnz and not count):
+        raise FormatError(f"the header claims {count} blocks for {nnz} values")
+    lengths = []
+    for level in levels:
+        lengths += [level.crd_length + 1, *([level.extent] if level.crd_width else [])]
+    return [ArrayRecord(np.dtype(np.int64), n) for n in (*lengths, len(levels) * count)]
 
 
 def _level_arrays(levels: list[LevelRecord], nnz: int) -> list[ArrayRecord]:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from fiberfuse.errors import CoordinateError, OperandTypeError, OptionError, ShapeError
-from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.limits import integers
-from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.formats.pattern import CoordinatePattern
 
 # "coo", "csr", "csc", "csf", "blocks", or "dense" or "compressed" for each level.
 LayoutLike: TypeAlias = str | Sequence[str]
@@ -19,6 +19,7 @@ class Layout(NamedTuple):
     dense: tuple[bool, ...]
     coo: bool = False
     blocks: bool = False
+    pads: bool = False  # whether zeros may fill blocks out, as where a user asks for blocks
 
     @property
     def description(self) -> str | tuple[str, ...]:
@@ -43,7 +44,7 @@ def natural_layout(ndim: int) -> Layout:
     return Layout(tuple(range(ndim)), (False,) * ndim)
 
 
-def layout_of(pattern: Pattern | BlockPattern) -> Layout:
+def layout_of(pattern: AnyPattern) -> Layout:
     if isinstance(pattern, BlockPattern):
         return Layout(pattern.mode_order, (False,) * pattern.ndim, blocks=True)
     return Layout(pattern.mode_order, pattern.dense, isinstance(pattern, CoordinatePattern))
@@ -83,7 +84,8 @@ def checked_layout(layout: LayoutLike, mode_order: Sequence[int] | None, ndim: i
         order = checked_permutation(mode_order, ndim, "mode_order")
     if isinstance(layout, str):
         if layout in ("csf", "coo", "blocks"):
-            return Layout(order, (False,) * ndim, layout == "coo", layout == "blocks")
+            blocks = layout == "blocks"
+            return Layout(order, (False,) * ndim, layout == "coo", blocks, pads=blocks)
         if layout in _MATRIX_ORDERS:
             if ndim != 2:
                 raise ShapeError(f"layout {layout!r} is for 2 modes, not {ndim}; use 'csf'")

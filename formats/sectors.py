@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fiberfuse.errors import FormatError
 from fiberfuse.formats.keys import Array
 from fiberfuse.runtime.lazy import computed_once
 
@@ -69,6 +70,11 @@ class Sectors:
         sectors = np.searchsorted(self.starts, places, "right") - 1
         return sectors, places - self.starts.take(sectors)
 
+    def locate_one(self, coordinate: int) -> tuple[int, int]:
+        place = coordinate if self.members is None else int(self._places[coordinate])
+        sector = int(self.starts.searchsorted(place, "right")) - 1
+        return sector, place - int(self.starts[sector])
+
     @computed_once
     def fingerprint(self) -> bytes:
         digest = hashlib.sha256(np.int64(self.count).tobytes() + self.starts.tobytes())
@@ -96,3 +102,21 @@ class Sectors:
     def parents(self, finer: Sectors) -> tuple[Array, Array]:
         """For each sector of a finer partition: ours that holds it, and where it begins in that."""
         return self.locate(finer.firsts)
+
+
+def checked_sectors(starts: Array, members: Array | None, mode: int) -> Sectors:
+    """A copy of stored arrays, if they keep every invariant."""
+    starts = np.array(starts, np.int64)
+    if starts.ndim != 1 or not len(starts) or starts[0] or (starts[1:] <= starts[:-1]).any():
+        raise FormatError(f"the starts of the sectors of mode {mode} do not rise strictly from 0")
+    if members is None:
+        return Sectors(starts)
+    members, extent = np.array(members, np.int64), int(starts[-1])
+    if members.shape != (extent,) or (np.sort(members) != np.arange(extent)).any():
+        raise FormatError(f"the sectors of mode {mode} do not hold each coordinate once")
+    labels = np.empty(extent, np.int64)
+    labels[members] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    sectors = Sectors.of_labels(labels)
+    if not sectors.equals(Sectors(starts, members)):
+        raise FormatError(f"the sectors of mode {mode}, or their coordinates, are out of order")
+    return sectors

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fiberfuse.errors import OperandTypeError, OptionError
 from fiberfuse.formats import (
     assembly,
+    conservation,
     dense,
     encoding,
     export,
@@ -31,7 +32,7 @@ from fiberfuse.formats.layouts import (
     checked_permutation,
     layout_of,
 )
-from fiberfuse.formats.limits import checked_shape, integers
+from fiberfuse.formats.limits import checked_shape, integers, require_memory
 from fiberfuse.formats.operators import Operators
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.reductions import Groups
@@ -116,6 +117,28 @@ class SparseTensor(Operators):
                [0, 0, 0]])
         """
         return wrap(*given_blocks.from_blocks(blocks, sectors))
+
+    @staticmethod
+    def conserving(
+        labels: Sequence[ArrayLike],
+        rules: conservation.Rules,
+        signs: Sequence[int] | None = None,
+        total: int | Sequence[int] = 0,
+        dtype: DTypeLike = np.float64,
+    ) -> "SparseTensor":
+        """Zeros in every block whose labels, each times its mode's sign, combine to `total`.
+
+        A mode's labels are integers of shape (extent,) or (extent, k). Each of the k rules is
+        "xor", "sum", or a number n for a sum modulo n.
+
+        >>> SparseTensor.conserving([[0, 1, 0], [0, 1]], "sum", signs=(1, -1)).coords
+        array([[0, 2, 1],
+               [0, 0, 1]])
+        """
+        held = checked_dtype(dtype)
+        pattern = conservation.conserving_pattern(labels, rules, signs, total)
+        require_memory(pattern.nnz * held.itemsize, "the blocks that these labels allow")
+        return wrap(pattern, np.zeros(pattern.nnz, held))
 
     @staticmethod
     def from_bytes(buffer: Any) -> "SparseTensor":

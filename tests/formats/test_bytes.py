@@ -130,7 +130,7 @@ def test_every_truncation_is_refused():
 FAULTS = [
     (b"PK\x03\x04" + CSR, "magic"),
     (CSR + b"\0", "followed by"),
-    (patched(CSR, 8, "I", 2), "version 2, newer"),
+    (patched(CSR, 8, "I", 3), "version 3, newer"),
     (patched(CSR, 8, "I", 0), "version 0"),
     (patched(CSR, 12, "H", 65), "65 modes"),
     (patched(CSR, 12, "H", 0), "scalar"),
