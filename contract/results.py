@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
-from fiberfuse.formats.assembly import convert
+from fiberfuse.formats.assembly import convert_like
 from fiberfuse.formats.dense import from_dense
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import layout_of
@@ -68,11 +68,11 @@ def _write_to_tensor(result: Any, target: SparseTensor) -> Write:
     """The target keeps its layout, and where it can its pattern and its array of values."""
     own = target.pattern
     if not isinstance(result, SparseTensor):
-        pattern, values = from_dense(np.asarray(result), layout_of(own), 0)
+        pattern, values = from_dense(np.asarray(result), layout_of(own)._replace(blocks=False), 0)
     else:
         pattern, values = result.pattern, result.data
-        if pattern is not own and layout_of(pattern) != layout_of(own):
-            pattern, values = convert(pattern, values, layout_of(own))
+    if pattern is not own:
+        pattern, values = convert_like(own, pattern, values)
     same = pattern is own or (pattern.nnz == own.nnz and pattern.fingerprint == own.fingerprint)
     if same and target.data.flags.writeable:
         return partial(assign, target.data, values)

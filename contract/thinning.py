@@ -31,7 +31,12 @@ def without_small_entries(result: Any, tol: float, keeps_pattern: bool) -> Any:
 
 
 def _pruned(result: SparseTensor, tol: float) -> SparseTensor:
-    """Unlike `prune`, this gives up dense levels, which would keep the dropped entries as zeros."""
+    """Unlike `prune`, this gives up dense levels, which would keep the dropped entries as zeros.
+
+    Blocks are kept whole.
+    """
+    if result.layout == "blocks":
+        return result.prune(tol)
     kept = np.flatnonzero(significant(result.data, tol))
     if len(kept) == result.nnz:
         return result

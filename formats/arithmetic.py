@@ -2,30 +2,32 @@
 
 import math
 from functools import partial
-from typing import TypeAlias
+from typing import SupportsInt, TypeAlias
 
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, ShapeError
-from fiberfuse.formats.assembly import assemble_words
+from fiberfuse.formats.assembly import assemble_like
+from fiberfuse.formats.block_moves import combined, common_sectors, values_in
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockContent, BlockPattern
 from fiberfuse.formats.dense import to_dense
-from fiberfuse.formats.keys import Array, Word, ranks
-from fiberfuse.formats.layouts import layout_of
+from fiberfuse.formats.keys import Array, Word, ranks, word_weights
 from fiberfuse.formats.limits import require_small
-from fiberfuse.formats.pattern import Content, Pattern
-from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
+from fiberfuse.formats.positions import key_stretches
+from fiberfuse.formats.sectors import Sectors
+from fiberfuse.formats.stretches import concatenate, full, put, select, take
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.formats.writes import Write, complete
 
 # Python's numbers stay as they are, so that they do not widen the result's dtype.
 Dense: TypeAlias = Array | complex
-Operand: TypeAlias = Content | Dense
+Operand: TypeAlias = AnyContent | Dense
 
 UPDATES = (np.add, np.subtract, np.multiply)
 OPERATIONS = (*UPDATES, np.divide)
 
 
-def combine(operation: np.ufunc, left: Operand, right: Operand) -> Content | Array:
+def combine(operation: np.ufunc, left: Operand, right: Operand) -> AnyContent | Array:
     """One of `OPERATIONS`, or a power, of two operands, of which at least one is sparse."""
     if operation is np.power:
         _require_positive(right)
@@ -48,8 +50,8 @@ def _require_positive(exponent: Operand) -> None:
 
 
 def _combine_mixed(
-    operation: np.ufunc, sparse: Content, dense: Dense, sparse_first: bool
-) -> Content | Array:
+    operation: np.ufunc, sparse: AnyContent, dense: Dense, sparse_first: bool
+) -> AnyContent | Array:
     def apply(ours: Array, theirs: Dense) -> Array:
         return np.asarray(operation(ours, theirs) if sparse_first else operation(theirs, ours))
 
@@ -69,7 +71,7 @@ def _combine_mixed(
                 f"an array of shape {dense.shape} does not broadcast to the sparse tensor's "
                 f"{pattern.shape}; use contract for outer products"
             )
-        return pattern, apply(data, _gather(*_cells(dense, pattern)))
+        return pattern, apply(data, _gather(dense, pattern))
     if math.prod(shape) > dense.size:
         require_small(shape, f"adding an array of shape {dense.shape}")
     return apply(to_dense(pattern, data), dense)
@@ -84,32 +86,34 @@ def _broadcast(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]
     return tuple(b if a == 1 else a for a, b in pairs)
 
 
-def _cells(array: Array, pattern: Pattern) -> tuple[Array, list[Word]]:
-    """A view of `array`, and along each of its axes the cell of each stored value."""
+def _cells(array: Array, pattern: AnyPattern) -> tuple[Array, list[list[int]]]:
+    """A view of `array`, and for each of its axes the weights that give a stored value's cell."""
     first = pattern.ndim - array.ndim
     modes = [mode for mode, extent in enumerate(array.shape, first) if extent != 1]
     if array.flags.c_contiguous:
-        return array.reshape(-1), pattern.words(modes)
-    return array.squeeze(), [pattern.words([mode])[0] for mode in modes]
+        return array.reshape(-1), word_weights(pattern.shape, modes)
+    return array.squeeze(), [word_weights(pattern.shape, [mode])[0] for mode in modes]
 
 
-def _gather(view: Array, cells: list[Word]) -> Array:
-    gathered = np.empty(len(cells[0]), view.dtype)
-    for part in stretches(len(gathered)):
-        gathered[part] = view[tuple(axis[part] for axis in cells)]
+def _gather(array: Array, pattern: AnyPattern) -> Array:
+    view, weights = _cells(array, pattern)
+    gathered = np.empty(pattern.nnz, view.dtype)
+    for part, cells in key_stretches(pattern, weights):
+        gathered[part] = view[cells]
     return gathered
 
 
-def update(operation: np.ufunc, array: Array, pattern: Pattern, data: Array) -> None:
+def update(operation: np.ufunc, array: Array, pattern: AnyPattern, data: Array) -> None:
     """One of `UPDATES` in place, for equal shapes. A sum touches only the stored cells."""
-    view, cells = _cells(array, pattern)
-    touched = _gather(view, cells)
+    touched = _gather(array, pattern)
     operation(touched, data, out=touched)
+    view, weights = _cells(array, pattern)
+    places = list(key_stretches(pattern, weights))
     writes: list[Write] = [partial(array.fill, 0)] if operation is np.multiply else []
-    complete([*writes, partial(view.__setitem__, tuple(cells), touched)])
+    complete([*writes, *(partial(view.__setitem__, at, touched[part]) for part, at in places)])
 
 
-def _combine_sparse(operation: np.ufunc, left: Content, right: Content) -> Content:
+def _combine_sparse(operation: np.ufunc, left: AnyContent, right: AnyContent) -> AnyContent:
     (pattern, ours), (other, theirs) = left, right
     if pattern.shape != other.shape:
         raise ShapeError(
@@ -118,6 +122,10 @@ def _combine_sparse(operation: np.ufunc, left: Content, right: Content) -> Conte
         )
     if pattern is other:
         return pattern, operation(ours, theirs)
+    if isinstance(pattern, BlockPattern) and isinstance(other, BlockPattern):
+        sectors = common_sectors(pattern, other)
+        if sectors is not None:
+            return _combine_blocks(operation, (pattern, ours), (other, theirs), sectors)
     words, our_slots, their_slots = _union(pattern, other)
     count = len(words[0])
     if operation in (np.multiply, np.divide):
@@ -125,21 +133,40 @@ def _combine_sparse(operation: np.ufunc, left: Content, right: Content) -> Conte
         put(partners, their_slots, np.arange(len(theirs)))
         partners = take(partners, our_slots)
         shared = partners >= 0
-        if operation is np.divide and (lone := np.count_nonzero(select(ours, ~shared))):
-            raise OperandTypeError(
-                f"the divisor is absent at {lone:,} of the dividend's nonzero entries"
-            )
+        if operation is np.divide:
+            _require_divisors(np.count_nonzero(select(ours, ~shared)))
         values = operation(select(ours, shared), take(theirs, select(partners, shared)))
         slots = select(our_slots, shared)
         words = [take(word, slots) for word in words]
     else:
         values = operation(_spread(ours, our_slots, count), _spread(theirs, their_slots, count))
+        if count == pattern.nnz and isinstance(pattern, BlockPattern):
+            values = take(values, our_slots)  # whose values are not sorted
     if len(values) == pattern.nnz:
         return pattern, values
-    return assemble_words(pattern.shape, layout_of(pattern), words, values)
+    return assemble_like(pattern, words, values)
 
 
-def _union(left: Pattern, right: Pattern) -> tuple[list[Word], Array, Array]:
+def _combine_blocks(
+    operation: np.ufunc, left: BlockContent, right: BlockContent, sectors: list[Sectors]
+) -> BlockContent:
+    pattern = left[0]
+    if pattern.fingerprint != right[0].fingerprint:
+        pattern = combined(pattern, right[0], sectors, operation in (np.multiply, np.divide))
+    ours = values_in(pattern, *left)
+    if operation is np.divide and pattern is not left[0]:
+        _require_divisors(np.count_nonzero(left[1]) - np.count_nonzero(ours))
+    return pattern, operation(ours, values_in(pattern, *right))
+
+
+def _require_divisors(lone: SupportsInt) -> None:
+    if lone:
+        raise OperandTypeError(
+            f"the divisor is absent at {int(lone):,} of the dividend's nonzero entries"
+        )
+
+
+def _union(left: AnyPattern, right: AnyPattern) -> tuple[list[Word], Array, Array]:
     """The keys of both patterns in the left one's order, and where each side's values go."""
     order = left.mode_order
     both = [concatenate(p) for p in zip(left.words(order), right.words(order), strict=True)]

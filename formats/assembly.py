@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fiberfuse.errors import CoordinateError, OperandTypeError, ShapeError
-from fiberfuse.formats.block_search import into_blocks
+from fiberfuse.formats.block_entries import entry_pattern, stored_entries
+from fiberfuse.formats.block_moves import combined, common_sectors, reordered, values_in
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
+from fiberfuse.formats.block_search import into_blocks, into_sectors
 from fiberfuse.formats.keys import Array, Columns, Word, pack, ranks, run_starts, sort_words, unpack
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.pattern import Content, CoordinatePattern, Pattern, keyed_depth
+from fiberfuse.formats.pattern import CoordinatePattern, Pattern, keyed_depth
 from fiberfuse.formats.stretches import concatenate, full, put, select, take, take_rows
 from fiberfuse.formats.totals import sums_of_runs
 from fiberfuse.formats.values import as_values, numeric_array, plain_array
@@ -20,7 +23,7 @@ from fiberfuse.kernels.index.checks import find_outside, rises
 
 def from_entries(
     shape: tuple[int, ...], layout: Layout, coords: ArrayLike, data: ArrayLike
-) -> Content:
+) -> AnyContent:
     """Check a user's entries and assemble them. One number as `data` is every entry's value."""
     values = numeric_array(data, "data")
     columns, count = _checked_columns(coords, shape, values.size)
@@ -67,7 +70,7 @@ def _check_column(column: Array, mode: int, extent: int) -> None:
         )
 
 
-def assemble(shape: tuple[int, ...], layout: Layout, columns: Columns, values: Array) -> Content:
+def assemble(shape: tuple[int, ...], layout: Layout, columns: Columns, values: Array) -> AnyContent:
     """Entries inside `shape`, one column for each mode. Nothing is aliased.
 
     Duplicates add up, and a sum of integers that does not fit their dtype is refused.
@@ -79,7 +82,7 @@ def assemble(shape: tuple[int, ...], layout: Layout, columns: Columns, values: A
 
 def assemble_words(
     shape: tuple[int, ...], layout: Layout, words: Sequence[Word], values: Array, wraps: bool = True
-) -> Content:
+) -> AnyContent:
     """As `assemble`, from coordinates packed in the layout's mode order.
 
     With `wraps`, sums of integers wrap around, as the parts of a contraction's sum must.
@@ -117,8 +120,43 @@ def _fill_blocks(
     return words, filled
 
 
-def convert(pattern: Pattern, data: Array, layout: Layout) -> Content:
+def assemble_like(model: AnyPattern, words: Sequence[Word], values: Array) -> AnyContent:
+    """As `assemble_words`, in the shape and layout of `model`, and if possible on its sectors."""
+    layout = layout_of(model)._replace(blocks=False)
+    pattern, values = assemble_words(model.shape, layout, words, values)
+    if isinstance(model, BlockPattern):
+        assert isinstance(pattern, Pattern)
+        return into_sectors(pattern, values, model.sectors)
+    return pattern, values
+
+
+def convert(pattern: AnyPattern, data: Array, layout: Layout) -> AnyContent:
     """The same entries in another layout, with values of their own."""
     if layout == layout_of(pattern):
         return pattern, data.copy()
+    if isinstance(pattern, BlockPattern):
+        if layout.blocks:
+            pattern, values = reordered(pattern, data, layout.mode_order)
+            return pattern, data.copy() if values is data else values
+        in_order = layout.mode_order == pattern.mode_order
+        pattern, positions = stored_entries(pattern) if in_order else entry_pattern(pattern)
+        data = take(data, positions)
+        if layout == layout_of(pattern):
+            return pattern, data
+    elif layout.blocks and layout.mode_order == pattern.mode_order:
+        return into_blocks(pattern, data, layout.pads)
     return assemble_words(pattern.shape, layout, pattern.words(layout.mode_order), data)
+
+
+def convert_like(model: AnyPattern, pattern: AnyPattern, data: Array) -> AnyContent:
+    """In the layout of `model`, and on its blocks if they have the same cells. May give `data`."""
+    if not isinstance(model, BlockPattern):
+        layout = layout_of(model)
+        return (pattern, data) if layout == layout_of(pattern) else convert(pattern, data, layout)
+    if not isinstance(pattern, BlockPattern):
+        pattern, data = assemble_like(model, pattern.words(model.mode_order), data)
+        assert isinstance(pattern, BlockPattern)
+    sectors = common_sectors(model, pattern) if pattern.nnz == model.nnz else None
+    if sectors is not None and combined(model, pattern, sectors, both=True) is model:
+        return model, values_in(model, pattern, data)
+    return reordered(pattern, data, model.mode_order)

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.errors import ShapeError
-from fiberfuse.formats.assembly import assemble_words
+from fiberfuse.formats.assembly import assemble_like
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
 from fiberfuse.formats.dense import from_dense
 from fiberfuse.formats.edits import as_entries
 from fiberfuse.formats.indexing import find, selected_positions
 from fiberfuse.formats.keys import Array, Word, pack, ranks, run_starts, sort_words, unpack
-from fiberfuse.formats.layouts import layout_of, natural_layout
+from fiberfuse.formats.layouts import natural_layout
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.pattern import Content, Pattern
-from fiberfuse.formats.stretches import arange, concatenate, select, take
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import arange, concatenate, full, put, select, take
 from fiberfuse.formats.subscripts import Gather, Selection
 
 _BOOKKEEPING = 64  # entries that take as much memory as an empty assignment
@@ -31,7 +32,7 @@ class Assignment(NamedTuple):
 
 
 def assignment(
-    pattern: Pattern, dtype: np.dtype[Any], selection: Selection, value: Content | Array
+    pattern: AnyPattern, dtype: np.dtype[Any], selection: Selection, value: AnyContent | Array
 ) -> Assignment:
     """`value` broadcast over the part. An array's zeros are not stored."""
     if isinstance(value, np.ndarray):
@@ -56,12 +57,14 @@ def assignment(
     return Assignment(selection, words, values if order is None else take(values, order))
 
 
-def _words(pattern: Pattern, columns: list[Array], count: int) -> list[Word]:
+def _words(pattern: AnyPattern, columns: list[Array], count: int) -> list[Word]:
     order = pattern.mode_order
     return pack([columns[mode] for mode in order], [pattern.shape[mode] for mode in order], count)
 
 
-def _broadcast(source: Pattern, values: Array, shape: tuple[int, ...]) -> tuple[list[Array], Array]:
+def _broadcast(
+    source: AnyPattern, values: Array, shape: tuple[int, ...]
+) -> tuple[list[Array], Array]:
     extra = source.ndim - len(shape)
     extents, target = (1,) * -extra + source.shape, (1,) * extra + shape
     if any(ours not in (1, theirs) for ours, theirs in zip(extents, target, strict=True)):
@@ -90,16 +93,35 @@ def _last_visits(gather: Gather, shape: tuple[int, ...]) -> Array:
     return np.asarray(take(last, numbers) == visits)
 
 
-def stored_positions(pattern: Pattern, assigned: Assignment) -> Array | None:
-    """Where the new values go, if they have exactly the entries that the part has now."""
+def written_in_place(pattern: AnyPattern, assigned: Assignment) -> tuple[Array, Array] | None:
+    """Positions and their new values, if those have exactly the entries that the part has now.
+
+    Blocks stay whole, so there it suffices that they have no others.
+    """
     assert assigned.selection
     positions, columns, _ = find(pattern, assigned.selection)
+    if isinstance(pattern, BlockPattern):
+        return _within_blocks(
+            pattern, positions, _words(pattern, columns, len(positions)), assigned
+        )
     if len(positions) != len(assigned.values):
         return None
     words, order = sort_words(_words(pattern, columns, len(positions)))
     if not all(map(np.array_equal, words, assigned.words)):
         return None
-    return positions if order is None else take(positions, order)
+    return positions if order is None else take(positions, order), assigned.values
+
+
+def _within_blocks(
+    pattern: BlockPattern, positions: Array, words: list[Word], assigned: Assignment
+) -> tuple[Array, Array] | None:
+    both = [concatenate(pair) for pair in zip(words, assigned.words, strict=True)]
+    distinct, slots = ranks(both, [pattern.shape[mode] for mode in pattern.mode_order])
+    if len(distinct[0]) > len(positions):
+        return None
+    values = full(len(positions), 0, assigned.values.dtype)
+    put(values, slots[len(positions) :], assigned.values)
+    return positions, take(values, slots[: len(positions)])
 
 
 class Assignments:
@@ -116,15 +138,15 @@ class Assignments:
         self.size += _BOOKKEEPING + indices + len(assigned.values)
         self.waiting.append(assigned)
 
-    def add_entry(self, pattern: Pattern, point: tuple[int, ...], entry: np.generic) -> None:
+    def add_entry(self, pattern: AnyPattern, point: tuple[int, ...], entry: np.generic) -> None:
         words = _words(pattern, list(np.array(point, np.int64).reshape(-1, 1)), 1)
         self.add(Assignment(None, words, np.array([entry])))
 
-    def outweigh(self, pattern: Pattern) -> bool:
+    def outweigh(self, pattern: AnyPattern) -> bool:
         """Merging then keeps the memory in bounds, and the time of all merges linear."""
         return self.size > _ALWAYS_KEPT + 2 * pattern.nnz
 
-    def merged(self, pattern: Pattern, data: Array) -> Content:
+    def merged(self, pattern: AnyPattern, data: Array) -> AnyContent:
         """An entry has its latest value, and goes if a still later assignment covers it."""
         shape, mode_order = pattern.shape, pattern.mode_order
         all_words = [pattern.words(mode_order), *(assigned.words for assigned in self.waiting)]
@@ -143,4 +165,4 @@ class Assignments:
             older += len(assigned.values)
         words = [select(word, kept) for word in words]
         values = take(concatenate(all_values), select(latest, kept))
-        return assemble_words(shape, layout_of(pattern), words, values)
+        return assemble_like(pattern, words, values)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fiberfuse.formats.block_moves import cells_in
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.keys import Array, index_dtype, sort_words
 from fiberfuse.formats.pattern import Pattern, compressed
@@ -17,11 +18,8 @@ def entry_pattern(blocks: BlockPattern) -> tuple[Pattern, Array]:
         return stored_entries(blocks)
     natural, order = BlockPattern.of_blocks(blocks.sectors, blocks.grid)
     numbers = arange(blocks.count) if order is None else order
-    bases, strides = blocks.offsets.take(numbers), blocks.strides.take(numbers, axis=1)
-    for mode, row, stride in zip(natural.sectors, natural.grid, strides, strict=True):
-        bases -= mode.starts.take(row) * stride
     pattern, positions = stored_entries(natural)
-    return pattern, take(natural.cell_sums(bases, strides, [None] * blocks.ndim), positions)
+    return pattern, take(cells_in(blocks, natural, numbers, [None] * blocks.ndim).of(), positions)
 
 
 def stored_entries(blocks: BlockPattern) -> tuple[Pattern, Array]:

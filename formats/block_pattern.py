@@ -162,7 +162,7 @@ class BlockPattern:
         for mode in self.mode_order:
             sector, place = found[mode]
             position = position * int(self.sectors[mode].sizes[sector]) + place
-        return int(self.offsets[block]) + position
+        return int(self.offsets[block] + position)
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = [(mode.starts, mode.members) for mode in self.sectors]

@@ -134,15 +134,16 @@ def _allowed_blocks(laws: list[Rule], charges: list[Array], total: Array) -> Arr
         states[side], targets = _numbered(sums.reshape(count, len(laws)))
         steps[side].append(_Step(mode, allowed[mode], targets))
     numbers = _numbered(np.concatenate(states))[1]
-    ends = np.intersect1d(*np.split(numbers, [len(states[0])]), return_indices=True)[1:]
+    rising, falling = np.split(numbers, [len(states[0])])
+    ends = np.intersect1d(rising, falling, return_indices=True)[1:]
     paths = [_path_counts(own).take(met) for own, met in zip(steps, ends, strict=True)]
     blocks = math.ceil(paths[0] @ paths[1])
     require_memory(24 * blocks * (len(charges) + 1), f"the {blocks:,} blocks of these labels")
     rows: dict[int, Array] = {}
     pairs = np.arange(len(ends[0]))
-    for own, met in zip(steps, ends, strict=True):
+    for taken, met in zip(steps, ends, strict=True):
         reached = met.take(pairs)
-        for step in reversed(own):
+        for step in reversed(taken):
             starts = starts_of(np.bincount(step.targets))
             counts = np.diff(starts).take(reached)
             ways = np.argsort(step.targets, kind="stable").take(spans(starts.take(reached), counts))

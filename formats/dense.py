@@ -6,16 +6,17 @@ import numpy as np
 
 from fiberfuse.errors import ShapeError
 from fiberfuse.formats.assembly import assemble_words
-from fiberfuse.formats.keys import Array, Word
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern
+from fiberfuse.formats.keys import Array, Word, word_weights
 from fiberfuse.formats.layouts import Layout
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.magnitudes import significant
-from fiberfuse.formats.pattern import Content, Pattern
-from fiberfuse.formats.stretches import concatenate, put, runs_of_cells
+from fiberfuse.formats.positions import key_stretches
+from fiberfuse.formats.stretches import concatenate, runs_of_cells
 from fiberfuse.formats.values import as_values
 
 
-def from_dense(array: Array, layout: Layout, tol: float) -> Content:
+def from_dense(array: Array, layout: Layout, tol: float) -> AnyContent:
     positions, values = _significant_cells(array.transpose(layout.mode_order), tol)
     return assemble_words(array.shape, layout, [positions], as_values(values, len(values)))
 
@@ -31,7 +32,7 @@ def _significant_cells(array: Array, tol: float) -> tuple[Word, Array]:
     return concatenate(positions), concatenate(values)
 
 
-def to_dense(pattern: Pattern, data: Array) -> Array:
+def to_dense(pattern: AnyPattern, data: Array) -> Array:
     what = f"a dense array of shape {pattern.shape}"
     require_memory(math.prod(pattern.shape) * data.itemsize, what)
     try:
@@ -39,6 +40,7 @@ def to_dense(pattern: Pattern, data: Array) -> Array:
     except ValueError:
         # NumPy refuses huge extents even beside an extent of 0.
         raise ShapeError(f"NumPy cannot make {what}") from None
-    (positions,) = pattern.words(range(pattern.ndim))
-    put(array.reshape(-1), positions, data)
+    cells = array.reshape(-1)
+    for part, positions in key_stretches(pattern, word_weights(array.shape, range(array.ndim))):
+        cells[positions] = data[part]
     return array

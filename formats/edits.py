@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError
-from fiberfuse.formats.assembly import assemble_words
+from fiberfuse.formats.assembly import assemble_like
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern
 from fiberfuse.formats.keys import Array, pack
-from fiberfuse.formats.layouts import layout_of
-from fiberfuse.formats.pattern import Content, Pattern
 
 
 class Inserts:
@@ -19,13 +18,13 @@ class Inserts:
         self.entries: dict[tuple[int, ...], np.generic] = {}
         self.lock = threading.Lock()
 
-    def merged(self, pattern: Pattern, data: Array) -> Content:
+    def merged(self, pattern: AnyPattern, data: Array) -> AnyContent:
         order, count = pattern.mode_order, len(self.entries)
         points = np.array(list(self.entries), np.int64).reshape(count, pattern.ndim)
         added = pack([points[:, m] for m in order], [pattern.shape[m] for m in order], count)
         words = [np.concatenate(pair) for pair in zip(pattern.words(order), added, strict=True)]
         values = np.concatenate([data, np.fromiter(self.entries.values(), data.dtype, count)])
-        return assemble_words(pattern.shape, layout_of(pattern), words, values)
+        return assemble_like(pattern, words, values)
 
 
 def as_entry(value: Any, dtype: np.dtype[Any]) -> np.generic:

@@ -7,12 +7,12 @@ import numpy as np
 
 from fiberfuse.errors import OperandTypeError, ShapeError
 from fiberfuse.formats.assembly import convert
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import layout_of, natural_layout
-from fiberfuse.formats.pattern import Pattern
 
 
-def _sorted_entries(pattern: Pattern, data: Array) -> tuple[Array, Array]:
+def _sorted_entries(pattern: AnyPattern, data: Array) -> tuple[Array, Array]:
     """Fresh, writable coordinates and values in row-major order."""
     pattern, data = convert(pattern, data, natural_layout(pattern.ndim)._replace(coo=True))
     return pattern.coords.copy(), data
@@ -23,7 +23,7 @@ def _require_flat_positions(shape: tuple[int, ...], library: str) -> None:
         raise ShapeError(f"{library} cannot hold shape {shape}, which has 2**63 cells or more")
 
 
-def to_scipy(pattern: Pattern, data: Array) -> Any:
+def to_scipy(pattern: AnyPattern, data: Array) -> Any:
     import scipy.sparse
 
     if data.dtype == np.float16:
@@ -42,7 +42,7 @@ def to_scipy(pattern: Pattern, data: Array) -> Any:
         ) from None
 
 
-def to_pydata(pattern: Pattern, data: Array) -> Any:
+def to_pydata(pattern: AnyPattern, data: Array) -> Any:
     import sparse
 
     _require_flat_positions(pattern.shape, "pydata/sparse")
@@ -50,7 +50,7 @@ def to_pydata(pattern: Pattern, data: Array) -> Any:
     return sparse.COO(coords, values, shape=pattern.shape, has_duplicates=False, sorted=True)
 
 
-def to_torch(pattern: Pattern, data: Array) -> Any:
+def to_torch(pattern: AnyPattern, data: Array) -> Any:
     import torch
 
     _require_flat_positions(pattern.shape, "torch")

@@ -82,7 +82,9 @@ def content_of(stored: Entries | Compressed) -> Content:
         if content := sorted_matrix(stored):
             return content
         stored = stored.entries()
-    return from_entries(stored.shape, stored.layout, stored.columns, stored.values)
+    pattern, values = from_entries(stored.shape, stored.layout, stored.columns, stored.values)
+    assert isinstance(pattern, Pattern)
+    return pattern, values
 
 
 def sorted_matrix(matrix: Compressed) -> Content | None:

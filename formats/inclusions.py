@@ -9,7 +9,7 @@ import numpy as np
 
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.keys import Array, pack, ranks
-from fiberfuse.formats.positions import spans
+from fiberfuse.formats.positions import coordinates_at, spans
 from fiberfuse.formats.sectors import Sectors, starts_of
 
 
@@ -63,7 +63,7 @@ class Inclusion:
         source: BlockPattern,
         sectors: Sequence[Sectors],
         modes: Sequence[int] | None = None,
-        cuts: Sequence[range | None] | None = None,
+        cuts: Sequence[range | Array | None] | None = None,
     ) -> None:
         self.source, self.sectors = source, tuple(sectors)
         self.modes = range(source.ndim) if modes is None else modes
@@ -78,7 +78,7 @@ class Inclusion:
             if cut is not None or not old.equals(new):
                 members = new.coordinates(np.arange(new.extent))
                 holders, places = old.locate(
-                    members if cut is None else cut.start + cut.step * members
+                    members if cut is None else coordinates_at(cut, members)
                 )
                 parents = holders.take(new.starts[:-1])
             self.parents.append(parents)
@@ -88,12 +88,12 @@ class Inclusion:
 
     @staticmethod
     def selecting(
-        source: BlockPattern, modes: Sequence[int], cuts: Sequence[range | None]
+        source: BlockPattern, modes: Sequence[int], cuts: Sequence[range | Array | None]
     ) -> Inclusion:
         """With the sectors that the source's give the part."""
         sectors: dict[int, Sectors] = {}
         for old, mode, cut in zip(source.sectors, modes, cuts, strict=True):
-            kept = np.arange(0) if cut is None else np.arange(cut.start, cut.stop, cut.step)
+            kept = np.arange(0) if cut is None else coordinates_at(cut, np.arange(len(cut)))
             new = old if cut is None else Sectors.of_labels(old.locate(kept)[0])
             sectors[mode] = sectors.get(mode, new).meet(new)
         return Inclusion(source, [sectors[mode] for mode in sorted(sectors)], modes, cuts)

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.formats.assembly import assemble, convert
+from fiberfuse.formats.block_entries import stored_entries
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockContent, BlockPattern
+from fiberfuse.formats.block_shapes import cut, outer_part
 from fiberfuse.formats.keys import Array, pack, ranks, sort_words, unpack
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import DENSE, Content, Pattern, compressed
-from fiberfuse.formats.positions import columns_at, spans
+from fiberfuse.formats.positions import columns_at, coordinates_at, spans
 from fiberfuse.formats.stretches import concatenate, copied, select, stretches, take
 from fiberfuse.formats.subscripts import Gather, Selection
 from fiberfuse.formats.walks import Nodes, Reordering, as_array, best_order, children, walk
@@ -35,14 +38,23 @@ class Found(NamedTuple):
     matches: list[_Matches]
 
 
-def find(pattern: Pattern, selection: Selection) -> Found:
-    source, origins = best_order(pattern, selection.wanted)
+def _candidates(pattern: AnyPattern, selection: Selection) -> tuple[Array, list[Array]]:
+    """The positions and coordinates of the entries that are wanted on each mode by itself."""
+    origins: Array | None
+    if not isinstance(pattern, BlockPattern):
+        source, origins = best_order(pattern, selection.wanted)
+    elif found := cut(pattern, selection.wanted):
+        return found[1].of(), list(map(coordinates_at, selection.wanted, found[0].coords))
+    else:
+        source, origins = stored_entries(pattern)
     nodes = walk(source, selection.wanted) if all(selection.shape) else range(0)
-    positions, columns = as_array(nodes), _coordinates(source, nodes)
-    if origins is not None:
-        positions = take(origins, positions)
+    positions = as_array(nodes)
+    return positions if origins is None else take(origins, positions), _coordinates(source, nodes)
+
+
+def find(pattern: AnyPattern, selection: Selection) -> Found:
+    positions, columns = _candidates(pattern, selection)
     matches = [_matches(gather, columns, pattern.shape) for gather in selection.gathers]
-    # The walk has looked at each mode by itself.
     if any(len(gather.modes) > 1 for gather in selection.gathers):
         kept = np.logical_and.reduce([match.counts > 0 for match in matches])
         positions, columns = select(positions, kept), [select(c, kept) for c in columns]
@@ -79,10 +91,12 @@ def _matches(gather: Gather, columns: list[Array], shape: tuple[int, ...]) -> _M
     return _Matches(np.arange(count) if order is None else order, firsts, counts)
 
 
-def part(pattern: Pattern, data: Array, selection: Selection) -> Content:
+def part(pattern: AnyPattern, data: Array, selection: Selection) -> AnyContent:
     layout = _layout_of_part(pattern, selection)
-    branch = _branch(best_order(pattern, selection.wanted), data, selection)
-    if branch is not None:
+    if isinstance(pattern, BlockPattern):
+        if blocks := _blocks_of_part(pattern, data, selection):
+            return blocks
+    elif branch := _branch(best_order(pattern, selection.wanted), data, selection):
         return branch if layout_of(branch[0]) == layout else convert(*branch, layout)
     positions, columns, matches = find(pattern, selection)
     by_axis = {}
@@ -104,6 +118,18 @@ def part(pattern: Pattern, data: Array, selection: Selection) -> Content:
     return assemble(selection.shape, layout, columns, take(data, positions))
 
 
+def _blocks_of_part(
+    pattern: BlockPattern, data: Array, selection: Selection
+) -> BlockContent | None:
+    """Blocks suffice where every axis of the part comes from one mode, and the other way round."""
+    wanted, modes = list(selection.wanted), {axis: m for m, axis in selection.sliced.items()}
+    for gather in selection.gathers:
+        if len(gather.modes) > 1 or len(gather.axes) > 1:
+            return None
+        wanted[gather.modes[0]], modes[gather.axes[0]] = gather.columns[0], gather.modes[0]
+    return outer_part(pattern, data, wanted, [modes.get(a) for a in range(len(selection.shape))])
+
+
 def _repeated(matches: list[_Matches], ndim: int) -> tuple[Array, list[Array]]:
     """For each entry of the part: which found entry it copies, and its cell in each gather."""
     total = int(np.prod([match.counts for match in matches], axis=0, dtype=float).sum())
@@ -118,7 +144,7 @@ def _repeated(matches: list[_Matches], ndim: int) -> tuple[Array, list[Array]]:
     return copies, cells
 
 
-def _layout_of_part(pattern: Pattern, selection: Selection) -> Layout:
+def _layout_of_part(pattern: AnyPattern, selection: Selection) -> Layout:
     """Axes are stored in the order of their modes. Only slices of all modes keep dense levels."""
     layout, ndim = layout_of(pattern), len(selection.shape)
     if ndim == len(selection.sliced) == pattern.ndim:
@@ -132,7 +158,7 @@ def _layout_of_part(pattern: Pattern, selection: Selection) -> Layout:
     ):
         return layout._replace(mode_order=tuple(order))  # rows or columns of CSR or CSC
     new = [axis for axis in range(ndim) if axis not in order]
-    return Layout((*new, *order), (False,) * ndim, layout.coo)
+    return Layout((*new, *order), (False,) * ndim, layout.coo, layout.blocks)
 
 
 def _branch(source: Reordering, data: Array, selection: Selection) -> Content | None:

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import OptionError
-from fiberfuse.formats.assembly import assemble_words
+from fiberfuse.formats.assembly import assemble_like
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockContent, BlockPattern
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.layouts import layout_of
-from fiberfuse.formats.pattern import Content, Pattern
-from fiberfuse.formats.stretches import select
+from fiberfuse.formats.stretches import select, stretches
 
 # Below this, squares that underflowed could be a visible part of a sum of squares.
 _SMALLEST_SAFE_SUM = 1e-280
@@ -39,12 +38,27 @@ def significant(values: Array, tol: float) -> Array:
     return np.asarray(~(np.abs(values) <= bound))
 
 
-def prune(pattern: Pattern, data: Array, tol: float) -> Content:
+def prune(pattern: AnyPattern, data: Array, tol: float) -> AnyContent:
     kept = significant(data, tol)
     if kept.all():
         return pattern, data.copy()
+    if isinstance(pattern, BlockPattern):
+        return _pruned_blocks(pattern, data, kept)
     words = [select(word, kept) for word in pattern.words(pattern.mode_order)]
-    return assemble_words(pattern.shape, layout_of(pattern), words, select(data, kept))
+    return assemble_like(pattern, words, select(data, kept))
+
+
+def _pruned_blocks(pattern: BlockPattern, data: Array, kept: Array) -> BlockContent:
+    """A block goes if it keeps nothing. In the others, what is dropped becomes 0."""
+    survives = np.logical_or.reduceat(kept, pattern.offsets[:-1])
+    cells = np.repeat(survives, np.diff(pattern.offsets))
+    values, dropped = select(data, cells), ~select(kept, cells)
+    for part in stretches(len(values)):
+        values[part][dropped[part]] = 0
+    if survives.all():
+        return pattern, values
+    grid = pattern.grid.compress(survives, axis=1)
+    return BlockPattern(pattern.sectors, grid, pattern.mode_order), values
 
 
 def norm(data: Array) -> float:

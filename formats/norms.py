@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import checked_modes
 from fiberfuse.formats.magnitudes import norm
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.reductions import Groups, Reduced, extreme, total
 from fiberfuse.formats.totals import widest
 
 
 def linalg_norm(
-    pattern: Pattern, data: Array, ord: Any, axis: Any, keepdims: bool
+    pattern: AnyPattern, data: Array, ord: Any, axis: Any, keepdims: bool
 ) -> Reduced | None:
     """None where NumPy would refuse the arguments, or where absent entries do not count as 0."""
     modes = tuple(range(pattern.ndim)) if axis is None else checked_modes(axis, pattern.ndim)
@@ -35,7 +35,7 @@ def linalg_norm(
 
 
 def vector_norm(
-    pattern: Pattern, data: Array, ord: Any, axis: Any, keepdims: bool
+    pattern: AnyPattern, data: Array, ord: Any, axis: Any, keepdims: bool
 ) -> Reduced | None:
     if isinstance(ord, str) or ord is None or not (ord >= 0 or ord == -math.inf):
         return None

@@ -9,10 +9,10 @@ from numpy.typing import DTypeLike
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
 from fiberfuse.formats import arithmetic, array_functions, dense_results, foreign
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.dense import to_dense
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_small
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.products import matmul
 from fiberfuse.formats.store import Store
 
@@ -45,7 +45,7 @@ class Operators(Store):
     __array_priority__ = 10.0  # above ndarray's; dask asks its chunks for it
 
     @abstractmethod
-    def _wrap(self, pattern: Pattern, data: Array) -> Any:
+    def _wrap(self, pattern: AnyPattern, data: Array) -> Any:
         """Makes the tensors that are returned."""
 
     __add__, __radd__, __iadd__ = _operators(np.add)

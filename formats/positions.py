@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.keys import Array, index_dtype
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.formats.stretches import stretches
 
 FEWEST_GROUPS = 24  # that a sample must hold
 # Its multiples cover a range evenly, and fall in with no period of a pattern.
@@ -35,9 +37,31 @@ def _parents(pos: Array, children: Array) -> Array:
     return np.repeat(parents, sizes).take(children - low)
 
 
-def columns_at(pattern: Pattern, positions: Array, modes: Collection[int]) -> dict[int, Array]:
+def key_stretches(
+    pattern: AnyPattern, weights: Sequence[Sequence[int]]
+) -> Iterator[tuple[slice, tuple[Array, ...]]]:
+    """Each stretch of the values, with its `keys` under each of some lists of weights."""
+    if isinstance(pattern, BlockPattern):
+        sums = [pattern.key_sums(each) for each in weights]
+        return ((part, tuple([each.of(part) for each in sums])) for part in stretches(pattern.nnz))
+    keys = [pattern.keys(each) for each in weights]
+    return ((part, tuple([each[part] for each in keys])) for part in stretches(pattern.nnz))
+
+
+def _block_columns(pattern: BlockPattern, positions: Array) -> Iterator[tuple[int, Array]]:
+    blocks = np.searchsorted(pattern.offsets, positions, "right") - 1
+    rest = positions - pattern.offsets.take(blocks)
+    for mode in reversed(pattern.mode_order):
+        sectors, numbers = pattern.sectors[mode], pattern.grid[mode].take(blocks)
+        rest, places = np.divmod(rest, sectors.sizes.take(numbers))
+        yield mode, sectors.coordinates(places + sectors.starts.take(numbers))
+
+
+def columns_at(pattern: AnyPattern, positions: Array, modes: Collection[int]) -> dict[int, Array]:
     """The coordinates of some entries on some modes, by mode, as 32-bit or 64-bit integers."""
     stored = pattern.mode_order
+    if isinstance(pattern, BlockPattern):
+        return {m: column for m, column in _block_columns(pattern, positions) if m in modes}
     if isinstance(pattern, CoordinatePattern):
         return {m: pattern.coords[m].take(positions) for m in reversed(stored) if m in modes}
     columns = {}
@@ -53,6 +77,10 @@ def columns_at(pattern: Pattern, positions: Array, modes: Collection[int]) -> di
         if stored[depth] in modes:
             columns[stored[depth]] = column
     return columns
+
+
+def coordinates_at(cut: range | Array, places: Array) -> Array:
+    return cut.start + cut.step * places if isinstance(cut, range) else cut.take(places)
 
 
 def places_in(cut: range, column: Array) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Sums, means and extremes over some modes. Absent entries take part as zeros."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,22 +9,23 @@ from numpy.typing import DTypeLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
 from fiberfuse.formats.assembly import assemble_words
+from fiberfuse.formats.block_moves import projected, with_modes
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.layouts import checked_modes, layout_of
 from fiberfuse.formats.magnitudes import nearest_float
-from fiberfuse.formats.pattern import Content, Pattern
-from fiberfuse.formats.stretches import put, stretches
+from fiberfuse.formats.stretches import stretches
 from fiberfuse.formats.totals import exact_totals, widest
 from fiberfuse.formats.values import checked_dtype
 
 # A scalar where no mode is left.
-Reduced: TypeAlias = Content | np.generic
+Reduced: TypeAlias = AnyContent | np.generic
 
 
 class Groups:
     """The entries that a reduction brings together: `count` groups, each out of `cells` cells."""
 
-    def __init__(self, pattern: Pattern, axis: Any, keepdims: bool) -> None:
+    def __init__(self, pattern: AnyPattern, axis: Any, keepdims: bool) -> None:
         reduced = range(pattern.ndim) if axis is None else checked_modes(axis, pattern.ndim)
         self.cells = math.prod(pattern.shape[mode] for mode in reduced)
         self._description = f"modes {tuple(reduced)} of shape {pattern.shape}"
@@ -32,12 +34,16 @@ class Groups:
         self._layout = layout_of(pattern).of_modes(modes)
         kept = [mode for mode in pattern.mode_order if mode not in reduced]
         # Modes of extent 1 do not change how coordinates are packed.
-        self._words, self._numbers = [np.zeros(min(pattern.nnz, 1), np.int64)], None
-        if kept:
-            self._words, self._numbers = ranks(
-                pattern.words(kept), [pattern.shape[m] for m in kept]
-            )
-        self.count = len(self._words[0])
+        self._words = [np.zeros(min(pattern.nnz, 1), np.int64)]
+        self._numbers: Callable[[slice], Array] | None = None  # of a stretch's groups
+        self._blocks: BlockPattern | None = None
+        if kept and isinstance(pattern, BlockPattern):
+            blocks, positions = projected(pattern, reduced)
+            self._blocks, self._numbers = with_modes(blocks, modes), positions.of
+        elif kept:
+            self._words, numbers = ranks(pattern.words(kept), [pattern.shape[m] for m in kept])
+            self._numbers = numbers.__getitem__
+        self.count = len(self._words[0]) if self._blocks is None else self._blocks.nnz
 
     def require_cells(self, what: str) -> None:
         if not self.cells:
@@ -49,7 +55,7 @@ class Groups:
             if self._numbers is None:
                 sums += values[part].sum(dtype=dtype)
             else:
-                np.add.at(sums, self._numbers[part], values[part].astype(dtype, copy=False))
+                np.add.at(sums, self._numbers(part), values[part].astype(dtype, copy=False))
         return sums
 
     def extremes(self, choose: np.ufunc, values: Array) -> Array:
@@ -59,9 +65,10 @@ class Groups:
             if self._numbers is None:
                 best[:] = choose.reduce(values) if len(values) else 0
             else:
-                put(best, self._numbers, values)
                 for part in stretches(len(values)):
-                    choose.at(best, self._numbers[part], values[part])
+                    best[self._numbers(part)] = values[part]
+                for part in stretches(len(values)):
+                    choose.at(best, self._numbers(part), values[part])
             stored = self.sums(np.broadcast_to(1, len(values)), np.dtype(np.int64))
             choose(best, best.dtype.type(0), out=best, where=stored < min(self.cells, 2**63 - 1))
         return best
@@ -71,6 +78,8 @@ class Groups:
         if not self._shape:
             scalar: np.generic = values[0] if self.count else values.dtype.type(0)
             return scalar
+        if self._blocks is not None:
+            return self._blocks, values
         return assemble_words(self._shape, self._layout, self._words, values)
 
 

@@ -7,13 +7,17 @@ import numpy as np
 
 from fiberfuse.errors import ShapeError
 from fiberfuse.formats.assembly import assemble, assemble_words
+from fiberfuse.formats.block_moves import with_modes
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
+from fiberfuse.formats.block_shapes import merged_modes
 from fiberfuse.formats.keys import Array, Word, word_ranges
-from fiberfuse.formats.layouts import checked_modes, layout_of, natural_layout
+from fiberfuse.formats.layouts import Layout, checked_modes, layout_of, natural_layout
 from fiberfuse.formats.limits import checked_shape, integers
-from fiberfuse.formats.pattern import Content, Pattern
+from fiberfuse.formats.positions import columns_at, key_stretches
+from fiberfuse.formats.stretches import concatenate
 
 
-def reshape(pattern: Pattern, data: Array, wanted: tuple[int, ...]) -> Content:
+def reshape(pattern: AnyPattern, data: Array, wanted: tuple[int, ...]) -> AnyContent:
     """Row-major reshape. One extent may be -1."""
     size = math.prod(pattern.shape)
     known = math.prod(extent for extent in wanted if extent != -1)
@@ -22,8 +26,14 @@ def reshape(pattern: Pattern, data: Array, wanted: tuple[int, ...]) -> Content:
     if math.prod(wanted) != size or -1 in wanted:
         raise ShapeError(f"shape {pattern.shape} cannot be reshaped to {wanted}")
     shape = checked_shape(wanted)
+    if isinstance(pattern, BlockPattern) and (merged := merged_modes(pattern, data, shape)):
+        return merged
     words = _repack(pattern.words(range(pattern.ndim)), _radices(pattern.shape), _radices(shape))
-    return assemble_words(shape, natural_layout(len(shape)), words, data)
+    return assemble_words(shape, _natural_layout_like(pattern, len(shape)), words, data)
+
+
+def _natural_layout_like(pattern: AnyPattern, ndim: int) -> Layout:
+    return natural_layout(ndim)._replace(blocks=isinstance(pattern, BlockPattern))
 
 
 def _radices(shape: tuple[int, ...]) -> list[int]:
@@ -45,19 +55,21 @@ def _repack(words: list[Word], old: list[int], new: list[int]) -> list[Word]:
     return repacked[::-1]
 
 
-def squeeze(pattern: Pattern, data: Array, axis: int | Sequence[int] | None) -> Content:
+def squeeze(pattern: AnyPattern, data: Array, axis: int | Sequence[int] | None) -> AnyContent:
     """The other modes keep their order of storage, so nothing is sorted."""
     ones = [mode for mode, extent in enumerate(pattern.shape) if extent == 1]
     gone = ones if axis is None else checked_modes(axis, pattern.ndim)
     if not set(gone) <= set(ones):
         raise ShapeError(f"axis {axis} of shape {pattern.shape} does not have extent 1")
     modes = [mode for mode in range(pattern.ndim) if mode not in gone]
+    if isinstance(pattern, BlockPattern):
+        return with_modes(pattern, modes), data.copy()
     words = pattern.words([mode for mode in pattern.mode_order if mode in modes])
     shape = tuple(pattern.shape[mode] for mode in modes)
     return assemble_words(shape, layout_of(pattern).of_modes(modes), words, data)
 
 
-def diagonal(pattern: Pattern, data: Array, offset: int, axis1: int, axis2: int) -> Content:
+def diagonal(pattern: AnyPattern, data: Array, offset: int, axis1: int, axis2: int) -> AnyContent:
     """As `numpy.diagonal`: the two modes go, and the diagonal becomes the last."""
     ndim = pattern.ndim
     offset, axis1, axis2 = integers((offset, axis1, axis2), "the offset and axes of a diagonal")
@@ -68,8 +80,13 @@ def diagonal(pattern: Pattern, data: Array, offset: int, axis1: int, axis2: int)
         first, second, offset = second, first, -offset
     others = [mode for mode in range(ndim) if mode not in (first, second)]
     length = max(min(pattern.shape[first], pattern.shape[second] - offset), 0)
-    coords = pattern.coords
-    kept = np.flatnonzero(coords[second] - coords[first] == offset)
+    weights = [(mode == second) - (mode == first) for mode in range(ndim)]
+    found = [
+        np.flatnonzero(gaps == offset) + part.start
+        for part, (gaps,) in key_stretches(pattern, [weights])
+    ]
+    kept = concatenate([np.arange(0), *found])
+    coords = columns_at(pattern, kept, range(ndim))
     shape = (*(pattern.shape[mode] for mode in others), length)
-    columns = [coords[mode, kept] for mode in (*others, first)]
-    return assemble(shape, natural_layout(ndim - 1), columns, data[kept])
+    columns = [coords[mode] for mode in (*others, first)]
+    return assemble(shape, _natural_layout_like(pattern, ndim - 1), columns, data[kept])

@@ -6,10 +6,13 @@ import numpy as np
 
 from fiberfuse.errors import ShapeError
 from fiberfuse.formats.assembly import assemble_words
+from fiberfuse.formats.block_moves import with_modes
+from fiberfuse.formats.block_pattern import AnyContent, BlockPattern
+from fiberfuse.formats.block_shapes import end_to_end
 from fiberfuse.formats.keys import word_weights
 from fiberfuse.formats.layouts import Layout, checked_mode, layout_of, natural_layout
 from fiberfuse.formats.limits import checked_shape
-from fiberfuse.formats.pattern import Content, keyed_depth
+from fiberfuse.formats.pattern import keyed_depth
 from fiberfuse.formats.stretches import concatenate
 
 
@@ -38,12 +41,21 @@ def stacked_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[int, ..
     return checked_shape((*first[:mode], len(shapes), *first[mode:]))
 
 
-def joined(parts: Sequence[Content], shape: tuple[int, ...], axis: int) -> Content:
+def joined(parts: Sequence[AnyContent], shape: tuple[int, ...], axis: int) -> AnyContent:
     """`shape` comes from one of the functions above, and tells whether the mode is new."""
     mode, patterns = axis % len(shape), [pattern for pattern, _ in parts]
     is_new = patterns[0].ndim < len(shape)
+    blocks = [(pattern, data) for pattern, data in parts if isinstance(pattern, BlockPattern)]
+    if len(blocks) == len(parts):
+        if is_new:
+            modes = [*range(mode), None, *range(mode, len(shape) - 1)]
+            blocks = [(with_modes(pattern, modes), data) for pattern, data in blocks]
+        if content := end_to_end(blocks, mode):
+            return content
     layouts = {layout_of(pattern) for pattern in patterns}
-    layout = natural_layout(len(shape))._replace(coo=all(each.coo for each in layouts))
+    layout = natural_layout(len(shape))._replace(
+        coo=all(each.coo for each in layouts), blocks=len(blocks) == len(parts)
+    )
     if not is_new and len(layouts) == 1 and not _would_pad(shared := layouts.pop(), mode):
         layout = shared
     words = []

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
-from fiberfuse.formats.assignments import Assignments, assignment, stored_positions
+from fiberfuse.formats.assignments import Assignments, assignment, written_in_place
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
 from fiberfuse.formats.edits import Inserts
 from fiberfuse.formats.foreign import without_torch
 from fiberfuse.formats.keys import Array, Word
-from fiberfuse.formats.pattern import Content, Pattern
 from fiberfuse.formats.stretches import put
 from fiberfuse.formats.subscripts import Selection
 from fiberfuse.formats.values import as_values, narrowed
@@ -25,12 +25,12 @@ class Store:
     # The kernels' `Recall` reads and fills these too. Other libraries take an attribute named
     # `_data` or `_values` for the whole array.
     __slots__ = ("__weakref__", "_entry_values", "_inserts", "_pattern")
-    _pattern: Pattern
+    _pattern: AnyPattern
     _entry_values: Array
     _inserts: Inserts | Assignments | None
 
     @property
-    def pattern(self) -> Pattern:
+    def pattern(self) -> AnyPattern:
         """Where the entries are: immutable, and shared with other tensors."""
         if self._inserts is not None:
             self._merge_inserts()
@@ -57,7 +57,7 @@ class Store:
 
     @property
     def coords(self) -> Word:
-        """The coordinates of the stored values: (ndim, nnz), read-only, sorted in `mode_order`."""
+        """The coordinates of the stored values: (ndim, nnz), read-only, lined up with `data`."""
         return self.pattern.coords
 
     @property
@@ -82,7 +82,7 @@ class Store:
         """The number of stored values, zeros included."""
         inserts = self._inserts
         # Counting inserts keeps a loop that watches nnz linear. In dense blocks they add more.
-        if isinstance(inserts, Inserts) and self._pattern.dense[-1:] != (True,):
+        if isinstance(inserts, Inserts) and not _has_dense_blocks(self._pattern):
             with inserts.lock:
                 if self._inserts is inserts:
                     return self._pattern.nnz + len(inserts.entries)
@@ -126,13 +126,13 @@ class Store:
             inserts.entries[point] = entry
             self._inserts = inserts
 
-    def _write_part(self, selection: Selection, value: Content | Array) -> None:
+    def _write_part(self, selection: Selection, value: AnyContent | Array) -> None:
         assigned = assignment(self._pattern, self.dtype, selection, value)
         waiting = self._inserts
         if not isinstance(waiting, Assignments):
-            positions = stored_positions(self.pattern, assigned)
-            if positions is not None:
-                complete([partial(put, self._writable_values(), positions, assigned.values)])
+            written = written_in_place(self.pattern, assigned)
+            if written is not None:
+                complete([partial(put, self._writable_values(), *written)])
                 return
             waiting = Assignments()
         waiting.add(assigned)
@@ -143,7 +143,7 @@ class Store:
         if waiting.outweigh(self._pattern):
             self._merge_inserts()
 
-    def _replace(self, pattern: Pattern, values: Array) -> None:
+    def _replace(self, pattern: AnyPattern, values: Array) -> None:
         """Take over the result of an operator, but keep the shape and dtype."""
         if pattern.shape != self.shape:
             raise ShapeError(f"a result of shape {pattern.shape} cannot be stored in {self.shape}")
@@ -156,7 +156,11 @@ class Store:
             overwrite(self, pattern if pattern is self.pattern else pattern.owned(), values)
 
 
-def overwrite(tensor: Store, pattern: Pattern, data: Array) -> None:
+def _has_dense_blocks(pattern: AnyPattern) -> bool:
+    return isinstance(pattern, BlockPattern) or pattern.dense[-1:] == (True,)
+
+
+def overwrite(tensor: Store, pattern: AnyPattern, data: Array) -> None:
     """Replace all that `tensor` holds, pending inserts included. Nothing is checked."""
     tensor._pattern = pattern
     tensor._entry_values = data

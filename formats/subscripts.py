@@ -9,9 +9,9 @@ import numpy as np
 
 from fiberfuse.errors import CoordinateError, OperandTypeError
 from fiberfuse.formats import foreign
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern
 from fiberfuse.formats.keys import Array, ranks, sort_words, unpack
 from fiberfuse.formats.limits import checked_shape, require_memory
-from fiberfuse.formats.pattern import Content, Pattern
 from fiberfuse.formats.stretches import select
 
 # The coordinates of one mode that are selected: a slice's, or else sorted and distinct.
@@ -71,8 +71,8 @@ def _read(item: Any) -> Any:
         return item
     if isinstance(item, np.integer):
         return int(item)
-    stored: Content | Array | None = None
-    if isinstance(getattr(item, "pattern", None), Pattern):
+    stored: AnyContent | Array | None = None
+    if isinstance(getattr(item, "pattern", None), AnyPattern):
         stored = item.pattern, item.data
     elif isinstance(item, list | tuple | range) or hasattr(item, "shape"):
         stored = foreign.read(item, "a subscript")
@@ -91,7 +91,7 @@ def _read(item: Any) -> Any:
     )
 
 
-def _sparse_mask(pattern: Pattern, flags: Array) -> _Mask:
+def _sparse_mask(pattern: AnyPattern, flags: Array) -> _Mask:
     words = [select(word, flags) for word in pattern.words(range(pattern.ndim))]
     return _Mask(pattern.shape, list(unpack(sort_words(words)[0], pattern.shape)))
 

@@ -22,7 +22,7 @@ from fiberfuse.formats import (
     reshaping,
     subscripts,
 )
-from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.edits import as_entry
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import (
@@ -34,7 +34,6 @@ from fiberfuse.formats.layouts import (
 )
 from fiberfuse.formats.limits import checked_shape, integers, require_memory
 from fiberfuse.formats.operators import Operators
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.reductions import Groups
 from fiberfuse.formats.store import overwrite
 from fiberfuse.formats.values import as_values, checked_dtype
@@ -381,11 +380,11 @@ class SparseTensor(Operators):
             return _unpickle, (header, *map(pickle.PickleBuffer, parts))
         return _unpickle, (header, *map(bytes, parts[:-1]), bytearray(parts[-1]))
 
-    def _wrap(self, pattern: Pattern, data: Array) -> "SparseTensor":
+    def _wrap(self, pattern: AnyPattern, data: Array) -> "SparseTensor":
         return wrap(pattern, data)
 
 
-def wrap(pattern: Pattern | BlockPattern, data: Array) -> SparseTensor:
+def wrap(pattern: AnyPattern, data: Array) -> SparseTensor:
     """A tensor of `pattern.nnz` contiguous, aligned and native values. Nothing is checked."""
     tensor = object.__new__(SparseTensor)
     tensor._pattern = pattern
@@ -394,7 +393,7 @@ def wrap(pattern: Pattern | BlockPattern, data: Array) -> SparseTensor:
     return tensor
 
 
-def _derived(pattern: Pattern, data: Array) -> SparseTensor:
+def _derived(pattern: AnyPattern, data: Array) -> SparseTensor:
     """A tensor with new values, which must not depend on a buffer that the pattern borrows."""
     return wrap(pattern.owned(), data)
 

@@ -8,11 +8,10 @@ import numpy as np
 
 from fiberfuse.errors import OptionError, ShapeError
 from fiberfuse.formats import foreign
-from fiberfuse.formats.assembly import convert
+from fiberfuse.formats.assembly import convert_like
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.foreign_entries import Compressed
 from fiberfuse.formats.keys import Array, pack, run_starts, sort_words
-from fiberfuse.formats.layouts import layout_of
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import STRETCH, arange, take
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.totals import sums_of_runs
@@ -114,7 +113,7 @@ def with_value_order(given: Any) -> tuple[SparseTensor | Array, ValueOrder | Non
 
 def pattern_in_own_order(given: Any, name: str) -> Any:
     """`given` as our tensor if it is another library's, whose values must lie as ours do."""
-    if given is None or isinstance(given, Pattern):
+    if given is None or isinstance(given, AnyPattern):
         return given
     tensor, order = with_value_order(given)
     if order is not None and not (
@@ -128,7 +127,7 @@ def pattern_in_own_order(given: Any, name: str) -> Any:
     return tensor
 
 
-def values_on(pattern: Pattern | None, order: ValueOrder | None, given: Any, name: str) -> Array:
+def values_on(pattern: AnyPattern | None, order: ValueOrder | None, given: Any, name: str) -> Array:
     """What was passed for a frozen operand, in the order of `pattern`. A dense one has none."""
     if isinstance(given, SparseTensor):
         found, values = given.pattern, given.data
@@ -138,7 +137,7 @@ def values_on(pattern: Pattern | None, order: ValueOrder | None, given: Any, nam
             return stored if order is None else order.arranged(stored, name)
         found, values = foreign.content_of(stored)
         if pattern is not None and found.shape == pattern.shape:
-            found, values = convert(found, values, layout_of(pattern))
+            found, values = convert_like(pattern, found, values)
     if pattern is None or found.fingerprint != pattern.fingerprint:
         raise ShapeError(f"{name} does not have the pattern that was frozen")
     return values

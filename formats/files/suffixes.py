@@ -16,6 +16,7 @@ from fiberfuse.formats.files.paths import (
     replacing,
 )
 from fiberfuse.formats.interop import as_operand
+from fiberfuse.formats.layouts import LayoutLike
 from fiberfuse.formats.limits import checked_shape, integers
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
@@ -47,12 +48,14 @@ def load(
     shape: Sequence[int] | None = None,
     dtype: DTypeLike | None = None,
     mmap: bool = False,
+    layout: LayoutLike | None = None,
 ) -> SparseTensor:
     """Read a `.tns`, `.mtx` or `.ttx` text file, or a `.npz`, `.npy` or `.csf` file.
 
     Text may be compressed as `.gz`, `.bz2` or `.xz`.
     `base` is what a text file's indices count from: 0, 1, or one of them for each mode.
     `shape` and `dtype` say what a `.tns` file leaves open. `mmap` maps a `.csf` file read-only.
+    `layout` converts a tensor that has another, as `with_layout` does.
     """
     name = checked_path(path)
     file_format = format_of(name)
@@ -72,7 +75,8 @@ def load(
             suffixes = [suffix for suffix, other in _FORMATS.items() if option in other.options]
             raise OptionError(f"{option}= is for {', '.join(suffixes)} files, not for {name}")
     with blaming(name):
-        return file_format.read(name, **options)
+        tensor = file_format.read(name, **options)
+    return tensor if layout is None or layout == tensor.layout else tensor.with_layout(layout)
 
 
 def save(path: PathLike, tensor: object) -> None:
