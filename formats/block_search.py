@@ -25,6 +25,7 @@ _ENTRIES_PER_SIBLING = 256
 _ZEROS_PER_BLOCK = 16
 _SHARE_PER_BLOCK = 1 / 256
 _MOST_CELLS_PER_ENTRY = 2
+_MOST_CELLS_ON_GIVEN_SECTORS = 1.6  # for each entry; two merged sectors of a symmetry would give 2
 _FREE_CELLS = 2**16  # that may be stored besides, to keep sectors that a tensor already has
 
 
@@ -56,6 +57,21 @@ def into_blocks(pattern: Pattern, data: Array, pads: bool) -> BlockContent:
     if not pattern.nnz or not pattern.ndim:
         return _trivial(pattern), data.copy()
     levels = Levels(pattern)
+    return _filled(levels, data, _best_cover(levels, pads))
+
+
+def covering_blocks(pattern: Pattern, sectors: Sequence[Sectors] | None) -> BlockPattern:
+    """For a pattern with entries and modes: on given sectors if those cover it without many zeros,
+    and else the blocks that `into_blocks` would fill."""
+    levels = Levels(pattern)
+    blocks = None if sectors is None else levels.touched(sectors, pattern.nnz)
+    if blocks and _cells(blocks) <= _MOST_CELLS_ON_GIVEN_SECTORS * pattern.nnz:
+        return blocks
+    return _best_cover(levels, pads=True)
+
+
+def _best_cover(levels: Levels, pads: bool) -> BlockPattern:
+    pattern = levels.pattern
     exact = [np.unique(hashes, return_inverse=True)[1] for hashes in hash_slices(levels.levels)]
     worth = min(_ZEROS_PER_BLOCK, _SHARE_PER_BLOCK * pattern.nnz)
     best, least, tried = None, float("inf"), set()
@@ -71,7 +87,7 @@ def into_blocks(pattern: Pattern, data: Array, pads: bool) -> BlockContent:
             if is_lean and zeros + worth * blocks.count < least:
                 best, least = blocks, zeros + worth * blocks.count
     assert best is not None
-    return _filled(levels, data, best)
+    return best
 
 
 def into_sectors(pattern: Pattern, data: Array, sectors: Sequence[Sectors]) -> BlockContent:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import BlockPattern
-from fiberfuse.formats.inclusions import Inclusion, matches, numbered
+from fiberfuse.formats.inclusions import Inclusion, compact, matches, numbered, positions_at
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.sectors import Sectors
@@ -18,7 +18,7 @@ from fiberfuse.runtime.lazy import computed_once
 _MOST_BLOCKS = 2**22  # and pairs of them; each takes some hundred bytes of index work
 # Beyond a few pairs, entries are quicker unless each pair has some multiplies.
 _FEW_PAIRS, _LEAST_MULTIPLIES = 2**14, 8
-_MOST_LIFTED_ENTRIES, _LONGEST_LIFTED_MODE = 2**14, 2**16
+MOST_LIFTED_ENTRIES, _LONGEST_LIFTED_MODE = 2**14, 2**16
 
 
 def volumes(pattern: BlockPattern, modes: Sequence[int] | None = None) -> Array:
@@ -36,7 +36,7 @@ def one_block(shape: Sequence[int]) -> BlockPattern:
 
 def lifted(pattern: Pattern) -> BlockPattern | None:
     """A small sparse operator with each entry as a block, so that it scales whole blocks."""
-    if pattern.nnz > _MOST_LIFTED_ENTRIES or max(pattern.shape, default=0) > _LONGEST_LIFTED_MODE:
+    if pattern.nnz > MOST_LIFTED_ENTRIES or max(pattern.shape, default=0) > _LONGEST_LIFTED_MODE:
         return None
     return BlockPattern([Sectors(np.arange(n + 1)) for n in pattern.shape], pattern.coords)
 
@@ -111,7 +111,18 @@ def join_grids(
     return join if join.pair_count <= most else None
 
 
-def union(patterns: Sequence[BlockPattern]) -> BlockPattern | None:
+def pattern_of_sum(
+    blocks: Sequence[BlockPattern], entries: Sequence[Pattern]
+) -> BlockPattern | None:
+    """None if some of the entries would fall outside the blocks."""
+    total = _union(blocks)
+    for pattern in entries:
+        if total and len(positions_at(total, compact(total), pattern.coords)[0]) < pattern.nnz:
+            return None
+    return total
+
+
+def _union(patterns: Sequence[BlockPattern]) -> BlockPattern | None:
     """Of patterns of one shape, under the sectors of one of them where those fit it exactly."""
     patterns = [pattern for pattern in patterns if pattern.count] or patterns[:1]
     finest = [

@@ -13,7 +13,6 @@ from fiberfuse.expression.program import Indices
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks, sort_words
 from fiberfuse.formats.stretches import arange, put, take
-from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.methods.joins import Join
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Sparse, Stored, from_sorted_words, narrowed
@@ -128,7 +127,7 @@ class Blocks:
         )
         record_matrices(recorder, (out, left_tiles, right_tiles), table)
         if self.padded:
-            recorder.pending.append(Operation(Kind.FIND_NAN, out, inner_count=self.cells))
+            recorder.find_nan(out)
         reached = None
         # A complete tile on either side reaches every cell, as no line is empty.
         if len(left_places) < self.left_cells and len(right_places) < self.right_cells:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fiberfuse.estimation import costs
-from fiberfuse.estimation.grids import one_block, union
+from fiberfuse.estimation.grids import one_block, pattern_of_sum
 from fiberfuse.estimation.statistics import Statistics, block_statistics, volume
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Coefficient, Indices
@@ -37,11 +37,17 @@ def sum_statistics(indices: Indices, addends: Sequence[tuple[Statistics, Indices
     first, names = addends[0]
     shape = tuple([first.shape[names.index(index)] for index in indices])
     known = [addend for addend, _ in addends]
-    if any(x.blocks is not None for x in known) and not any(
-        x.is_indexed and x.nnz_bound for x in known
+    if any(x.blocks for x in known) and all(
+        x.pattern for x in known if x.is_indexed and x.nnz_bound
     ):
-        patterns = [x.blocks.permuted([*map(own.index, indices)]) for x, own in addends if x.blocks]
-        if found := union(patterns + [one_block(shape)] * any(x.dense for x in known)):
+        blocks, entries = [one_block(shape)] * any(x.dense for x in known), []
+        for addend, own in addends:
+            axes = [own.index(index) for index in indices]
+            if addend.blocks is not None:
+                blocks.append(addend.blocks.permuted(axes))
+            elif addend.is_indexed and addend.pattern is not None:
+                entries.append(addend.pattern.permuted(axes))
+        if found := pattern_of_sum(blocks, entries):
             return block_statistics(found)
     return _guessed_sum(shape, known)
 

@@ -28,6 +28,7 @@ from fiberfuse.planning.graph import (
     Use,
     canonical_product,
 )
+from fiberfuse.planning.lifting import lifted_operands
 from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 
@@ -50,10 +51,7 @@ class Planned(NamedTuple):
     chosen: dict[Hashable, tuple[Network, Pairs]]  # for each term, by `network_key`
     cost: float
     factored: tuple[tuple[int, tuple[int, ...]], ...]  # a common factor's node, and its terms
-
-    @property
-    def operands(self) -> list[Statistics]:
-        return self.graph.statistics[: len(self.job.program.operand_names)]
+    operands: Sequence[Statistics]  # as they are stored; the graph may take them as blocks
 
 
 def plan_program(job: Job, operands: Sequence[Statistics]) -> Planned:
@@ -62,6 +60,30 @@ def plan_program(job: Job, operands: Sequence[Statistics]) -> Planned:
 
 
 def plan_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned:
+    """On the blocks that the operands hide, where there is work enough for each value."""
+    if lifted := lifted_operands(job, operands):
+        planned = _with_sums_in_best_form(job, lifted)._replace(operands=operands)
+        if any(known.blocks for known in operands) or _suits_blocks(planned):
+            return planned
+    return _with_sums_in_best_form(job, operands)
+
+
+def _suits_blocks(planned: Planned) -> bool:
+    trees = [network.tree_of(pairs) for network, pairs in planned.chosen.values()]
+    multiplies = sum(node.multiplies for tree in trees for node in tree.walk())
+    given = [
+        *planned.operands,
+        *(planned.graph.statistics[use.node] for use, _ in planned.graph.outputs),
+    ]
+    expands = any(
+        node.size.blocks is None and any(child.size.blocks for child in node.children)
+        for tree in trees
+        for node in tree.walk()
+    )
+    return not expands and multiplies >= costs.BLAS_INTENSITY * sum(known.nnz for known in given)
+
+
+def _with_sums_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned:
     """Its job may have another program, in which sums are multiplied out."""
     planner = _Planner(job, operands)
     planned = planner.plan()
@@ -78,6 +100,7 @@ class _Planner:
     def __init__(self, job: Job, operands: Sequence[Statistics]) -> None:
         self.job = job
         self.program = program = job.program
+        self.operands = operands
         self.graph = Graph()
         self.samples = Samples(job.planning_bytes)
         self.trees: list[Pairs] = []
@@ -120,7 +143,16 @@ class _Planner:
             results[source] = Output(use, statement.indices)
         self.graph.outputs = [results[source] for source in self.program.outputs]
         trees, factored = tuple(self.trees), tuple(self.factored)
-        return Planned(self.job, self.graph, trees, self.samples, self.chosen, self.cost, factored)
+        return Planned(
+            self.job,
+            self.graph,
+            trees,
+            self.samples,
+            self.chosen,
+            self.cost,
+            factored,
+            self.operands,
+        )
 
     def cost_of(self, source: int, term: Term) -> float:
         """Of a term that might take the place of others in that statement."""

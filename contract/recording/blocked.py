@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fiberfuse.estimation.grids import lifted, one_block, union
+from fiberfuse.estimation.grids import lifted, one_block
 from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion, Views, compact, positions_at
@@ -61,22 +60,6 @@ def move_blocks(
     record_boxes(recorder, (out, source), table, **how)
 
 
-def in_order(tensor: Blocked) -> Blocked:
-    """The same views, on the pattern that a tensor of the user's would have."""
-    pattern, order = BlockPattern.of_blocks(tensor.pattern.sectors, tensor.pattern.grid)
-    offsets, strides = tensor.views
-    views = (
-        tensor.views if order is None else Views(offsets.take(order), strides.take(order, axis=1))
-    )
-    return Blocked(tensor.buffer, tensor.indices, pattern, views)
-
-
-def is_compact(tensor: Blocked) -> bool:
-    pattern, (offsets, strides) = tensor.pattern, tensor.views
-    agree = (strides == pattern.strides) | (pattern.sizes == 1)
-    return np.array_equal(offsets, pattern.offsets[:-1]) and bool(agree.all())
-
-
 def record_compact(recorder: Recorder, tensor: Blocked, **how: Any) -> Blocked:
     pattern = tensor.pattern
     if not pattern.count:
@@ -126,15 +109,3 @@ def add_where_stored(
 
 def zeros_on(recorder: Recorder, pattern: BlockPattern, indices: Indices) -> Blocked:
     return Blocked(recorder.zeros(pattern.nnz), indices, pattern, compact(pattern))
-
-
-def pattern_of_sum(addends: Sequence[Stored]) -> BlockPattern | None:
-    """Of tensors with their modes in one order. None if entries would fall outside the blocks."""
-    whole = [x.pattern for x in addends if isinstance(x, Blocked)]
-    whole += [one_block(x.shape) for x in addends if isinstance(x, Dense)]
-    pattern = union(whole)
-    for tensor in addends:
-        if pattern is not None and isinstance(tensor, Sparse):
-            inside = positions_at(pattern, compact(pattern), tensor.pattern.coords)[0]
-            pattern = pattern if len(inside) == tensor.nnz else None
-    return pattern

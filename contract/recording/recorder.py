@@ -43,6 +43,7 @@ class Recorder:
         self.sizes = [array.size for array in self.arrays.values()]
         self.routines: list[Routine] = []
         self.pending: list[Operation] = []
+        self.pads = False  # zeros stand in for absent entries of an operand
         self.met_nan = False
         self.tensors: dict[int, Stored] = {}  # still to be read, by their number in the schedule
         self.views: dict[Any, Any] = {}  # levels that one nest has built, and the next may read
@@ -63,6 +64,10 @@ class Recorder:
         buffer = self.buffer(size)
         self.pending.append(Operation(Kind.ZERO, buffer, inner_count=size))
         return buffer
+
+    def find_nan(self, buffer: int) -> None:
+        """Zeros that stand in for absent entries make one of an infinity."""
+        self.pending.append(Operation(Kind.FIND_NAN, buffer, inner_count=self.sizes[buffer]))
 
     def move(
         self,

@@ -15,9 +15,10 @@ from fiberfuse.estimation.statistics import (
     dense_statistics,
 )
 from fiberfuse.expression.program import Indices
+from fiberfuse.formats.block_entries import entry_pattern
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.inclusions import Views, cell_positions, compact
-from fiberfuse.formats.keys import Array, Word, index_dtype, sort_words, unpack, word_ranges
+from fiberfuse.formats.keys import Array, Word, index_dtype, unpack, word_ranges
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import take
@@ -124,6 +125,7 @@ class Blocked(NamedTuple):
 Stored = Dense | Sparse | Blocked
 
 NO_BUFFER = -1
+_FEW_COORDINATES = 2**15  # are quicker to unpack than levels are to build, but take far more room
 
 
 def extents_of(*tensors: Stored) -> dict[str, int]:
@@ -191,7 +193,10 @@ def from_sorted_words(
 ) -> Stored:
     if positions is None and len(words[0]) == math.prod(shape) > 0:
         return contiguous(buffer, indices, shape)
-    pattern = CoordinatePattern(shape, tuple(range(len(shape))), unpack(words, shape))
+    modes, pattern = tuple(range(len(shape))), None
+    if len(words[0]) * len(shape) > _FEW_COORDINATES:
+        pattern = Pattern.from_sorted_words(shape, modes, words, [False] * len(shape))
+    pattern = pattern or CoordinatePattern(shape, modes, unpack(words, shape))
     return Sparse(buffer, indices, pattern, positions)
 
 
@@ -217,6 +222,22 @@ def _one_value(scalar: Blocked) -> Dense | Sparse:
     )
 
 
+def in_order(tensor: Blocked) -> Blocked:
+    """The same views, on the pattern that a tensor of the user's would have."""
+    pattern, order = BlockPattern.of_blocks(tensor.pattern.sectors, tensor.pattern.grid)
+    offsets, strides = tensor.views
+    views = (
+        tensor.views if order is None else Views(offsets.take(order), strides.take(order, axis=1))
+    )
+    return Blocked(tensor.buffer, tensor.indices, pattern, views)
+
+
+def is_compact(tensor: Blocked) -> bool:
+    pattern, (offsets, strides) = tensor.pattern, tensor.views
+    agree = (strides == pattern.strides) | (pattern.sizes == 1)
+    return np.array_equal(offsets, pattern.offsets[:-1]) and bool(agree.all())
+
+
 def without_blocks(tensor: Stored) -> Dense | Sparse:
     return as_sparse(tensor) if isinstance(tensor, Blocked) else tensor
 
@@ -225,16 +246,15 @@ def as_sparse(tensor: Stored) -> Sparse:
     if isinstance(tensor, Sparse):
         return tensor
     if isinstance(tensor, Blocked):
-        modes = tensor.pattern.mode_order
-        words, moves = sort_words(tensor.pattern.words(modes))
-        pattern = Pattern.from_sorted_words(tensor.shape, modes, words, [False] * len(modes))
-        positions = narrowed(cell_positions(tensor.pattern, tensor.views))
-        positions = positions if moves is None else take(positions, moves)
-        return Sparse(tensor.buffer, tensor.indices, pattern, positions)
+        blocks = in_order(tensor)
+        pattern, places = entry_pattern(blocks.pattern)
+        if not is_compact(blocks):
+            places = take(cell_positions(blocks.pattern, blocks.views), places)
+        return Sparse(tensor.buffer, tensor.indices, pattern, narrowed(places))
     order = tensor.statistics().mode_order or ()
     pattern = full_pattern(tensor.shape, order)
-    in_order = row_major_strides([tensor.shape[mode] for mode in order])
-    if not tensor.offset and in_order == tuple(tensor.strides[mode] for mode in order):
+    packed = row_major_strides([tensor.shape[mode] for mode in order])
+    if not tensor.offset and packed == tuple(tensor.strides[mode] for mode in order):
         return Sparse(tensor.buffer, tensor.indices, pattern)
     positions = narrowed(pattern.keys(tensor.strides) + tensor.offset)
     return Sparse(tensor.buffer, tensor.indices, pattern, positions)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fiberfuse.estimation.grids import one_block, pattern_of_sum
 from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.inclusions import positions_at
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.stretches import concatenate, take
-from fiberfuse.recording.blocked import add_where_stored, as_blocks, pattern_of_sum, zeros_on
+from fiberfuse.recording.blocked import add_where_stored, as_blocks, zeros_on
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import (
     Blocked,
@@ -64,7 +65,9 @@ def record_dense_sum(recorder: Recorder, addends: Sequence[Addend], indices: Ind
 def record_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) -> Stored:
     if any(isinstance(tensor, Blocked) for _, tensor in addends):
         tensors = [tensor.transposed(indices) for _, tensor in addends]
-        if pattern := pattern_of_sum(tensors):
+        whole = [x.pattern for x in tensors if isinstance(x, Blocked)]
+        whole += [one_block(x.shape) for x in tensors if isinstance(x, Dense)]
+        if pattern := pattern_of_sum(whole, [x.pattern for x in tensors if isinstance(x, Sparse)]):
             blocks = zeros_on(recorder, pattern, indices)
             for (coefficient, _), tensor in zip(addends, tensors, strict=True):
                 add_where_stored(recorder, blocks, tensor, coefficient)

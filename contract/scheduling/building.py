@@ -17,7 +17,8 @@ from fiberfuse.methods.stages import Factors, Stage
 from fiberfuse.planning.graph import Conjugate, Given, Sum, Use
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording import stored
-from fiberfuse.recording.blocked import in_order, is_compact, part_of, record_compact
+from fiberfuse.recording.blocked import part_of, record_compact
+from fiberfuse.recording.hidden import record_blocks_of, record_entries_of
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.recording import ArrayLayout, Recording, Result
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored
@@ -52,6 +53,8 @@ class Builder(Witness):
             for (use, indices), onto in zip(self.planned.graph.outputs, self.job.onto, strict=True)
         ]
         self.tensors.clear()
+        for buffer, _ in results if recorder.pads and self.job.blas else ():
+            recorder.find_nan(buffer)
         recorder.flush([result.buffer for result in results], last=True)
         recording = Recording(
             recorder.routines, len(self.layouts), recorder.dtype, results, recorder.sizes
@@ -99,6 +102,8 @@ class Builder(Witness):
                 return Blocked(self.recorder.one, step.indices, mask, ones)
             return Sparse(self.recorder.one, step.indices, mask, np.zeros(mask.nnz, np.int32))
         layout = self.layouts[position]
+        if isinstance(layout, Pattern) and (blocks := step.result.blocks):
+            return record_blocks_of(self.recorder, Sparse(position, step.indices, layout), blocks)
         if not isinstance(layout, ArrayLayout):
             return stored.on_pattern(position, step.indices, layout)
         return Dense(position, step.indices, layout.shape, layout.strides)
@@ -143,9 +148,11 @@ class Builder(Witness):
             tensor = stored.on_pattern(buffer, tensor.indices, onto)
         if not isinstance(tensor, Dense) and (form == "array" or not modes):
             tensor = record_dense_sum(recorder, [(1, tensor)], tensor.indices)
+        if isinstance(tensor, Blocked) and not any(known.blocks for known in self.planned.operands):
+            tensor = record_entries_of(recorder, tensor)
         if isinstance(tensor, Blocked):
-            tensor = in_order(tensor)
-            if not (self.is_own(tensor) and is_compact(tensor)):
+            tensor = stored.in_order(tensor)
+            if not (self.is_own(tensor) and stored.is_compact(tensor)):
                 tensor = record_compact(recorder, tensor)
             self.taken.add(tensor.buffer)
             return Result(tensor.buffer, tensor.pattern)
@@ -176,5 +183,7 @@ class Builder(Witness):
         return (
             tensor.buffer > self.recorder.one
             and tensor.buffer not in self.taken
+            # A result of padded operands is looked through by the tape that writes it.
+            and not (self.recorder.pads and tensor.buffer in self.recorder.arrays)
             and self.recorder.sizes[tensor.buffer] == tensor.nnz
         )

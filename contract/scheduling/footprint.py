@@ -75,7 +75,7 @@ def ceiling_bytes(planned: Planned) -> float:
     """Far above the footprint, since nothing is fused or freed. It spares most calls a walk."""
     graph, job = planned.graph, planned.job
     each = _ANY_ENTRY_BYTES + 4 * job.itemsize
-    indexed = any(known.is_indexed for known in graph.statistics)
+    indexed = any(known.is_indexed for known in (*planned.operands, *graph.statistics))
     blocks_alone = not indexed and any(known.blocks for known in graph.statistics)
     each = 4 * job.itemsize if blocks_alone else each
     total = sum(
@@ -118,6 +118,7 @@ class _Accountant:
             schedule.planned.graph,
             schedule.planned.job,
         )
+        self.operands = schedule.planned.operands
         self.ledger = Ledger(self.job.itemsize)
         self.held: dict[int, Holding] = {}
         self.sampled: set[int] = set()
@@ -170,12 +171,18 @@ class _Accountant:
         if isinstance(work, Given):
             if work.position in self.job.converted:
                 ledger.recorded(known.nnz * ledger.itemsize, indices)
+            if known.blocks and self.lifts(work.position):
+                ledger.scratch(known.nnz * COUNTING_BYTES, indices)
+                ledger.recorded(known.nnz * (ledger.itemsize + POSITION), indices)
             ledger.scratch(known.nnz * COUNTING_BYTES * known.is_indexed, indices)
         elif known.is_indexed:
             ledger.scratch(known.nnz * 2 * KEY * len(indices), indices)
             ledger.recorded(known.nnz * (KEY * len(indices) + KEY + POSITION), indices)
             return held._replace(order=None)
         return held
+
+    def lifts(self, position: int) -> bool:
+        return position < len(self.operands) and self.operands[position].blocks is None
 
     def product(self, step: Step, stage: Stage) -> Holding:
         assert step.region is not None
@@ -246,7 +253,7 @@ class _Accountant:
                 ledger.recorded(nbytes, indices)
         elif onto is not None:
             nnz, nbytes = onto.nnz, onto.nnz * ledger.itemsize
-        elif held.known.blocks is not None:
+        elif held.known.blocks and any(known.blocks for known in self.operands):
             ledger.recorded(nbytes := nnz * ledger.itemsize, indices)
         else:
             nbytes = tensor_bytes(nnz, shape, ledger.itemsize)

@@ -3,12 +3,15 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pytest
 from equations.programs import Program
+from forcing import overriding
 from networks import (
     assert_identical,
+    assert_matches_einsum,
     dense,
     presence,
     random_array,
@@ -19,6 +22,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fiberfuse as ff
 from fiberfuse.estimation import costs, grids
+from fiberfuse.planning import lifting, planner
 
 DTYPES = "float64", "complex128", "float32", "int64", "bool"
 
@@ -100,7 +104,7 @@ def test_random_networks(seed, way, eager_threads):
 
 def test_blocks_that_are_too_many_run_entry_by_entry(monkeypatch):
     monkeypatch.setattr(grids, "_MOST_BLOCKS", 3)
-    monkeypatch.setattr(grids, "_MOST_LIFTED_ENTRIES", 5)
+    monkeypatch.setattr(grids, "MOST_LIFTED_ENTRIES", 5)
     rng, layouts = np.random.default_rng(0), set()
     for _ in range(80):
         expression, operands = random_block_network(rng, "float64", others=0.5)
@@ -240,3 +244,58 @@ def test_long_sums_in_single_precision(expression, width):
     ]
     exact = np.einsum(expression, *(dense(x).astype(float) for x in operands))
     assert_allclose(dense(ff.contract(expression, *operands)), exact, rtol=1e-4)
+
+
+@pytest.fixture
+def eager_lifting(monkeypatch):
+    """Small entry-wise operands are searched for blocks as large ones are."""
+    monkeypatch.setattr(lifting, "MOST_LIFTED_ENTRIES", 0)
+    monkeypatch.setattr(lifting, "_LEAST_CELLS", 1)
+    monkeypatch.setattr(costs, "BLAS_INTENSITY", 0)
+    ff.clear_cache()
+    yield
+    ff.clear_cache()
+
+
+def methods_of(*call, **options):
+    return {step["method"] for step in ff.plan(*call, **options).report.to_dict()["steps"]}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_hidden_blocks_give_plain_results(seed, eager_lifting):
+    rng, lifted = np.random.default_rng(seed), 0
+    for _ in range(70):
+        expression, operands = random_block_network(rng, DTYPES[seed])
+        operands = [
+            x.with_layout("csf", mode_order=rng.permutation(x.ndim))
+            if hasattr(x, "nnz") and x.ndim
+            else x
+            for x in operands
+        ]
+        with overriding():
+            result = ff.contract(expression, *operands)
+            lifted += "blocks" in methods_of(expression, *operands)
+        assert_matches_einsum(result, expression, operands)
+        assert getattr(result, "layout", None) != "blocks"
+    assert lifted > 5
+
+
+@pytest.mark.parametrize("density", [0.999, 0.95])
+@pytest.mark.parametrize("poison", [1.0, np.inf, np.nan])
+def test_zeros_that_fill_hidden_blocks_out_stay_absent(ladder, density, poison):
+    rng = np.random.default_rng(3)
+    v, t = (ladder[0][name].todense() for name in "VT")
+    v = ff.SparseTensor.from_dense(v * (rng.random(v.shape) < density))
+    t = ff.SparseTensor.from_dense(t)
+    t.data[5] = poison
+    text, options = "R(i,j,a,b) = V(a,b,c,d) T(i,j,c,d) + T(i,j,a,b)", {"onto": t}
+    assert methods_of(text, v, t, **options) == {"blocks", "sum"}
+    with overriding(pairwise=False), mock.patch.object(planner, "lifted_operands", lambda *_: None):
+        expected = ff.freeze(text, v, t, **options)(v.data, t.data)
+    frozen = ff.freeze(text, v, t, **options)
+    assert_allclose(frozen(v.data, t.data), expected, atol=1e-10)
+    for _ in range(3):
+        assert_allclose(ff.contract(text, v, t, **options).data, expected, atol=1e-10)
+    whole = ff.contract(text, v, t)
+    reached = np.einsum("abcd,ijcd->ijab", presence(v), presence(t), optimize=True) | presence(t)
+    assert_array_equal(presence(whole), reached)
