@@ -37,6 +37,7 @@ class Job:
     drop_tol: float | None = None
     exact: np.dtype[Any] | None = None  # integers are read as this, and must then fit in `dtype`
     converted: Sequence[int] = ()  # the operands whose values are copied into the working dtype
+    overlapping: Sequence[int] = ()  # the arrays that show each of their values many times
 
     optimize: Any = None
     trees: tuple[Pairs, ...] | None = None  # one for each term; with these, nothing is searched
@@ -59,7 +60,10 @@ class Job:
 
     def on(self, operands: Sequence[Any]) -> Job:
         converted = converted_positions(operands, self.dtype)
-        return replace(self, converted=converted) if converted else self
+        overlapping = [n for n, operand in enumerate(operands) if _overlaps_itself(operand)]
+        if not (converted or overlapping):
+            return self
+        return replace(self, converted=converted, overlapping=overlapping)
 
     @computed_once
     def itemsize(self) -> int:
@@ -99,3 +103,10 @@ def _is_broadcast(operand: Any) -> bool:
         extent > 1 and not stride
         for extent, stride in zip(operand.shape, operand.strides, strict=True)
     )
+
+
+def _overlaps_itself(operand: Any) -> bool:
+    if not isinstance(operand, np.ndarray) or operand.flags.forc:
+        return False
+    spans = zip(operand.shape, operand.strides, strict=True)
+    return bool(operand.nbytes > 2 * (sum([(n - 1) * abs(x) for n, x in spans]) + operand.itemsize))

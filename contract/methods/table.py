@@ -25,6 +25,7 @@ _REACH = 6  # how far below a step its wishes for an order are passed on
 _EFFORT = 0.08  # of a run's time, that choosing its stages may take
 _LEAST_EFFORT, _MOST_EFFORT = 1e7, 1e9  # nanoseconds
 _TOO_LARGE = 1000.0  # added cost of each stored byte beyond its share of the memory limit
+_LARGE_PRODUCT = 2**17  # entries, whose making takes as long as a choice among all methods
 _INDEX_BYTES = 24  # for each entry of a sparse result, while it is made
 
 
@@ -64,6 +65,12 @@ def _obvious(methods: Sequence[type[Stage]], tree: Tree, job: Job) -> type[Stage
     return next((method for method in methods if method.is_obvious(tree, job)), None)
 
 
+def _reads_little(tree: Tree) -> bool:
+    """Whether a step, however short, could spare a large product most of its entries."""
+    made = [child.size.nnz for child in tree.children if len(child.children) == 2]
+    return max(made, default=0.0) > 8 * tree.multiplies + _LARGE_PRODUCT
+
+
 class _Chooser:
     """Dynamic programming over the subtrees and the orders in which they may be wanted."""
 
@@ -97,7 +104,7 @@ class _Chooser:
         return max(size - self.job.budget.for_a_result, 0.0) * _TOO_LARGE
 
     def _choose(self, tree: Tree, order: Indices | None, reach: int) -> Choice:
-        if method := _obvious(self.methods, tree, self.job):
+        if (method := _obvious(self.methods, tree, self.job)) and not _reads_little(tree):
             return self._cheapest([method], tree, order, reach)
         if order is None:
             return self._cheapest(self.methods, tree, None, reach)

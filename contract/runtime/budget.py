@@ -62,6 +62,11 @@ class Budget(NamedTuple):
         return 0.75 * self.limit
 
     @property
+    def for_a_thinned_result(self) -> float:
+        """To start with: most entries may be dropped, and slices shrink if they are not."""
+        return self.limit / 4
+
+    @property
     def least_for_slices(self) -> float:
         """What slices get however large their result is."""
         return self.limit / 16

@@ -58,6 +58,7 @@ class StatementSlices(NamedTuple):
     foreseen: BlockPattern | None  # the result's, if it follows from the factors' and is not given
     result_nnz: float
     result_bytes: float
+    least_share: float  # of that estimate, which the result is sure to take
     budget: Budget
     shared_budget: Budget
     refusal: str | None

@@ -12,6 +12,7 @@ from fiberfuse.expression.inlining import inlined
 from fiberfuse.job import Job
 from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.search.strategy import is_automatic
+from fiberfuse.runtime.budget import Budget
 from fiberfuse.scheduling.footprint import ceiling_bytes, foreseen_footprint
 from fiberfuse.slicing import programs
 from fiberfuse.slicing.cuts import StatementSlices
@@ -21,6 +22,7 @@ _LONG_WORK = 2e8  # nanoseconds; anything shorter shows no progress bar
 _LARGE_RESULT = 2**22  # entries; with drop_tol, anything larger is thinned as it is built
 _THINNING_BYTES = 48  # for each entry of a result that is thinned at the end
 _MOST_INLINED_TERMS = 4096
+_VIEW_PART = 2**25  # bytes; work on so many dwarfs the planning of a slice
 
 
 class Slicing(NamedTuple):
@@ -62,11 +64,32 @@ class Slicing(NamedTuple):
 def plan_slices(planned: Planned) -> Slicing | None:
     """None if the job runs whole."""
     job = planned.job
+    if slicing := _without_copies_of_views(planned):
+        return slicing
     watched = job.watched and planned.cost > _LONG_WORK
     if not (job.spread or job.streamed or watched) and _fits_whole(planned):
         return None
     slicing = sliced(replace(job, trees=planned.trees, watched=watched), planned.operands)
     return None if slicing.cuts_nothing else slicing
+
+
+def _without_copies_of_views(planned: Planned) -> Slicing | None:
+    """A view that overlaps itself is copied in parts, however much memory there is.
+
+    The slices get a limit of their own, which only the exact sizes of dense tensors can justify.
+    """
+    job = planned.job
+    if not job.overlapping or job.nested or job.spread or job.streamed:
+        return None
+    copies = sum([planned.operands[n].nnz for n in job.overlapping]) * job.itemsize
+    if copies < 2 * _VIEW_PART or not all(known.dense for known in planned.operands):
+        return None
+    found = foreseen_footprint(planned)
+    room = max(found.first_run_bytes - 2 * copies, 0) + 2 * found.result_bytes + _VIEW_PART
+    if found.first_run_bytes < max(copies, 2 * room) or room > job.budget.limit:
+        return None
+    slicing = sliced(replace(job, trees=planned.trees, budget=Budget(room)), planned.operands)
+    return None if slicing.refusal else slicing
 
 
 def _fits_whole(planned: Planned) -> bool:
@@ -116,6 +139,14 @@ def _has_a_large_hub(job: Job, operands: Sequence[Statistics]) -> bool:
 
 def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Slicing:
     """The job must have its trees. `failed` says that it has run out of memory in one piece."""
+    slicing = _sliced(job, operands, failed, hopeful=False)
+    # Earlier results may be far smaller than feared. A run slices anew once it knows them.
+    if slicing.refusal and len(slicing.statements) > 1:
+        return _sliced(job, operands, failed, hopeful=True)
+    return slicing
+
+
+def _sliced(job: Job, operands: Sequence[Statistics], failed: bool, hopeful: bool) -> Slicing:
     from fiberfuse.slicing.statements import StatementSlicer
 
     rewritten = programs.with_separate_outputs(job)
@@ -130,16 +161,17 @@ def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Sl
         slices = StatementSlicer(rewritten, number, sources, room).slices(failed)
         crowds = slices.refusal or slices.result_bytes > room.for_a_result
         if crowds and source not in program.outputs and (other := _inlined(job, source, operands)):
-            return sliced(other, operands, failed)
+            return _sliced(other, operands, failed, hopeful)
         statements[number] = slices
         shape, copies = program.statements[number].result_shape, program.statements[number].copies
-        order = tuple(range(len(shape)))
-        sources[source] = Statistics(shape, slices.result_nnz, order, slices.dense and not copies)
+        order, share = tuple(range(len(shape))), slices.least_share if hopeful else 1.0
+        nnz = slices.result_nnz * (1.0 if slices.dense else share)
+        sources[source] = Statistics(shape, nnz, order, slices.dense and not copies)
         if slices.foreseen is not None:
             sources[source] = block_statistics(slices.foreseen)
-        held[source] = slices.result_bytes
+        held[source] = slices.result_bytes * share
         if source in program.outputs and (job.drop_tol is not None or job.streamed):
-            held[source] = min(slices.result_bytes, room.beside(slices.budget.limit).for_a_result)
+            held[source] = min(held[source], room.beside(slices.budget.limit).for_a_result)
         peak = max(peak, before + held[source] + max(term.peak_bytes for term in slices.terms))
         held = {s: nbytes for s, nbytes in held.items() if last_readers.get(s, number + 1) > number}
     return Slicing(rewritten, statements, peak)

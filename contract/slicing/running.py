@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
@@ -13,6 +14,7 @@ import numpy as np
 from fiberfuse.errors import OptionError
 from fiberfuse.estimation.outlines import affordable
 from fiberfuse.formats.block_pattern import AnyPattern
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job, converted_positions
@@ -50,6 +52,16 @@ def _typed(result: Any, work: Work, job: Job, onto: AnyPattern | None) -> Any:
     if job.form == "array":
         return result
     return wrap(onto.owned() if onto else full_pattern(result.shape), in_order(result).reshape(-1))
+
+
+def _array_if_full(operand: Operand) -> Operand:
+    """A tensor that stores every cell is planned for as an array, whose parts are views."""
+    if not isinstance(operand, SparseTensor) or not isinstance(operand.pattern, Pattern):
+        return operand
+    if not 0 < operand.nnz == math.prod(operand.shape):
+        return operand
+    order = operand.pattern.mode_order
+    return operand.data.reshape([operand.shape[m] for m in order]).transpose(np.argsort(order))
 
 
 def workers_for(executor: Any, run_slice: RunSlice) -> Workers:
@@ -103,12 +115,12 @@ class _ProgramRun:
     def work(self, number: int) -> Work:
         job, slices = self.job, self.slicing.statements[number]
         read = {f.source for term in job.program.statements[number].terms for f in term.factors}
-        if max(read) >= self.first:
+        if max(self.sources) >= self.first:
             # What was only estimated of the earlier results is known now.
             operands = {source: self.sources[source] for source in read}
-            limit, sources = job.budget.limit, list(operands)
+            limit, listed = job.budget.limit, list(operands)
             known = {source: affordable(statistics_of(x), limit) for source, x in operands.items()}
-            converted = [sources[n] for n in converted_positions([*operands.values()], job.dtype)]
+            converted = [listed[n] for n in converted_positions([*operands.values()], job.dtype)]
             foreseen = slices.count
             slicer = StatementSlicer(replace(job, converted=converted), number, known, self.room)
             slices = slicer.slices()
@@ -119,7 +131,8 @@ class _ProgramRun:
         finish = Finish(dtype, job.drop_tol, job.budget.for_joining(slices.shared_budget).limit)
         if not slices.keyed and onto is None:
             job = replace(job, form="array")
-        return Work(job, job.program.statements[number], slices, self.sources, onto, finish)
+        sources = {source: _array_if_full(self.sources[source]) for source in read}
+        return Work(job, job.program.statements[number], slices, sources, onto, finish)
 
     def store(self, number: int) -> None:
         work, source = self.work(number), self.first + number

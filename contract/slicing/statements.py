@@ -77,7 +77,8 @@ class StatementSlicer:
         job, room = self.job, self.room.usable()
         terms, size = self.estimates(room)
         whole = must_fit(job, size.keyed)
-        reserved = min(size.nbytes, max(size.likely_bytes * whole, room.for_an_unsure_result))
+        unsure = room.for_an_unsure_result if whole else room.for_a_thinned_result
+        reserved = min(size.nbytes, max(size.likely_bytes * whole, unsure))
         # A guess can be far too high, and a result that is kept whole must fit in any case. So the
         # slices are made for one that does, and a slice that proves larger is cut again.
         hoped = reserved / size.nbytes if size.guessed and size.nbytes and whole else 1.0
@@ -103,7 +104,8 @@ class StatementSlicer:
         cut_as_wished(cutting)
         if failed and all(cutting.slice_count(term) == 1 for term in terms):
             cut_once_more(cutting)
-        refusal = self.refusal(cutting, size, budget.limit, too_slow)
+        least = self.least_bytes(cutting, size) if whole else 0.0
+        refusal = self.refusal(cutting, size, least, budget.limit, too_slow)
 
         def cuts(term: TermCutting, indices: Sequence[str]) -> tuple[Cut, ...]:
             counts = {} if refusal else cutting.all_counts(term)
@@ -127,6 +129,7 @@ class StatementSlicer:
             foreseen=self.foreseen,
             result_nnz=size.nnz,
             result_bytes=size.nbytes,
+            least_share=min(least / max(size.nbytes, 1.0), 1.0),
             budget=budget,
             shared_budget=shared,
             refusal=refusal,
@@ -190,11 +193,11 @@ class StatementSlicer:
         return least
 
     def refusal(
-        self, cutting: Cutting, size: _ResultSize, budget: float, too_slow: bool
+        self, cutting: Cutting, size: _ResultSize, least: float, budget: float, too_slow: bool
     ) -> str | None:
         """What is not refused here runs until it really passes the limit."""
         statement, room = self.statement, self.room.limit
-        if cutting.must_fit and (least := self.least_bytes(cutting, size)) > room:
+        if cutting.must_fit and least > room:
             cause = refusals.too_large(statement, max(size.nbytes, least), room)
         elif too_slow:
             cause = refusals.crowding(statement, size.likely_bytes, room)

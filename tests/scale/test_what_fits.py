@@ -1,0 +1,63 @@
+"""A limit refuses only what cannot fit, and an operand is not copied whole for nothing."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import fiberfuse as ff
+from fiberfuse.errors import MemoryLimitError
+
+tensor = ff.SparseTensor.from_dense
+
+
+def scattered(shape, nnz):
+    rng = np.random.default_rng(nnz)
+    return ff.SparseTensor.from_coo([rng.integers(0, n, nnz) for n in shape], 1.0, shape)
+
+
+def with_peak(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_results_whose_terms_share_their_entries():
+    i, j, k, m = np.ix_(*[np.arange(24) % 8] * 4)
+    a = np.random.default_rng(0).random((24,) * 4) * (i ^ j ^ k ^ m == 0)
+    text = "W(i,j,k,m) = P(i/j,k) A(i,j,k,m); V(i,j,k,m) = 2 W(i,j,k,m)"
+    W, V = ff.contract(text, tensor(a), outputs=("W", "V"), memory_limit="2MB")
+    np.testing.assert_allclose(W.todense(), ff.contract(text, a, outputs="W"), atol=1e-12)
+    np.testing.assert_allclose(V.data, 2 * W.data)
+    with pytest.raises(MemoryLimitError):
+        ff.contract(text, tensor(a), outputs=("W", "V"), memory_limit="400kB")
+
+
+def test_a_thinned_result_leaves_most_of_the_room_to_its_slices():
+    A = scattered((100_000, 100_000), 1_000_000)
+    report = ff.plan("ij,jk->ik", A, A, drop_tol=1.5, memory_limit="30MB").report
+    assert report.to_dict()["slices"]["count"] <= 128
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("mode_order", [(0, 1, 2), (2, 0, 1)])
+def test_a_tensor_that_stores_every_cell_is_cut_as_an_array(mode_order):
+    full = np.random.default_rng(0).integers(1, 9, (100, 110, 120), "i4")
+    A, B = scattered(full.shape, 20_000).astype("i4"), tensor(full, mode_order=mode_order)
+    got, peak = with_peak(lambda: ff.contract("ijk,ijl->kl", A, B, memory_limit="5MB"))
+    assert np.array_equal(got.todense(), np.tensordot(1.0 * A.todense(), full, [(0, 1)] * 2))
+    assert peak < 6.5e6
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("dtype", ["float64", "uint8"])
+def test_a_window_view_is_copied_in_parts(dtype):
+    rng = np.random.default_rng(0)
+    view = sliding_window_view(rng.integers(0, 99, (260, 300)).astype(dtype), (20, 20))
+    filters = rng.random((20, 20, 4))
+    got, peak = with_peak(lambda: ff.einsum("ijkl,klf->ijf", view, filters))
+    np.testing.assert_allclose(got[::40], np.tensordot(view[::40], filters))
+    assert peak < view.size * 8 / 4
