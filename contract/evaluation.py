@@ -7,6 +7,7 @@ from typing import Any
 
 from fiberfuse.cache import calls, giving_way, recall
 from fiberfuse.call import Call
+from fiberfuse.excerpts import excerpted
 from fiberfuse.executable import Executable, prepare
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
@@ -19,7 +20,13 @@ _LARGE_BYTES = 2**24  # a run that takes less is not worth a look at the memory 
 
 def evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
     """One result for each output."""
-    return giving_way(lambda: _evaluate(call, operands), call.options.memory_limit)
+
+    def run() -> list[Any]:
+        if excerpts := excerpted(call, operands):
+            return _evaluate(call.after_scan(operands)._replace(scans=call.scans), excerpts)
+        return _evaluate(call, operands)
+
+    return giving_way(run, call.options.memory_limit)
 
 
 def _evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:

@@ -14,8 +14,8 @@ from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.selection import Selection
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression.program import Factor, Program, Statement, Term
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand, readable, statistics_of, with_copied_modes
@@ -68,12 +68,12 @@ class Rescue:
         self,
         operands: Sequence[Operand],
         results: Sequence[Array],
-        layouts: Sequence[Pattern | ArrayLayout],
+        layouts: Sequence[AnyPattern | ArrayLayout],
     ) -> None:
         with np.errstate(all="ignore"):
             tensors = self._outputs(operands)
             for (use, indices), values, layout in zip(self.outputs, results, layouts, strict=True):
-                if isinstance(layout, Pattern) and layout.shape:
+                if isinstance(layout, AnyPattern) and layout.shape:
                     target = Scaled(indices, layout, values, values)
                 else:
                     strides = [values.itemsize * n for n in getattr(layout, "strides", ())]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.expression.program import Coefficient
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.operands import Operand
 
@@ -22,7 +22,7 @@ class Scaled(NamedTuple):
     """The values are `fractions * 2**exponents`: those on the pattern, or else a whole array."""
 
     indices: tuple[str, ...]
-    pattern: Pattern | None
+    pattern: AnyPattern | None
     fractions: Array
     exponents: Array
 
@@ -39,11 +39,10 @@ class Scaled(NamedTuple):
     def keys(self, indices: Sequence[str]) -> Array:
         """Each entry's row-major place among the cells of those indices."""
         kind = np.int64 if self.cells(indices) < 2**63 else object
-        columns = np.indices(self.shape, sparse=True) if self.pattern is None else None
+        columns = self.pattern.coords if self.pattern else np.indices(self.shape, sparse=True)
         keys: Any = np.zeros((), kind)
         for mode in map(self.indices.index, indices):
-            column = self.pattern.coords[mode] if self.pattern else columns[mode]  # type: ignore[index]
-            keys = keys * self.shape[mode] + column.astype(kind, copy=False)
+            keys = keys * self.shape[mode] + columns[mode].astype(kind, copy=False)
         return np.broadcast_to(keys, self.fractions.shape)
 
     def raised(self, exponents: Any) -> Scaled:
@@ -118,7 +117,7 @@ def added(addends: Sequence[Scaled], indices: tuple[str, ...]) -> Scaled:
 
 def _union(
     addends: Sequence[Scaled], indices: tuple[str, ...], shape: tuple[int, ...]
-) -> tuple[Pattern | None, list[Any]]:
+) -> tuple[AnyPattern | None, list[Any]]:
     """The sum's pattern, and the places of each addend's entries among its values."""
     patterns = [addend.pattern for addend in addends if addend.pattern is not None]
     if len(patterns) < len(addends):

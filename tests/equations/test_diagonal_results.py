@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import fiberfuse as ff
 
 rng = np.random.default_rng(0)
 v, A = rng.integers(0, 3, 5) * 1.0, rng.integers(0, 3, (5, 5)) * 1.0
+tensor = ff.SparseTensor.from_dense
 EYE = np.eye(5)
 CASES = {
     "D(i,i) = v(i)": np.diag(v),
@@ -29,7 +31,7 @@ def dense(result):
 
 
 @pytest.mark.parametrize("text", CASES)
-@pytest.mark.parametrize("kind", [np.asarray, ff.SparseTensor.from_dense])
+@pytest.mark.parametrize("kind", [np.asarray, tensor, partial(tensor, layout="blocks")])
 def test_every_way_to_call(text, kind):
     named, wanted = {"A": kind(A), "v": kind(v)}, CASES[text]
     result = ff.contract(text, named)

@@ -42,7 +42,11 @@ def wild(rng, shape, dtype):
 
 
 def some_sparse(rng, arrays):
-    return [ff.SparseTensor.from_dense(x) if x.ndim and rng.random() < 0.5 else x for x in arrays]
+    layouts = [rng.choice(["", "", "csf", "blocks"]) if x.ndim else "" for x in arrays]
+    return [
+        ff.SparseTensor.from_dense(x, layout=str(layout)) if layout else x
+        for x, layout in zip(arrays, layouts, strict=True)
+    ]
 
 
 @pytest.mark.parametrize("route", ROUTES)

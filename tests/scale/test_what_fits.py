@@ -61,3 +61,38 @@ def test_a_window_view_is_copied_in_parts(dtype):
     got, peak = with_peak(lambda: ff.einsum("ijkl,klf->ijf", view, filters))
     np.testing.assert_allclose(got[::40], np.tensordot(view[::40], filters))
     assert peak < view.size * 8 / 4
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("X(i,k) = S(i,j) D(j,k)", False),
+        ("X(i,k) = S(i,j) D(k,j) - 2 S(j,i) D(k,j)", False),
+        ("X(i,j) = S(i,j) D(j,i)", False),
+        ("X(i,j) = S(i,j) D(i,r) D(j,r)", False),
+        ("X(i,j) = D(i,i) S(i,j)", False),
+        ("X(i,j) = D(i,j) + S(j,i)", True),
+    ],
+)
+def test_only_what_is_read_is_converted(text, masked, dtype):
+    D = np.random.default_rng(0).integers(-9, 9, (1200, 1200)).astype(dtype)
+    S = scattered(D.shape, 20).astype("i4")
+    onto = S if masked else None
+    wanted = ff.contract(text, S=1.0 * S, D=D.astype(float), onto=onto)
+    got, peak = with_peak(lambda: ff.contract(text, S=S, D=D, onto=onto))
+    assert got.dtype == np.result_type(S.dtype, D.dtype)
+    assert np.array_equal(got.coords, wanted.coords)
+    assert np.array_equal(got.data, wanted.data)
+    assert peak < D.nbytes
+
+
+def test_an_array_that_one_term_reads_whole_stays_whole():
+    D = np.random.default_rng(0).integers(-9, 9, (600, 600), "i4")
+    S = scattered(D.shape, 20).astype("i4")
+    got = ff.contract("X(i,j) = S(i,j) D(i,j) + D(j,i)", S, D)
+    assert np.array_equal(got.todense(), S.todense() * D + D.T)
+    trace = ff.contract("ii->i", D)
+    assert type(trace) is np.ndarray
+    assert np.array_equal(trace, D.diagonal())
