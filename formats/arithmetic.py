@@ -1,6 +1,7 @@
 """Entry-by-entry arithmetic. An absent entry is a true zero: times NaN it stays absent."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import SupportsInt, TypeAlias
 
@@ -13,15 +14,16 @@ from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockContent
 from fiberfuse.formats.dense import to_dense
 from fiberfuse.formats.keys import Array, Word, ranks, word_weights
 from fiberfuse.formats.limits import require_small
-from fiberfuse.formats.positions import key_stretches
+from fiberfuse.formats.positions import stretch_keys
 from fiberfuse.formats.sectors import Sectors
-from fiberfuse.formats.stretches import concatenate, full, put, select, take
+from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.formats.writes import Write, complete
 
 # Python's numbers stay as they are, so that they do not widen the result's dtype.
 Dense: TypeAlias = Array | complex
 Operand: TypeAlias = AnyContent | Dense
+_Cells: TypeAlias = Callable[[slice], tuple[Array, ...]]
 
 UPDATES = (np.add, np.subtract, np.multiply)
 OPERATIONS = (*UPDATES, np.divide)
@@ -71,7 +73,7 @@ def _combine_mixed(
                 f"an array of shape {dense.shape} does not broadcast to the sparse tensor's "
                 f"{pattern.shape}; use contract for outer products"
             )
-        return pattern, apply(data, _gather(dense, pattern))
+        return pattern, apply(data, _gather(*_cells(dense, pattern), len(data)))
     if math.prod(shape) > dense.size:
         require_small(shape, f"adding an array of shape {dense.shape}")
     return apply(to_dense(pattern, data), dense)
@@ -86,31 +88,34 @@ def _broadcast(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]
     return tuple(b if a == 1 else a for a, b in pairs)
 
 
-def _cells(array: Array, pattern: AnyPattern) -> tuple[Array, list[list[int]]]:
-    """A view of `array`, and for each of its axes the weights that give a stored value's cell."""
+def _cells(array: Array, pattern: AnyPattern) -> tuple[Array, _Cells]:
+    """A view of `array`, and along each of its axes the cell of each value of a stretch."""
     first = pattern.ndim - array.ndim
     modes = [mode for mode, extent in enumerate(array.shape, first) if extent != 1]
     if array.flags.c_contiguous:
-        return array.reshape(-1), word_weights(pattern.shape, modes)
-    return array.squeeze(), [word_weights(pattern.shape, [mode])[0] for mode in modes]
+        return array.reshape(-1), stretch_keys(pattern, word_weights(pattern.shape, modes))
+    weights = [word_weights(pattern.shape, [mode])[0] for mode in modes]
+    return array.squeeze(), stretch_keys(pattern, weights)
 
 
-def _gather(array: Array, pattern: AnyPattern) -> Array:
-    view, weights = _cells(array, pattern)
-    gathered = np.empty(pattern.nnz, view.dtype)
-    for part, cells in key_stretches(pattern, weights):
-        gathered[part] = view[cells]
+def _gather(view: Array, cells: _Cells, count: int) -> Array:
+    gathered = np.empty(count, view.dtype)
+    for part in stretches(count):
+        gathered[part] = view[cells(part)]
     return gathered
 
 
 def update(operation: np.ufunc, array: Array, pattern: AnyPattern, data: Array) -> None:
     """One of `UPDATES` in place, for equal shapes. A sum touches only the stored cells."""
-    touched = _gather(array, pattern)
+    view, cells = _cells(array, pattern)
+    touched = _gather(view, cells, len(data))
     operation(touched, data, out=touched)
-    view, weights = _cells(array, pattern)
-    places = list(key_stretches(pattern, weights))
+
+    def scatter(part: slice) -> None:
+        view[cells(part)] = touched[part]
+
     writes: list[Write] = [partial(array.fill, 0)] if operation is np.multiply else []
-    complete([*writes, *(partial(view.__setitem__, at, touched[part]) for part, at in places)])
+    complete([*writes, *(partial(scatter, part) for part in stretches(len(data)))])
 
 
 def _combine_sparse(operation: np.ufunc, left: AnyContent, right: AnyContent) -> AnyContent:

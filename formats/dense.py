@@ -11,8 +11,8 @@ from fiberfuse.formats.keys import Array, Word, word_weights
 from fiberfuse.formats.layouts import Layout
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.magnitudes import significant
-from fiberfuse.formats.positions import key_stretches
-from fiberfuse.formats.stretches import concatenate, runs_of_cells
+from fiberfuse.formats.positions import stretch_keys
+from fiberfuse.formats.stretches import concatenate, runs_of_cells, stretches
 from fiberfuse.formats.values import as_values
 
 
@@ -41,6 +41,7 @@ def to_dense(pattern: AnyPattern, data: Array) -> Array:
         # NumPy refuses huge extents even beside an extent of 0.
         raise ShapeError(f"NumPy cannot make {what}") from None
     cells = array.reshape(-1)
-    for part, positions in key_stretches(pattern, word_weights(array.shape, range(array.ndim))):
-        cells[positions] = data[part]
+    positions = stretch_keys(pattern, word_weights(array.shape, range(array.ndim)))
+    for part in stretches(len(data)):
+        cells[positions(part)] = data[part]
     return array

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.keys import Array, index_dtype
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
-from fiberfuse.formats.stretches import stretches
 
 FEWEST_GROUPS = 24  # that a sample must hold
 # Its multiples cover a range evenly, and fall in with no period of a pattern.
@@ -37,15 +36,15 @@ def _parents(pos: Array, children: Array) -> Array:
     return np.repeat(parents, sizes).take(children - low)
 
 
-def key_stretches(
+def stretch_keys(
     pattern: AnyPattern, weights: Sequence[Sequence[int]]
-) -> Iterator[tuple[slice, tuple[Array, ...]]]:
-    """Each stretch of the values, with its `keys` under each of some lists of weights."""
+) -> Callable[[slice], tuple[Array, ...]]:
+    """Gives a stretch of the `keys` under each list of weights. Blocks never hold them all."""
     if isinstance(pattern, BlockPattern):
         sums = [pattern.key_sums(each) for each in weights]
-        return ((part, tuple([each.of(part) for each in sums])) for part in stretches(pattern.nnz))
+        return lambda part: tuple([each.of(part) for each in sums])
     keys = [pattern.keys(each) for each in weights]
-    return ((part, tuple([each[part] for each in keys])) for part in stretches(pattern.nnz))
+    return lambda part: tuple([each[part] for each in keys])
 
 
 def _block_columns(pattern: BlockPattern, positions: Array) -> Iterator[tuple[int, Array]]:

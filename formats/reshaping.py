@@ -13,8 +13,8 @@ from fiberfuse.formats.block_shapes import merged_modes
 from fiberfuse.formats.keys import Array, Word, word_ranges
 from fiberfuse.formats.layouts import Layout, checked_modes, layout_of, natural_layout
 from fiberfuse.formats.limits import checked_shape, integers
-from fiberfuse.formats.positions import columns_at, key_stretches
-from fiberfuse.formats.stretches import concatenate
+from fiberfuse.formats.positions import columns_at, stretch_keys
+from fiberfuse.formats.stretches import concatenate, stretches
 
 
 def reshape(pattern: AnyPattern, data: Array, wanted: tuple[int, ...]) -> AnyContent:
@@ -81,10 +81,8 @@ def diagonal(pattern: AnyPattern, data: Array, offset: int, axis1: int, axis2: i
     others = [mode for mode in range(ndim) if mode not in (first, second)]
     length = max(min(pattern.shape[first], pattern.shape[second] - offset), 0)
     weights = [(mode == second) - (mode == first) for mode in range(ndim)]
-    found = [
-        np.flatnonzero(gaps == offset) + part.start
-        for part, (gaps,) in key_stretches(pattern, [weights])
-    ]
+    gaps = stretch_keys(pattern, [weights])
+    found = [np.flatnonzero(gaps(part)[0] == offset) + part.start for part in stretches(len(data))]
     kept = concatenate([np.arange(0), *found])
     coords = columns_at(pattern, kept, range(ndim))
     shape = (*(pattern.shape[mode] for mode in others), length)

@@ -28,7 +28,10 @@ def coarser_labels(levels: Levels, exact: list[Array]) -> Iterator[list[Array]]:
         buckets = min(max(1 << (levels.pattern.nnz // count).bit_length(), _BAND), _MOST_BUCKETS)
         sketches.append(np.full((count, buckets), _EMPTY))
     sketch_slices(levels.levels, exact, sketches)
-    yield [_overlapping(sketch).take(own) for sketch, own in zip(sketches, exact, strict=True)]
+    overlaps = [_overlapping(sketch) for sketch in sketches]
+    if all((roots == np.arange(len(roots))).all() for roots in overlaps):
+        return  # Slices that do not overlap are not similar either.
+    yield [roots.take(own) for roots, own in zip(overlaps, exact, strict=True)]
     pairs = [_neighbours(sketch) for sketch in sketches]
     for least in _SIMILARITIES:
         merged = []

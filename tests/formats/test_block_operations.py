@@ -214,6 +214,17 @@ def test_pickles_and_files(rng, tmp_path):
     assert_blocks(ff.load(tmp_path / "t.csf", mmap=True), dense)
 
 
+def test_integrals_in_blocks_are_written(tmp_path):
+    labels = np.arange(5) % 2
+    h1, eri = (Tensor.conserving([labels] * order, "xor") for order in (2, 4))
+    for tensor in (h1, eri):
+        tensor.data = 1 + tensor.coords.sum(axis=0)
+    ff.write_fcidump(tmp_path / "FCIDUMP", h1, eri.T, nelec=2)
+    dump = ff.read_fcidump(tmp_path / "FCIDUMP")
+    equal(dump.h1.todense(), h1.todense())
+    equal(dump.eri.todense(), eri.todense())
+
+
 def test_damaged_bytes_are_refused_or_are_a_sound_tensor(rng):
     tensor = random_blocks(rng)[0]
     sound, refused = tensor.to_bytes(), 0
