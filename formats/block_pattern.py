@@ -35,7 +35,7 @@ class BlockPattern:
     ) -> None:
         self.sectors, self.grid = tuple(sectors), grid
         self.shape = tuple([mode.extent for mode in self.sectors])
-        self.ndim, self.count = grid.shape
+        self.ndim, self.count = len(grid), int(grid.shape[1])
         self.mode_order = tuple(range(self.ndim)) if mode_order is None else mode_order
 
     @staticmethod

@@ -26,7 +26,7 @@ FUNCTIONS = {
         "expression, /, *operands, dtype=None, optimize=None, onto=None, spaces=None, "
         "outputs=None, threads=None, memory_limit=None, **named"
     ),
-    "load": "path, *, base=1, shape=None, dtype=None, mmap=False",
+    "load": "path, *, base=1, shape=None, dtype=None, mmap=False, layout=None",
     "plan": f"expression, /, *operands, {PLAN_OPTIONS}",
     "read_fcidump": "path, *, permutations=None",
     "save": "path, tensor",
@@ -52,6 +52,9 @@ METHODS = {
     "SparseTensor.diagonal": "self, offset=0, axis1=0, axis2=1",
     "SparseTensor.flatten": "self, order='C'",
     "SparseTensor.from_bytes": "buffer",
+    "SparseTensor.from_blocks": "blocks, sectors",
+    "SparseTensor.conserving": "labels, rules, signs=None, total=0, dtype=<class 'numpy.float64'>",
+    "SparseTensor.blocks": "self",
     "SparseTensor.from_coo": f"coords, data, shape, {LAYOUT}",
     "SparseTensor.from_dense": f"array, tol=0.0, {LAYOUT}",
     "SparseTensor.from_sparse": "array",
