@@ -1,16 +1,18 @@
-"""The executables of recent calls, by expression, options and patterns. None holds a tensor."""
+"""What recent calls have left: executables by their patterns' content, cheap keys of first sights,
+size classes and long expressions. None holds a tensor."""
 
 from __future__ import annotations
 
 import operator
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from fiberfuse.errors import OptionError
-from fiberfuse.executable import Executable
+from fiberfuse.expression import Expression, parse
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.kernels.tape.shortcuts import Direct, Recall
 from fiberfuse.runtime import memory
@@ -20,6 +22,10 @@ from fiberfuse.runtime.budget import cache_bytes
 T = TypeVar("T")
 
 _MOST_ENTRIES = 4096
+_MOST_SPARED = 8  # entries that were found again, in the search for one that never was
+_SIGHTING_BYTES = 300
+_LONG_TEXT = 2000
+_BYTES_PER_CHARACTER = 100  # of a parsed expression
 _WORTH_RETURNING = 2**20  # bytes
 _NEGLIGIBLE = 0.01  # of the free memory: a cache that holds less is not why a call fails
 
@@ -31,25 +37,33 @@ class CacheInfo(NamedTuple):
 
 
 class Entry:
-    """`direct`, if there is one, is what `recall` runs in place of the executable."""
+    """`direct`, if there is one, is what `recall` runs in place of an executable.
 
-    __slots__ = ("direct", "executable", "finalizers", "nbytes", "recent")
+    The entry of a call has its `glance`. After a first sight it has nothing else.
+    """
 
-    def __init__(self, executable: Executable, direct: Direct | None) -> None:
-        self.executable = executable
-        self.direct = direct
-        self.nbytes = executable.nbytes
+    __slots__ = ("content", "direct", "finalizers", "glance", "nbytes", "recent")
+
+    def __init__(self, content: Any, glance: int | None, direct: Direct | None) -> None:
+        self.content, self.glance, self.direct = content, glance, direct
+        self.nbytes: int = _SIGHTING_BYTES if content is None else content.nbytes
         self.recent = False
-        self.finalizers: list[weakref.finalize[Any, Any]] = []
+        self.finalizers: Sequence[weakref.finalize[Any, Any]] = ()
 
 
 class _Cache:
-    """A hit takes no lock and only marks its entry; eviction gives marked ones a second chance."""
+    """A hit takes no lock and only marks its entry.
+
+    Entries go in no particular order. Were it the oldest, a loop over a few more calls than there
+    is room for would always have lost the one that it needs next.
+    """
 
     def __init__(self) -> None:
         self.entries: dict[Hashable, Entry] = {}
+        self.glances: dict[int, int] = {}  # how many entries have each
         self.nbytes = 0
         self.chosen_limit: int | None = None
+        self._candidates: list[Hashable] = []
         self.new_lock()
 
     def new_lock(self) -> None:
@@ -59,34 +73,41 @@ class _Cache:
     def limit(self) -> int:
         return cache_bytes(self.nbytes) if self.chosen_limit is None else self.chosen_limit
 
-    def find(self, key: Hashable) -> Executable | None:
+    def find(self, key: Hashable) -> Any:
         if (entry := self.entries.get(key)) is None:
             return None
         entry.recent = True
-        return entry.executable
+        return entry.content
 
     def store(
         self,
         key: Hashable,
-        executable: Executable,
-        direct: Direct | None,
-        lenders: Iterable[object],
+        content: Any,
+        glance: int | None = None,
+        direct: Direct | None = None,
+        lenders: Sequence[object] = (),
     ) -> None:
         """`lenders` are patterns over foreign buffers, which the entry must not outlive."""
-        entry = Entry(executable, direct)
+        entry = Entry(content, glance, direct)
         with self.lock:
-            self.forget(key)
-            if entry.nbytes > (limit := self.limit):
+            # A cheap key is not worth a look at the memory that is left.
+            limit = sys.maxsize if content is None and self.chosen_limit is None else self.limit
+            if entry.nbytes > limit:
                 return
+            self.forget(key)
+            if not lenders:  # or else the call is still known when they are gone
+                self.forget(glance)
             self.shrink(limit - entry.nbytes, _MOST_ENTRIES - 1)
+            if glance is not None:
+                self.glances[glance] = self.glances.get(glance, 0) + 1
             self.entries[key] = entry
             self.nbytes += entry.nbytes
             entry.finalizers = [weakref.finalize(lender, self.forget, key) for lender in lenders]
 
     def reweigh(self, key: Hashable) -> None:
-        """Count an entry again, since a run may have added to its executable."""
+        """Count an entry again, since a run may have added to its content."""
         entry = self.entries.get(key)
-        if entry is None or (nbytes := entry.executable.nbytes) == entry.nbytes:
+        if entry is None or (nbytes := entry.content.nbytes) == entry.nbytes:
             return
         with self.lock:
             if self.entries.get(key) is entry:
@@ -95,26 +116,50 @@ class _Cache:
                 self.shrink(self.limit, _MOST_ENTRIES)
 
     def forget(self, key: Hashable) -> None:
+        if key not in self.entries:
+            return
         with self.lock:
             if entry := self.entries.pop(key, None):
                 self.nbytes -= entry.nbytes
+                if entry.glance is not None and (count := self.glances.pop(entry.glance, 0)) > 1:
+                    self.glances[entry.glance] = count - 1
                 for finalizer in entry.finalizers:
                     finalizer.detach()
 
     def shrink(self, nbytes: int, count: int) -> None:
+        spared = 0
         with self.lock:
             while self.entries and (self.nbytes > nbytes or len(self.entries) > count):
-                key, entry = next(iter(self.entries.items()))
-                if entry.recent:
-                    entry.recent = False
-                    self.entries[key] = self.entries.pop(key)
-                else:
+                self._candidates = self._candidates or list(set(self.entries))
+                key = self._candidates.pop()
+                entry = self.entries.get(key)
+                if entry is not None and entry.recent and spared < _MOST_SPARED:
+                    spared += 1
+                elif entry is not None:
                     self.forget(key)
+                    spared = 0
+            if not self.entries:
+                self._candidates = []
 
 
 calls = _Cache()
 recall = Recall(calls.entries, SparseTensor)
 os.register_at_fork(after_in_child=calls.new_lock)
+
+
+class _Parsed(NamedTuple):
+    expression: Expression
+    nbytes: int
+
+
+def parsed(text: str) -> Expression:
+    """Long texts are kept by their size, where `parse` keeps only the last few."""
+    if type(text) is not str or len(text) <= _LONG_TEXT:
+        return parse(text)
+    found: _Parsed | None = calls.find(text)
+    if found is None:
+        calls.store(text, found := _Parsed(parse(text), _BYTES_PER_CHARACTER * len(text)))
+    return found.expression
 
 
 def giving_way(work: Callable[[], T], memory_limit: int | None) -> T:
@@ -131,7 +176,7 @@ def giving_way(work: Callable[[], T], memory_limit: int | None) -> T:
 
 def cache_info() -> CacheInfo:
     """How many calls are remembered, the bytes that they take, and the limit on those."""
-    return CacheInfo(len(calls.entries), calls.nbytes, calls.limit)
+    return CacheInfo(sum(list(calls.glances.values())), calls.nbytes, calls.limit)
 
 
 def clear_cache() -> None:

@@ -133,7 +133,7 @@ class Call(NamedTuple):
             _checked_onto(program, options.onto),
             options.threads or (1 if spread else default_threads()),
             Budget.of(options.memory_limit),
-            runs="many" if frozen or is_equation else "few",
+            runs="many" if frozen or (is_equation and options.drop_tol is None) else "few",
             drop_tol=options.drop_tol,
             exact=_exact_dtype(natural, dtype),
             optimize=options.optimize,

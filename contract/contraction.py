@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fiberfuse.cache import recall
+from fiberfuse.cache import parsed, recall
 from fiberfuse.call import Call
 from fiberfuse.evaluation import evaluate
-from fiberfuse.expression import Binding, Expression, parse
+from fiberfuse.expression import Binding, Expression
 from fiberfuse.expression.interleaved import from_interleaved, is_interleaved
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.values import checked_dtype
@@ -75,16 +75,18 @@ def contract(
         )
         head = options.head(expression) if options.keeps_result else None
     if executor is None and not progress and type(expression) is str:
-        result = _run_known(head, parse(expression).bind(operands, named)[0] if named else operands)
+        result = _run_known(
+            head, parsed(expression).bind(operands, named)[0] if named else operands
+        )
         if result is not None and out is None:
             return result
         # An `out` of another dtype may widen the arithmetic.
         if result is not None and getattr(out, "dtype", None) is result.dtype:
             write_results([result], checked_targets(out, several=False))
             return out
-    parsed = parse(expression)
-    tensors, binding = bound_operands(parsed, operands, named)
-    return run_call(Call(parsed, binding, options, executor, progress), tensors, out)
+    read = parsed(expression)
+    tensors, binding = bound_operands(read, operands, named)
+    return run_call(Call(read, binding, options, executor, progress), tensors, out)
 
 
 def bound_operands(

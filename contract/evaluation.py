@@ -8,14 +8,19 @@ from typing import Any
 from fiberfuse.cache import calls, giving_way, recall
 from fiberfuse.call import Call
 from fiberfuse.excerpts import excerpted
-from fiberfuse.executable import Executable, prepare
+from fiberfuse.executable import Executable, prepare_in_class, prepare_in_detail
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.kernels.index.listing import MOST_FACTORS
 from fiberfuse.operands import Operand
 from fiberfuse.runtime.budget import Budget
+from fiberfuse.runtime.threads import default_threads
 from fiberfuse.scanning import sparsified
+from fiberfuse.size_classes import SizeClass
 
 _LARGE_BYTES = 2**24  # a run that takes less is not worth a look at the memory that is left
+_SMALL_RECORDING = 2**16  # bytes
+_QUICKLY_HASHED = 2**15  # entries
 
 
 def evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
@@ -30,25 +35,70 @@ def evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
 
 
 def _evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
-    key = recall.key(call.head, operands)
-    found = calls.find(key)
+    """A first sight only computes. Patterns are hashed once a call has probably been seen."""
+    head = call.head
+    glance = recall.glance(head, operands)
+    seen = glance in calls.glances
+    key = recall.key(head, operands) if seen else None
+    found = calls.find(key) if seen else None
     if found and _follows_free_memory(call, found) and found.peak_bytes > Budget.of(None).limit:
         calls.forget(key)
         found = None
-    executable = found or prepare(call.job(operands), operands)
+    executable, class_key = (found, None) if found else _prepared(call, head, operands, seen)
     if executable.tying and (tied := call.after_tying(operands)):
         executable.planned = None
         results = _evaluate(tied, operands)
-    elif call.scans and (sparse := sparsified(operands, executable.scanned)):
+    elif call.scans and executable.scanned and (sparse := sparsified(operands, executable.scanned)):
         executable.planned = None
         results = _evaluate(call.after_scan(operands), sparse)
     else:
         results = executable.run(operands, call.executor)
-    if found is None:
-        _remember(key, call, executable, operands)
-    else:
+    if class_key is not None:
+        calls.reweigh(class_key)
+    if found is not None:
         calls.reweigh(key)
+    elif executable.keeps or _is_cheap_to_keep(executable, operands):
+        executable.keeps = True  # for a scan may have put off its first run
+        _remember(key or recall.key(head, operands), glance, call, executable, operands)
+    else:
+        calls.store(glance, None, glance)
     return results
+
+
+def _prepared(
+    call: Call, head: Hashable, operands: Sequence[Operand], seen: bool
+) -> tuple[Executable, Hashable]:
+    """With the key of its size class, if that is to be weighed after the run."""
+    job = None
+    if len(operands) <= MOST_FACTORS and call.options.onto is None:
+        key = recall.size_class((head, call.binding, default_threads()), operands)
+        size_class = calls.find(key)
+        if size_class is None:
+            job = call.job(operands)
+            size_class = SizeClass(job, operands, call.options.memory_limit is not None)
+        executable = prepare_in_class(size_class, operands, seen)
+        if executable is not None:
+            if job is not None:
+                calls.store(key, size_class)
+            grown, size_class.has_grown = size_class.has_grown, False
+            return executable, key if grown else None
+    job = job or call.job(operands)
+    # Planning these twice would cost more than a recording that is never run.
+    terms = [term for statement in job.program.statements for term in statement.terms]
+    keeps = seen or job.runs == "many" or sum([len(x.factors) for x in terms]) > MOST_FACTORS
+    found = (
+        prepare_in_class(SizeClass(job, operands), operands, keeps) if call.options.onto else None
+    )
+    return found or prepare_in_detail(job, operands, keeps), None
+
+
+def _is_cheap_to_keep(executable: Executable, operands: Sequence[Operand]) -> bool:
+    """After a first sight: a small recording that lacks nothing, of patterns that hash quickly."""
+    return (
+        executable.lacks_nothing
+        and executable.nbytes <= _SMALL_RECORDING
+        and sum([x.nnz for x in operands if isinstance(x, SparseTensor)]) <= _QUICKLY_HASHED
+    )
 
 
 def _follows_free_memory(call: Call, executable: Executable) -> bool:
@@ -57,7 +107,7 @@ def _follows_free_memory(call: Call, executable: Executable) -> bool:
 
 
 def _remember(
-    key: Hashable, call: Call, executable: Executable, operands: Sequence[Operand]
+    key: Hashable, glance: int, call: Call, executable: Executable, operands: Sequence[Operand]
 ) -> None:
     if any(pattern is not None and pattern.borrowed for pattern in executable.job.onto):
         return  # the job would keep that pattern's buffer alive
@@ -68,4 +118,4 @@ def _remember(
         if isinstance(pattern, Pattern) and pattern.borrowed
     ]
     direct = None if _follows_free_memory(call, executable) else executable.direct()
-    calls.store(key, executable, direct, lenders)
+    calls.store(key, executable, glance, direct, lenders)

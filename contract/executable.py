@@ -21,14 +21,17 @@ from fiberfuse.formats.values import narrowed
 from fiberfuse.job import Job
 from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.shortcuts import Direct
+from fiberfuse.methods.stages import LastUse
 from fiberfuse.operands import Operand, layout_of, readable, statistics_of, values_of
 from fiberfuse.planning.planner import Planned, plan_in_best_form
-from fiberfuse.ranges.guard import Guard, has_long_products
+from fiberfuse.ranges.guard import Guard
 from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.runtime.allocator import return_freed_pages
 from fiberfuse.scanning import worth_scanning
 from fiberfuse.scheduling.building import Builder
+from fiberfuse.scheduling.schedule import Schedule
+from fiberfuse.size_classes import SizeClass
 from fiberfuse.slicing.decision import Slicing, plan_slices, sliced
 from fiberfuse.specs import TensorSpec
 from fiberfuse.thinning import without_small_entries
@@ -41,14 +44,29 @@ _DAY = 86_400e9  # nanoseconds
 
 def prepare(job: Job, operands: Sequence[Operand | TensorSpec]) -> Executable:
     """Choose the job's trees. No value is read, and nothing is contracted."""
-    if tiny := tiny_recording(job, operands):
+    found = prepare_in_class(SizeClass(job, operands), operands, job.replayed)
+    return found or prepare_in_detail(job, operands, job.replayed)
+
+
+def prepare_in_class(
+    size_class: SizeClass, operands: Sequence[Operand | TensorSpec], keeps: bool
+) -> Executable | None:
+    """The first half of `prepare`, for work that is not worth estimating."""
+    if found := size_class.schedule(operands, keeps):
+        (schedule, scanned), planned = found, found[0].planned
+        return Executable(planned.job, planned.trees, keeps, scanned=scanned, schedule=schedule)
+    if tiny := tiny_recording(size_class.job, operands):
         pairs, recording = tiny
-        # A path, even an empty one, keeps whoever schedules the job to its tree.
-        job = replace(job, trees=(pairs,), optimize=(), tiny=True)
-        return Executable(job, (pairs,), recording=recording)
+        return Executable(size_class.tiny_job(pairs), (pairs,), keeps, recording=recording)
+    return None
+
+
+def prepare_in_detail(
+    job: Job, operands: Sequence[Operand | TensorSpec], keeps: bool
+) -> Executable:
     planned = _planned(job, operands)
     scanned, tying = worth_scanning(operands, planned), worth_tying(operands, planned)
-    return Executable(planned.job, planned.trees, planned, scanned, tying)
+    return Executable(planned.job, planned.trees, keeps, planned, scanned, tying)
 
 
 def _planned(job: Job, operands: Sequence[Operand | TensorSpec]) -> Planned:
@@ -72,6 +90,7 @@ class Executable:
     """A job for operands of certain patterns, strides and dtypes. It holds no values.
 
     Its first run leaves a recording, or else the bounds of its slices, and later runs follow that.
+    Unless it `keeps` that, the run takes no notes for them and may leave no complete recording.
     `scanned` are the dense operands that may be worth taking as sparse ones, and `tying` says
     that the operands' ties are worth a look.
     """
@@ -80,16 +99,19 @@ class Executable:
         self,
         job: Job,
         trees: tuple[Pairs, ...],
+        keeps: bool,
         planned: Planned | None = None,
         scanned: tuple[int, ...] = (),
         tying: bool = False,
         recording: Recording | None = None,
+        schedule: Schedule | None = None,
     ) -> None:
         self.job, self.trees, self.scanned, self.tying = job, trees, scanned, tying
         self.planned = planned  # until it is taken, since it holds the operands' patterns
-        self.recording = recording
+        self.recording, self.keeps = recording, keeps
+        self.schedule = schedule  # its size class's, until the first run has followed it
         self.slicing: Slicing | None = None
-        self.guard = Guard(job, trees, prepare) if has_long_products(job) else None
+        self.guard = Guard(job, trees, prepare) if job.has_long_products else None
         self._unpadded: Executable | None = None
         self._converts = True  # until a run has shown that the values are readable as they come
 
@@ -120,6 +142,8 @@ class Executable:
 
     def _first_run(self, operands: Sequence[Operand]) -> list[Any] | None:
         """The results, or None once the job has been cut into slices."""
+        if self.schedule is not None:
+            return self.record(self.schedule.planned, operands)
         planned = self.take_plan(operands)
         slicing = plan_slices(planned)
         if slicing is None or not slicing.refusal:
@@ -144,7 +168,7 @@ class Executable:
             return_freed_pages()
         values = self._readable(operands)
         take_flags()
-        recording, first = Builder(planned, [*map(layout_of, operands, values)], values).build()
+        recording, first = self._built(planned, operands, values)
         if self.guard and first is not None and not self.guard.stands(values, first):
             self.guard.mend(operands, first, recording.layouts)
         del values
@@ -153,6 +177,18 @@ class Executable:
         if tight:
             return_freed_pages()
         return results
+
+    def _built(
+        self, planned: Planned, operands: Sequence[Operand], values: Sequence[Array]
+    ) -> tuple[Recording, list[Array] | None]:
+        job, schedule, self.schedule = self.job, self.schedule, None
+        builder = Builder(planned, [*map(layout_of, operands, values)], values, self.keeps)
+        # The guard must see every entry.
+        if not (self.keeps or self.guard or job.nested) and job.onto == (None,):
+            builder.last_use = LastUse(job.drop_tol, job.form == "array")
+        if schedule is not None and schedule.planned is planned:
+            return builder.follow(schedule.steps)
+        return builder.build()
 
     def _replay(self, recording: Recording, operands: Sequence[Operand]) -> list[Any]:
         values = self._readable(operands)
@@ -224,6 +260,12 @@ class Executable:
             without_small_entries(result, self.job.drop_tol, keeps_pattern=onto is not None)
             for result, onto in zip(results, self.job.onto, strict=True)
         ]
+
+    @property
+    def lacks_nothing(self) -> bool:
+        """After its first run: whether one that `keeps` would have left the same."""
+        complete = self.recording is None or self.recording.is_all_tapes
+        return self.keeps or (complete and self.job.drop_tol is None)
 
     def direct(self) -> Direct | None:
         """A way round `run`, if that is one short tape on the values as they come."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.trees import Pairs
-from fiberfuse.expression import Program
+from fiberfuse.expression import Program, Term
+from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.lazy import computed_once
@@ -18,9 +19,17 @@ from fiberfuse.runtime.native import working_dtype
 
 # "array": every result is dense. "values": those of a sparse tensor, on a pattern of its own.
 Form = Literal["array", "values"]
-# How often the recording is expected to run. Whoever freezes, or writes a whole equation, is going
-# to run it many times; a slice runs once.
+# How often the recording is expected to run. Whoever freezes, or writes a whole equation whose
+# result keeps its pattern, is going to run it many times. A slice runs once, and so do most members
+# of a size class.
 Runs = Literal["once", "few", "many"]
+
+
+class FixedLoops(NamedTuple):
+    """Of a product whose tensors all lie in the order of these loops, and roughly its work."""
+
+    loops: Indices
+    multiplies: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +52,8 @@ class Job:
     trees: tuple[Pairs, ...] | None = None  # one for each term; with these, nothing is searched
     # The program and its trees before sums were multiplied out. Plans and pickles hold those.
     as_written: tuple[Program, tuple[Pairs, ...]] | None = None
-    tiny: bool = False  # the tree was found by making its lists, so every step is one
+    tiny: bool = False  # every step is a list
+    in_order: FixedLoops | None = None
     fusion: bool = True  # false for the run that a report compares with
     padding: bool = True  # zeros may stand in for absent entries, as long as no NaN comes out
     guarded: bool = True  # false where the values are known to keep every product in range
@@ -66,8 +76,39 @@ class Job:
         return replace(self, converted=converted, overlapping=overlapping)
 
     @computed_once
+    def lone_product(self) -> Term | None:
+        """The only term, if that is a plain product whose order is ours, to be run in one piece."""
+        statement, *others = self.program.statements
+        term, *more = statement.terms
+        special = self.optimize is not None or self.streamed or self.spread or self.nested
+        if others or more or special or term.coefficient != 1 or len(self.onto) > 1:
+            return None
+        return None if any(factor.conjugate or factor.cuts for factor in term.factors) else term
+
+    @computed_once
+    def has_long_products(self) -> bool:
+        """Whether three numbers meet in a product, so that it matters which two come first."""
+        if not self.guarded or self.dtype.kind not in "fc":
+            return False
+        degrees = [1] * len(self.program.operand_names)
+        for statement in self.program.statements:
+            degrees.append(0)
+            for term in statement.terms:
+                degree = sum([degrees[f.source] for f in term.factors]) + (
+                    abs(term.coefficient) != 1
+                )
+                if degree > 2:
+                    return True
+                degrees[-1] = max(degrees[-1], degree)
+        return False
+
+    @computed_once
+    def working(self) -> np.dtype[Any]:
+        return working_dtype(self.dtype)
+
+    @computed_once
     def itemsize(self) -> int:
-        return working_dtype(self.dtype).itemsize
+        return self.working.itemsize
 
     @computed_once
     def blas(self) -> bool:
@@ -80,7 +121,7 @@ class Job:
     @computed_once
     def setup_share(self) -> float:
         """The weight of index work, which only the first run does, against the time of a run."""
-        return costs.SETUP_SHARE / (10 if self.runs == "many" else 1)
+        return {"once": 1.0, "few": costs.SETUP_SHARE, "many": costs.SETUP_SHARE / 10}[self.runs]
 
     @property
     def planning_bytes(self) -> float:

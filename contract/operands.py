@@ -41,6 +41,8 @@ def values_of(operands: Sequence[Operand]) -> list[Array]:
 def readable(values: Array, dtype: np.dtype[Any]) -> Array:
     """The values as the kernels read them: the array itself wherever that can be."""
     working = working_dtype(dtype)
+    if values.dtype is working and values.flags.carray:
+        return values
     if values.dtype == np.int64 and working == np.uint64:
         values = values.view(working)
     if (

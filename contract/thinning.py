@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.formats.magnitudes import significant
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.subsets import subset
 from fiberfuse.formats.tensor import SparseTensor, wrap
 
 _VALUES_AT_ONCE = 2**14
@@ -40,7 +40,4 @@ def _pruned(result: SparseTensor, tol: float) -> SparseTensor:
     kept = np.flatnonzero(significant(result.data, tol))
     if len(kept) == result.nnz:
         return result
-    modes = range(result.ndim)
-    words = [word.take(kept) for word in result.pattern.words(modes)]
-    pattern = Pattern.from_sorted_words(result.shape, modes, words, [False] * result.ndim)
-    return wrap(pattern, result.data.take(kept))
+    return wrap(subset(result.pattern, kept), result.data.take(kept))

@@ -20,21 +20,13 @@ from fiberfuse.runtime.native import is_single, working_dtype
 
 def tiny_recording(job: Job, operands: Sequence[Any]) -> tuple[Pairs, Recording] | None:
     """None unless the job is one plain product of small sparse tensors, to be run in one piece."""
-    statement, *others = job.program.statements
-    term = statement.terms[0]
+    term, statement = job.lone_product, job.program.statements[0]
     if (
-        others
-        or len(statement.terms) > 1
-        or term.coefficient != 1
+        term is None
         or job.form != "values"
         or job.onto[0] is not None
-        or job.optimize is not None
-        or job.streamed
-        or job.spread
-        or job.nested
         or short_join(job) < MOST_ENTRIES
         or not all(isinstance(getattr(operand, "pattern", None), Pattern) for operand in operands)
-        or any(factor.conjugate or factor.cuts for factor in term.factors)
     ):
         return None
     factors = [(operands[factor.source].pattern, factor.indices) for factor in term.factors]

@@ -97,6 +97,13 @@ class BlockPattern:
         digest.update(self.grid.tobytes())
         return digest.digest()
 
+    @property
+    def glance(self) -> bytes:
+        """As a `Pattern` has these. Reading all of the blocks' description costs little."""
+        return self.fingerprint
+
+    size_class = glance
+
     def permuted(self, axes: Sequence[int]) -> BlockPattern:
         """The pattern whose mode k is our mode `axes[k]`. Values keep their order."""
         order = tuple([axes.index(mode) for mode in self.mode_order])

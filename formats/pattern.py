@@ -1,8 +1,10 @@
 """Where a tensor's entries are: a tree with one level for each mode, and no values."""
 
 import hashlib
+import math
 import weakref
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,6 +22,7 @@ from fiberfuse.formats.keys import (
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.stretches import STRETCH, stretches, take, take_rows
 from fiberfuse.kernels.index import packing
+from fiberfuse.kernels.index.checks import sample_hash
 from fiberfuse.kernels.index.levels import locate, weighted_keys
 from fiberfuse.runtime.lazy import computed_once
 
@@ -51,6 +54,11 @@ def compressed(pos: Array, crd: Array) -> Level:
     pos.setflags(write=False)
     crd.setflags(write=False)
     return Level(pos, crd)
+
+
+def rough_count(count: int) -> int:
+    """One number for all counts between two powers of 4, and 0 for 0."""
+    return count and 1 << ((count.bit_length() - 1) | 1)
 
 
 class Pattern:
@@ -90,6 +98,11 @@ class Pattern:
         if not shape:
             return Pattern((), (), (), len(words[0]))
         extents = [shape[mode] for mode in mode_order]
+        if True not in dense:
+            tree = _compress(words, extents)
+            return Pattern(
+                tuple(shape), tuple(mode_order), tuple(starmap(compressed, tree)), len(words[0])
+            )
         depth = keyed_depth(dense)
         tree = _compress(words, extents[:depth]) if depth else []
         levels, nnz = fill_dense_levels(tree, extents, dense)
@@ -154,6 +167,17 @@ class Pattern:
             for start in range(0, len(array), STRETCH):
                 digest.update(array[start : start + STRETCH].data)
         return digest.digest()
+
+    @computed_once
+    def glance(self) -> tuple[Any, ...]:
+        """Equal where the fingerprints are, and seldom elsewhere. Little of the arrays is read."""
+        return self.shape, self.mode_order, self.nnz, sample_hash(self.arrays)
+
+    @computed_once
+    def size_class(self) -> tuple[Any, ...]:
+        """The layout, and roughly the number of entries."""
+        full = self.nnz == math.prod(self.shape)
+        return self.shape, self.mode_order, self.dense, full, rough_count(self.nnz)
 
     @computed_once
     def counts(self) -> dict[Any, Any]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from unittest import mock
 
 import fiberfuse as ff
-from fiberfuse import executable
+from fiberfuse import executable, size_classes
 from fiberfuse.call import Call
 from fiberfuse.estimation import costs
 from fiberfuse.expression import parse
@@ -91,6 +91,7 @@ def overriding(tiny=False, **overrides):
             stack.enter_context(mock.patch.object(*patch))
         if not tiny:
             stack.enter_context(mock.patch.object(executable, "tiny_recording", lambda *_: None))
+            stack.enter_context(mock.patch.object(size_classes, "in_order", lambda *_: None))
         yield
 
 

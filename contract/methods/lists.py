@@ -170,7 +170,9 @@ def record_list(recorder: Recorder, join: Join, indices: Indices) -> Stored:
             left_inner=one if left.positions is None else left.positions.take(one),
             right_inner=other if right.positions is None else right.positions.take(other),
             fetches_ahead=left.nnz > max(_FAR_VALUES, 4 * len(places)),
-            in_runs=_LONG_RUN * int(np.count_nonzero(places[1:] != places[:-1])) < len(places),
+            # A sum in a register may round otherwise than the nest whose place the list takes.
+            in_runs=not recorder.job.in_order
+            and _LONG_RUN * int(np.count_nonzero(places[1:] != places[:-1])) < len(places),
         )
     )
     return from_sorted_words(out, indices, shape, distinct)

@@ -68,12 +68,24 @@ class Chooser(Protocol):
         """What it costs on top to store a result that the memory limit has no room for."""
 
 
+class LastUse(NamedTuple):
+    """Of a result that is only returned, and that no replay makes again. A stage may leave out
+    its entries up to `drop_tol`, or give zeros for the absent ones if it is wanted `as_array`."""
+
+    drop_tol: float | None = None
+    as_array: bool = False
+
+
+_MORE_USES = LastUse()
+
+
 class Factors:
     """The tensors that a stage reads, once they exist, and the index work done on them so far."""
 
     def __init__(self, recorder: Recorder, tensors: dict[Tree, Stored]) -> None:
         self.recorder = recorder
         self.tensors = tensors
+        self.last_use = _MORE_USES
         self._derived: dict[Any, Any] = {}
 
     @property

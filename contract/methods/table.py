@@ -37,7 +37,9 @@ def choose_stages(
     With `general`, only the method that can do any step is asked.
     """
     methods = METHODS[-1:] if general else METHODS
-    if tree.cost < costs.NEST_CALL:  # too little to be worth a thought
+    if job.in_order and not job.tiny:
+        return NestStage.choose(_Chooser(network, job, methods), tree, order, 0, NO_CHOICE)
+    if job.in_order or tree.cost < costs.NEST_CALL:  # too little to be worth a thought
         steps = [node for node in tree.walk() if node.leaf is None]
         stages = [
             method(node, order if node is tree else None, node.own_cost, node.multiplies)

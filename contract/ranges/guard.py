@@ -24,21 +24,6 @@ if TYPE_CHECKING:
     from fiberfuse.ranges.rescue import Rescue
 
 
-def has_long_products(job: Job) -> bool:
-    """Whether three numbers meet in a product, so that it matters which two come first."""
-    if not job.guarded or job.dtype.kind not in "fc":
-        return False
-    degrees = [1] * len(job.program.operand_names)
-    for statement in job.program.statements:
-        degrees.append(0)
-        for term in statement.terms:
-            degree = sum([degrees[f.source] for f in term.factors]) + (abs(term.coefficient) != 1)
-            if degree > 2:
-                return True
-            degrees[-1] = max(degrees[-1], degree)
-    return False
-
-
 class Guard:
     """Watches the runs of a job with long products. Each must start with `take_flags()`."""
 

@@ -6,7 +6,7 @@ result's pattern. Later runs do the same arithmetic in the same order, so they g
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,13 +20,15 @@ from fiberfuse.recording.long_sums import with_short_sums
 from fiberfuse.recording.simplifying import simplified
 from fiberfuse.recording.stored import Stored, narrowed
 from fiberfuse.recording.tapes import PaddingMetNaN, TapeRoutine
-from fiberfuse.runtime.native import is_single, working_dtype
+from fiberfuse.runtime.native import is_single, one_of
 
 
 class Routine(Protocol):
     inputs: tuple[int, ...]
     results: tuple[int, ...]
-    nbytes: int
+
+    @property
+    def nbytes(self) -> int: ...
 
     def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
@@ -34,12 +36,13 @@ class Routine(Protocol):
 class Recorder:
     """Buffers are numbered: the operands' values, then one that holds a 1, then the others."""
 
-    def __init__(self, values: Sequence[Array], job: Job) -> None:
-        self.dtype = dtype = working_dtype(job.dtype)
-        self.job = job
+    def __init__(self, values: Sequence[Array], job: Job, keeps: bool) -> None:
+        """Unless it `keeps` its recording, no routine takes notes for later runs."""
+        self.dtype = dtype = job.working
+        self.job, self.keeps = job, keeps
         self.threads = job.threads
         self.one = len(values)
-        self.arrays: dict[int, Array] = dict(enumerate([*values, np.ones(1, dtype)]))
+        self.arrays: dict[int, Array] = dict(enumerate([*values, one_of(dtype)]))
         self.sizes = [array.size for array in self.arrays.values()]
         self.routines: list[Routine] = []
         self.pending: list[Operation] = []
@@ -110,7 +113,14 @@ class Recorder:
 
     def flush(self, wanted: Sequence[int] = (), last: bool = False) -> None:
         """Run the pending operations. Only the tensors' buffers and the `wanted` ones are kept."""
+        if len(self.arrays) <= self.one + 2 and not self.pending:
+            return  # nothing has been made that a later step could have spent
         live = dict.fromkeys([*wanted, *(tensor.buffer for tensor in self.tensors.values())])
+        if self.pending:
+            self._run_pending(live, last)
+        self.arrays = {b: array for b, array in self.arrays.items() if b <= self.one or b in live}
+
+    def _run_pending(self, live: Iterable[int], last: bool) -> None:
         written = {op.out for op in self.pending}
         results = [buffer for buffer in live if buffer in written]
         operations = simplified(self.pending, results, self.sizes)
@@ -132,5 +142,3 @@ class Recorder:
                 self.met_nan = True
                 values = [np.zeros(self.sizes[buffer], self.dtype) for buffer in results]
             self.arrays.update(zip(results, values, strict=True))
-        kept = {*live, *range(self.one + 1)}
-        self.arrays = {buffer: array for buffer, array in self.arrays.items() if buffer in kept}

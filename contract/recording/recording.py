@@ -14,6 +14,8 @@ from fiberfuse.kernels.crew import Calls
 from fiberfuse.kernels.loops.spec import LANES
 from fiberfuse.recording.recorder import Routine
 from fiberfuse.recording.tapes import TapeRoutine
+from fiberfuse.runtime.lazy import computed_once
+from fiberfuse.runtime.native import one_of
 from fiberfuse.runtime.threads import share
 
 
@@ -50,24 +52,8 @@ class Recording:
         self.dtype = dtype
         self.layouts = [result.layout for result in results]
         self.buffers = tuple(result.buffer for result in results)
-        self.one = np.ones(1, dtype)
-        last_read = {buffer: n for n, routine in enumerate(routines) for buffer in routine.inputs}
-        self.spent = [
-            [
-                b
-                for b in dict.fromkeys(routine.inputs)
-                if last_read[b] == n and b not in self.buffers
-            ]
-            for n, routine in enumerate(routines)
-        ]
-        held = self.peak_bytes = 0
-        for routine, spent in zip(routines, self.spent, strict=True):
-            held += dtype.itemsize * sum([sizes[buffer] for buffer in routine.results])
-            scratch = routine.scratch_bytes if isinstance(routine, TapeRoutine) else 0
-            self.peak_bytes = max(self.peak_bytes, held + scratch)
-            held -= dtype.itemsize * sum([sizes[b] for b in spent if b > operand_count])
-        patterns = [held_bytes(layout) for layout in self.layouts if isinstance(layout, AnyPattern)]
-        self.nbytes = sum(routine.nbytes for routine in routines) + sum(patterns) + 2000
+        self.one = one_of(dtype)
+        self._operand_count, self._sizes = operand_count, sizes
         # The tape that does everything, straight from the operands, if there is one.
         self.only_tape = None
         if len(routines) == 1 and isinstance(routines[0], TapeRoutine):
@@ -77,6 +63,39 @@ class Recording:
         # The same, if it also runs in one native call.
         tape = self.only_tape
         self.short_tape = tape.tape if tape is not None and tape.is_one_call else None
+
+    @computed_once
+    def spent(self) -> list[list[int]]:
+        """For each routine, the buffers that nothing reads after it."""
+        last_read = {b: n for n, routine in enumerate(self.routines) for b in routine.inputs}
+        return [
+            [
+                b
+                for b in dict.fromkeys(routine.inputs)
+                if last_read[b] == n and b not in self.buffers
+            ]
+            for n, routine in enumerate(self.routines)
+        ]
+
+    @computed_once
+    def peak_bytes(self) -> int:
+        held, peak, sizes, itemsize = 0, 0, self._sizes, self.dtype.itemsize
+        for routine, spent in zip(self.routines, self.spent, strict=True):
+            held += itemsize * sum([sizes[buffer] for buffer in routine.results])
+            scratch = routine.scratch_bytes if isinstance(routine, TapeRoutine) else 0
+            peak = max(peak, held + scratch)
+            held -= itemsize * sum([sizes[b] for b in spent if b > self._operand_count])
+        return peak
+
+    @computed_once
+    def nbytes(self) -> int:
+        patterns = [held_bytes(x) for x in self.layouts if not isinstance(x, ArrayLayout)]
+        return sum([routine.nbytes for routine in self.routines]) + sum(patterns) + 2000
+
+    @property
+    def is_all_tapes(self) -> bool:
+        """Only nests take notes."""
+        return all(isinstance(routine, TapeRoutine) for routine in self.routines)
 
     def run(self, values: Sequence[Array]) -> list[Array]:
         """`values` must be of the recording's dtype and laid out as on the first run."""

@@ -8,6 +8,7 @@ import os
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fiberfuse.errors import OptionError
 from fiberfuse.kernels import processor
@@ -46,3 +47,9 @@ _LOOPS = importlib.import_module(_MODULE + instruction_set())
 @functools.cache
 def loops_address(dtype: np.dtype[Any]) -> int:
     return int(_LOOPS.ADDRESSES[dtype.name])
+
+
+@functools.cache
+def one_of(dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An array that holds a 1, which all routines share."""
+    return np.ones(1, dtype)

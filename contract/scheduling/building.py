@@ -13,7 +13,7 @@ from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.inclusions import Views
 from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
-from fiberfuse.methods.stages import Factors, Stage
+from fiberfuse.methods.stages import Factors, LastUse, Stage
 from fiberfuse.planning.graph import Conjugate, Given, Sum, Use
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording import stored
@@ -32,17 +32,31 @@ class Builder(Witness):
     """`layouts` says where each operand's entries lie among its `values`."""
 
     def __init__(
-        self, planned: Planned, layouts: Sequence[AnyPattern | ArrayLayout], values: Sequence[Array]
+        self,
+        planned: Planned,
+        layouts: Sequence[AnyPattern | ArrayLayout],
+        values: Sequence[Array],
+        keeps: bool = True,
     ) -> None:
         self.planned, self.job = planned, planned.job
         self.layouts = layouts
-        self.recorder = Recorder(values, self.job)
+        self.recorder = Recorder(values, self.job, keeps)
         self.tensors = self.recorder.tensors
         self.taken: set[int] = set()  # the buffers of the results
+        self.last_use: LastUse | None = None  # of the only result
 
     def build(self) -> tuple[Recording, list[Array] | None]:
         """No step is kept, since it would keep the patterns of its factors."""
         deque(walk(self.planned, self), maxlen=0)
+        return self.finish()
+
+    def follow(self, steps: Sequence[Step]) -> tuple[Recording, list[Array] | None]:
+        """As `build`, for the operands and stages of a walk that no pattern had a say in."""
+        for step in steps:
+            if type(step.work) is Given:
+                self.tensors[step.target] = self.operand(step, step.work.position)
+            else:
+                self.outcome(step, self.factors(step))
         return self.finish()
 
     def finish(self) -> tuple[Recording, list[Array] | None]:
@@ -67,6 +81,8 @@ class Builder(Witness):
         factors = Factors(self.recorder, dict(tensors))
         if not step.work.reads_blocks:
             factors.take_entries()
+        if self.last_use and step.target == self.planned.graph.outputs[0].use.node:
+            factors.last_use = self.last_use
         return factors
 
     def outcome(self, step: Step, factors: Factors | None) -> Statistics:

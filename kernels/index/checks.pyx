@@ -9,6 +9,9 @@ from fiberfuse.kernels.signals cimport STRETCH, stretch_end, stretches
 
 cnp.import_array()
 
+cdef enum:
+    SAMPLED_ITEMS = 32
+
 
 cdef cnp.ndarray as_indices(cnp.ndarray array):
     """Contiguous int32 or int64. An unsigned number from 2**63 on becomes negative."""
@@ -51,3 +54,17 @@ def rises(cnp.ndarray integers not None, bint strictly):
             if falls:
                 break
     return not falls
+
+
+def sample_hash(arrays):
+    """Of the lengths of some index arrays, and a few evenly spaced items of each."""
+    cdef uint64_t mixed = 0
+    cdef int64_t n, i
+    cdef Indices row
+    for array in arrays:
+        row, n, i = indices_of(array), cnp.PyArray_SIZE(array), 0
+        mixed += n
+        while i < n:
+            mixed = (mixed ^ (mixed >> 29) ^ <uint64_t>index_at(row, i)) * 0x9E3779B97F4A7C15ULL
+            i += n // SAMPLED_ITEMS + 1
+    return mixed

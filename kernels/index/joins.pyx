@@ -1,7 +1,8 @@
 """Index work on pairs of patterns. Keys are int32 or int64 arrays with values in [0, count)."""
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint64_t
+from libc.string cimport memset
 
 from fiberfuse.kernels.arrays cimport indices_of, new_array
 from fiberfuse.kernels.scalars cimport Indices, ensure, i64, index_at
@@ -10,6 +11,12 @@ from fiberfuse.kernels.signals cimport STRETCH, heed_signals, stretch_end, stret
 import numpy as np
 
 cnp.import_array()
+
+cdef enum:  # of `overlap`
+    TRIED_FIBERS = 12
+    TRIED_ROWS = 64
+    TRIED_COLUMNS = 256
+    MARK_BITS = 15
 
 
 def bucket(cnp.ndarray keys not None, i64 count):
@@ -50,6 +57,29 @@ def count_pairs(cnp.ndarray keys not None, cnp.ndarray starts_array not None):
                 found = index_at(key, entry)
                 total += index_at(starts, found + 1) - index_at(starts, found)
     return total
+
+
+def overlap(left, right):
+    """About how many products add up to one entry, where each fiber of the `left` level sums those
+    fibers of the `right` level that its coordinates number. A few fibers are tried, in part."""
+    cdef Indices pos = indices_of(left[0]), crd = indices_of(left[1])
+    cdef Indices starts = indices_of(right[0]), columns = indices_of(right[1])
+    cdef uint64_t[1 << (MARK_BITS - 6)] marks
+    cdef uint64_t mark
+    cdef i64 fibers = len(left[0]) - 1, fiber = 0, p, q, row, first, start, products = 0, entries = 0
+    while fiber < fibers:
+        memset(marks, 0, sizeof(marks))
+        first = index_at(pos, fiber)
+        for p in range(first, min(index_at(pos, fiber + 1), first + TRIED_ROWS)):
+            row = index_at(crd, p)
+            start = index_at(starts, row)
+            for q in range(start, min(index_at(starts, row + 1), start + TRIED_COLUMNS)):
+                mark = <uint64_t>index_at(columns, q) * 0x9E3779B97F4A7C15ULL >> (64 - MARK_BITS)
+                entries += not marks[mark >> 6] >> (mark & 63) & 1
+                marks[mark >> 6] |= <uint64_t>1 << (mark & 63)
+                products += 1
+        fiber += fibers // TRIED_FIBERS + 1
+    return <double>products / max(entries, 1)
 
 
 def pair_up(

@@ -234,7 +234,7 @@ cdef int dot_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef i64 width = leaf.inner_extent
     cdef int number
     cdef bint direct = (
-        target.workspace.borrowed and appends_each(&target)
+        target.workspace.borrowed and target.workspace.keys == NULL and appends_each(&target)
         and leaf.outer_count <= 1 and not leaf.fixed_count
     )
     open_stack(state, leaf, &stack, &one)

@@ -47,18 +47,14 @@ cdef class Nest:
         return cnp.PyArray_DATA(block)
 
     cdef load_level(self, Level* level, spec):
-        level.pos = indices_of(spec.pos)
-        level.crd = indices_of(spec.crd)
         level.extent = spec.extent
         level.parent = spec.parent
         level.slot = spec.slot
         level.tabled = spec.tabled
         level.word = spec.word
-        if spec.pos is None:
-            level.pos.wide = True
-            level.crd.wide = level.extent >= 2 ** 31
-        else:
-            level.size = len(spec.crd)
+        # As sealing writes them. An operand's level gets its arrays when a strand is attached.
+        level.pos.wide = True
+        level.crd.wide = level.extent >= 2 ** 31
 
     cdef load_workspace(self, Workspace* workspace, spec):
         if max(spec.words, len(spec.levels), self.result_words) > MAX_WORDS:
@@ -77,7 +73,7 @@ cdef class Nest:
         if spec.tiled_level >= 0:
             level = self.spec.levels[spec.tiled_level]
             workspace.tile.flush = self.loops.flush_tile
-            workspace.tile.fiber_count = len(level.pos)
+            workspace.tile.fiber_count = spec.tiled_fibers
             workspace.tile.column_count = level.extent
 
     cdef Node* load_body(self, tuple body) except NULL:

@@ -7,10 +7,10 @@ from libc.stdint cimport int32_t, uint32_t
 from fiberfuse.kernels.arrays cimport indices_of, new_array
 from fiberfuse.kernels.nest.interpreter cimport Node, run_nest
 from fiberfuse.kernels.nest.loading cimport Nest
-from fiberfuse.kernels.nest.strands cimport Strand, begin_part, writes_in_place
-from fiberfuse.kernels.nest.structs cimport INTERRUPTED, RUNNING, Hits, Run, State, Workspace
+from fiberfuse.kernels.nest.strands cimport Strand, begin_part, outcome_of, writes_in_place
+from fiberfuse.kernels.nest.structs cimport Hits, Run, State, Workspace
 from fiberfuse.kernels.scalars cimport i64
-from fiberfuse.kernels.tasks cimport GO_ON, RAISED, STOP, Outcome, Task
+from fiberfuse.kernels.tasks cimport GO_ON, Outcome, Task
 
 cnp.import_array()
 
@@ -31,7 +31,7 @@ cdef class Parts:
     cdef readonly i64 size  # of the result
 
     def __init__(self, list found not None):
-        """`found` has start, stop, the number of values, and the notes of `Strand.collect`."""
+        """`found` has start, stop, the number of values, and two kinds of notes or None."""
         cdef Part* part
         self.found = found
         self.memory = new_array(len(found) * sizeof(Part) // 8 + 1, cnp.NPY_INT64)
@@ -76,7 +76,7 @@ cdef Outcome fill_part(Task* task, int member, long number) noexcept nogil:
     if writes_in_place(last):
         last.cells, last.capacity = NULL, 0
     state.result, state.hits.notes = result, NULL
-    return GO_ON if state.status == RUNNING else RAISED if state.status == INTERRUPTED else STOP
+    return outcome_of(state)
 
 
 @cython.final

@@ -41,10 +41,8 @@ class LeafKind(IntEnum):
 
 
 class Level(NamedTuple):
-    """A compressed level. Without arrays it belongs to a workspace, whose sealing fills it."""
+    """A compressed level, whose arrays come with each run, or from sealing a workspace."""
 
-    pos: NDArray[Any] | None
-    crd: NDArray[Any] | None
     extent: int
     parent: int  # slot
     slot: int
@@ -68,6 +66,7 @@ class Workspace(NamedTuple):
     width: int  # values in the cell of one key
     levels: tuple[int, ...] = ()  # that sealing fills, outermost first
     tiled_level: int = -1  # whose fibers a NOTE leaf adds to this workspace
+    tiled_fibers: int = 0  # more than that level has
     wide: bool = False  # values of single precision are summed in double, and rounded as they leave
 
 

@@ -6,18 +6,16 @@ from libc.stdint cimport uint8_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from fiberfuse.kernels.arrays cimport new_array
+from fiberfuse.kernels.arrays cimport indices_of
 from fiberfuse.kernels.nest.fibers cimport clear_table
-from fiberfuse.kernels.nest.interpreter cimport Node, run_nest
 from fiberfuse.kernels.nest.loading cimport Nest
 from fiberfuse.kernels.nest.memory cimport allocate_zeros
 from fiberfuse.kernels.nest.spec cimport CELL, FLAGGED, LISTED
 from fiberfuse.kernels.nest.structs cimport (
-    CANCELLED, INTERRUPTED, LARGEST_TILE, NOTES, OUT_OF_MEMORY, OVERFULL, RUNNING, Hits, Level, Run,
-    State, Tile, Workspace,
+    INTERRUPTED, LARGEST_TILE, NOTES, OUT_OF_MEMORY, OVERFULL, Level, Run, State, Tile, Workspace,
 )
 from fiberfuse.kernels.scalars cimport i64
-from fiberfuse.kernels.signals cimport copy_bytes, pending_exception
+from fiberfuse.kernels.signals cimport pending_exception
 
 cnp.import_array()
 
@@ -83,7 +81,7 @@ cdef void begin_part(State* state, int level_count, i64 start, i64 stop) noexcep
 
 @cython.no_gc_clear
 cdef class Strand:
-    """Runs parts of a nest on one thread at a time: only by `collect`, or only in replays.
+    """Runs parts of a nest on one thread at a time: only in first runs, or only in replays.
 
     After an exception or a cancelled part it must not be used again.
     """
@@ -138,27 +136,52 @@ cdef class Strand:
         free(state.levels)
         free(state.workspaces)
 
-    def attach(self, list operands not None, bytearray cancelled not None, bint handles_signals):
-        """Setting the first byte of `cancelled` makes a running part return with no result."""
+    def attach(
+        self, list operands not None, list levels not None, bytearray cancelled not None,
+        bint handles_signals,
+    ):
+        """`levels` has `pos` and `crd` for each of the nest's levels; None for a workspace's.
+
+        Setting the first byte of `cancelled` makes a running part return with no result.
+        """
+        cdef Level* level
         cdef int number
         for number in range(self.nest.operand_count):
             self.state.values[number] = cnp.PyArray_DATA(<cnp.ndarray?>operands[number])
-        self.operands = operands
+        for number in range(self.nest.level_count):
+            if levels[number] is not None:
+                level = self.state.levels + number
+                pos, crd = levels[number]
+                level.pos, level.crd, level.size = indices_of(pos), indices_of(crd), len(crd)
+        self.operands, self.levels = operands, levels
         self.cancelled = cancelled
         self.state.cancelled = <uint8_t*><char*>cancelled
         self.state.handles_signals = handles_signals
 
     def detach(self):
-        self.operands = self.cancelled = None
+        """The workspaces stay, empty, for another run on any levels."""
+        cdef Run* result = &self.state.result
+        begin_part(&self.state, self.nest.level_count, 0, 0)
+        self.state.bytes_left += result.capacity * (
+            self.state.workspaces.entry_bytes + 8 * self.nest.result_words
+            + 4 * result.notes_drained
+        )
+        free(result.keys)
+        free(result.values)
+        free(result.drained)
+        result[0] = Run(NULL, NULL, NULL, 0, 0, False, False)
+        self.operands = self.levels = self.cancelled = None
 
     @property
     def nbytes(self):
-        """Of the memory that a replay needs, too."""
-        cdef Run* result = &self.state.result
+        """That it holds once it is detached."""
+        return self.byte_limit - self.state.bytes_left
+
+    @property
+    def replay_bytes(self):
+        """Of those, what a replay needs too."""
         cdef Workspace* last = self.state.workspaces
-        cdef i64 entry = last.entry_bytes + 8 * self.nest.result_words + 4 * result.notes_drained
-        cdef i64 appended = last.capacity * (last.cell_bytes + 8) * writes_in_place(last)
-        return self.byte_limit - self.state.bytes_left - result.capacity * entry - appended
+        return self.nbytes - last.capacity * (last.cell_bytes + 8) * writes_in_place(last)
 
     @property
     def tiles(self):
@@ -172,36 +195,3 @@ cdef class Strand:
             raise RuntimeError("a loop nest gave more entries than its pattern holds")
         if self.state.status == INTERRUPTED:
             pending_exception()
-
-    def collect(self, i64 start, i64 stop, bint notes_drained, i64 most_hits):
-        """A part of the result: its keys, word by word within each entry, and its values.
-
-        Then come two arrays for replays, or None: how the result's FLAGGED or LISTED workspace was
-        drained, and where fibers met.
-        """
-        cdef Run* result = &self.state.result
-        cdef Hits* hits = &self.state.hits
-        cdef Node* root = self.nest.root
-        result.notes_drained = notes_drained
-        hits.count, hits.allowance = 0, max(most_hits, 0)
-        begin_part(&self.state, self.nest.level_count, start, stop)
-        if self.state.status == RUNNING and self.operands is not None:
-            with nogil:
-                run_nest(&self.state, root)
-        self.check_status()
-        if self.state.status == CANCELLED:
-            result.count = 0
-        noted = hits.allowance and hits.count
-        return (
-            copied(result.keys, result.count * self.nest.result_words, cnp.NPY_INT64),
-            copied(result.values, result.count * self.nest.result_width, self.nest.dtype.type_num),
-            copied(result.drained, result.count, cnp.NPY_INT32) if notes_drained else None,
-            copied(hits.notes, hits.count, cnp.NPY_INT32) if noted else None,
-        )
-
-
-cdef cnp.ndarray copied(const void* items, i64 count, int type_number):
-    array = new_array(count, type_number)
-    if count:
-        copy_bytes(cnp.PyArray_DATA(array), items, cnp.PyArray_NBYTES(array))
-    return array

@@ -88,6 +88,19 @@ cdef class Direct:
         self.guard = guard
 
 
+cdef enum Detail:  # in which a key describes a pattern
+    CONTENT, GLANCE, SIZE_CLASS
+    KNOWN_CONTENT  # a pattern that was never hashed gives no key
+
+
+cdef inline summary_of(pattern, Detail detail):
+    if detail == KNOWN_CONTENT:
+        return (<dict?>pattern.__dict__).get("fingerprint")
+    if detail == CONTENT:
+        return pattern.fingerprint
+    return pattern.glance if detail == GLANCE else pattern.size_class
+
+
 @cython.final
 cdef class Recall:
     """Finds a call among the cache's `entries`. It reads and fills the slots of `tensor_type`."""
@@ -99,7 +112,7 @@ cdef class Recall:
         self.entries = entries
         self.tensor_type = tensor_type
 
-    cdef tuple describe(self, head, tuple operands, tuple values):
+    cdef tuple describe(self, head, tuple operands, tuple values, Detail detail):
         cdef Py_ssize_t number
         cdef tuple key = PyTuple_New(2 * len(operands) + 1)
         put(key, 0, head)
@@ -108,7 +121,9 @@ cdef class Recall:
             if PyObject_TypeCheck(operand, <PyTypeObject*>self.tensor_type):
                 if operand._inserts is not None:
                     operand._merge_inserts()
-                array, layout = operand._entry_values, operand._pattern.fingerprint
+                array, layout = operand._entry_values, summary_of(operand._pattern, detail)
+                if layout is None:
+                    return None
             elif cnp.PyArray_CheckExact(operand):
                 array, layout = operand, layout_of(operand)
             else:
@@ -121,12 +136,20 @@ cdef class Recall:
     def key(self, head, operands):
         """`head`, then all but the values of each operand; None unless these are tensors or plain
         arrays."""
-        return self.describe(head, tuple(operands), PyTuple_New(len(operands)))
+        return self.describe(head, tuple(operands), PyTuple_New(len(operands)), CONTENT)
+
+    def glance(self, head, operands):
+        """A number that is equal for equal keys, and seldom for others. No pattern is read whole."""
+        return hash(self.describe(head, tuple(operands), PyTuple_New(len(operands)), GLANCE))
+
+    def size_class(self, head, operands):
+        """As `key`, with each pattern's layout and rough size in place of its content."""
+        return self.describe(head, tuple(operands), PyTuple_New(len(operands)), SIZE_CLASS)
 
     def run(self, head, tuple operands not None):
         """The result, if the entry of that key is direct and its run holds; otherwise None."""
         cdef tuple values = PyTuple_New(len(operands))
-        entry = self.entries.get(self.describe(head, operands, values))
+        entry = self.entries.get(self.describe(head, operands, values, KNOWN_CONTENT))
         if entry is None:
             return None
         cdef Direct direct = entry.direct

@@ -28,7 +28,8 @@ def structure(inputs, output, operands):
 
 
 def took_tiny_route():
-    return [entry.executable.job.tiny for entry in calls.entries.values()] == [True]
+    jobs = [x.content.job for x in calls.entries.values() if x.glance and x.content]
+    return [job.tiny and not job.in_order for job in jobs] == [True]
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "complex128", "bool", "uint64"])
@@ -134,5 +135,6 @@ def test_lists_around_their_longest(rows):
     a = ff.SparseTensor.from_coo([range(rows), [0] * rows], np.arange(rows) + 1.0, (70, 70))
     b = ff.SparseTensor.from_coo([[0] * 64, range(64)], np.arange(64) + 1.0, (70, 70))
     ff.clear_cache()
-    assert_matches_einsum(ff.contract("ij,jk->ik", a, b), "ij,jk->ik", [a, b])
+    for _ in range(2):
+        assert_matches_einsum(ff.contract("ij,jk->ik", a, b), "ij,jk->ik", [a, b])
     assert took_tiny_route() == (rows <= 64)

@@ -47,8 +47,9 @@ def methods_that_agree(recorded, text, *operands, **options):
         ff.clear_cache()
         recorded.clear()
         run()
-        (executable,) = (entry.executable for entry in calls.entries.values())
-        if executable.job.tiny:
+        if not recorded and reported:  # a tiny product, whose search leaves its lists
+            (executable,) = (entry.content for entry in calls.entries.values() if entry.glance)
+            assert executable.job.tiny
             (tape,) = executable.recording.routines
             lists = [op for op in tape.spec.operations if op.kind == Kind.LIST]
             assert [method for method, _ in reported] == ["list"] * len(lists)

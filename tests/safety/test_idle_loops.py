@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fiberfuse.kernels.nest.collecting import Collection
 from fiberfuse.kernels.nest.loading import Nest
 from fiberfuse.kernels.nest.spec import (
     Emit,
@@ -17,6 +18,7 @@ from fiberfuse.kernels.nest.spec import (
 )
 from fiberfuse.kernels.nest.strands import Strand
 from fiberfuse.runtime import native
+from fiberfuse.runtime.threads import share
 
 FIBERS = 100_000
 FLOAT = np.dtype(np.float64)
@@ -33,10 +35,16 @@ def values_after(idle, levels, cancelled):
     """Eight runs of the idle node, and then one product."""
     root = Emit(0, (0,), (Loop(8, (), (), (idle,), False), POINT))
     workspace = Workspace(WorkspaceKind.FLAGGED, 8, 1, 1)
-    spec = NestSpec(root, tuple(levels), (workspace,), 3, 1, 1, 1)
+    spec = NestSpec(root, tuple(level for level, _ in levels), (workspace,), 3, 1, 1, 1)
     strand = Strand(Nest(spec, FLOAT, native.loops_address(FLOAT), 0), 2**30)
-    strand.attach([np.full(8, 3.0)], bytearray([cancelled]), False)
-    return strand.collect(0, 1, False, 0)[1].tolist()
+    strand.attach(
+        [np.full(8, 3.0)], [arrays for _, arrays in levels], bytearray([cancelled]), False
+    )
+    found = Collection([0, 1], [strand], 0, 2**30)
+    share(found, 1, 1)
+    found.make_room()
+    share(found, 1, 1)
+    return found.values.tolist()
 
 
 def assert_stops(idle, *levels):
@@ -45,7 +53,7 @@ def assert_stops(idle, *levels):
 
 
 def empty_fibers():
-    return Level(indices(np.zeros(FIBERS + 1)), indices([]), 8, 0, 1)
+    return Level(8, 0, 1), (indices(np.zeros(FIBERS + 1)), indices([]))
 
 
 @pytest.mark.parametrize("kind", ["GENERAL", "SCATTER", "GATHER", "NOTE", "OCTETS", "SCALE"])
@@ -74,7 +82,7 @@ def test_a_top_loop_over_empty_fibers(kind):
 
 def test_fibers_that_never_meet():
     even, odd = (
-        Level(indices([0, FIBERS]), indices(2 * np.arange(FIBERS) + n), 2 * FIBERS, 0, 1 + n)
+        (Level(2 * FIBERS, 0, 1 + n), (indices([0, FIBERS]), indices(2 * np.arange(FIBERS) + n)))
         for n in range(2)
     )
     assert_stops(Loop(2 * FIBERS, (0, 1), (), (POINT,), False), even, odd)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.expression.program import Indices
 from fiberfuse.kernels.nest.spec import LeafKind, Stream
 from fiberfuse.methods.nest.assignments import Assignment, Read
@@ -58,12 +59,19 @@ class Offset:
 
 
 class Cursor:
-    """One factor: a stored tensor, or the workspace of a fused assignment."""
+    """One factor: a stored tensor, of which so much is `known`, or a producer's workspace."""
 
-    def __init__(self, read: Read, loops: Indices, source: Stored | Writer, number: int) -> None:
-        self.source = source
+    def __init__(
+        self,
+        read: Read,
+        loops: Indices,
+        source: Stored | Writer,
+        number: int,
+        known: Statistics | None = None,
+    ) -> None:
+        self.tree, self.source, self.known = read.tree, source, known
         self.number = number  # of the tensor
-        self.nnz = read.tree.size.nnz if isinstance(source, Writer) else source.nnz
+        self.nnz = read.tree.size.nnz if known is None else known.nnz
         self.slot = 0
         self.depth = 0  # the loops entered when it last moved
         self.waiting = list(restricted(loops, read.tree))
@@ -96,6 +104,13 @@ class Cursor:
             return False
         return (outer in self.full) == (inner in self.full)
 
+    def starts_dense(self, loop: Indices) -> bool:
+        """Whether the loop would be its first level, which is stored dense."""
+        if self.levels or not isinstance(self.source, Sparse):
+            return False
+        pattern = self.source.pattern
+        return pattern.dense[0] and loop == (self.source.indices[pattern.mode_order[0]],)
+
     def may_be_dense(self, loop: Indices) -> bool:
         """A dense level with gaps needs a compressed one below it, to show them as empty."""
         later = self.waiting[len(loop) :]
@@ -116,7 +131,7 @@ class Writer:
         self.offset = Offset(dict(zip(indices[keyed:], row_major_strides(cell), strict=True)))
         self.width = math.prod(cell)
         self.first_level = 0
-        self.tiled_level = -1
+        self.tiled = -1, 0  # the level, and more than the number of its fibers
         self.leaf: tuple[LeafKind, Indices, Indices] = LeafKind.POINT, (), ()  # with its loops
 
     def producers(self) -> list[Writer]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from fiberfuse.estimation.statistics import PatternStatistics
 from fiberfuse.expression.program import Indices
 from fiberfuse.methods.nest.cursors import Cursor, Offset
 from fiberfuse.methods.nest.loops import fits_dense_level
@@ -56,7 +55,7 @@ def compressed_cursors(
             cursor.may_be_dense(loop)
             and fits_dense_level(cursor.fibers * extent, cursor.nnz)
             and (
-                (fill[cursor] >= 0.5 and len(sparse) > 1)
+                (fill[cursor] >= 0.5 and (len(sparse) > 1 or cursor.starts_dense(loop)))
                 or (kept and any(map(cursor.holds, later[:1])))
             )
         ):
@@ -69,4 +68,5 @@ def fibers_after(cursor: Cursor, loop: Indices, extent: int) -> float:
     if not isinstance(source, Sparse) or not cursor.may_be_dense(loop):
         return float(min(cursor.nnz, cursor.fibers * extent))
     bound = [*(index for level, _ in cursor.levels for index in level), *loop]
-    return PatternStatistics(source.pattern).distinct(tuple(map(source.indices.index, bound)))
+    assert cursor.known is not None
+    return cursor.known.distinct(tuple(map(source.indices.index, bound)))

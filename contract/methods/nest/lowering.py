@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.statistics import octet_fill
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
-from fiberfuse.formats.pattern import Level as StoredLevel
 from fiberfuse.kernels.nest.spec import (
     Advance,
     Emit,
@@ -27,48 +25,35 @@ from fiberfuse.kernels.nest.spec import (
 )
 from fiberfuse.methods.nest import leaf_kinds
 from fiberfuse.methods.nest.assignments import Assignment
+from fiberfuse.methods.nest.binding import Input, Lowered, view_of
 from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer
 from fiberfuse.methods.nest.leaves import LeafLoop, build_leaf, stacked
 from fiberfuse.methods.nest.levels import compressed_cursors, fibers_after, merged_loops
-from fiberfuse.methods.nest.long_sums import may_sum_long
+from fiberfuse.methods.nest.long_sums import Sums
 from fiberfuse.methods.nest.loops import fits_table
 from fiberfuse.methods.nest.multiway import restricted
-from fiberfuse.methods.nest.views import Octets, View, build_octets, build_view
+from fiberfuse.methods.nest.views import Octets, View, build_octets
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Dense, Sparse, Stored, key_weights
 from fiberfuse.recording.strided import record_copy
-from fiberfuse.runtime.native import is_single
 
 _TABLE_BYTES = 64  # for each coordinate: a thread has a table for each level, and workspaces
 _MOST_PADDED_ENTRIES = 2**27  # fibers and padded values are numbered in 32 bits
 
 
-class Lowered(NamedTuple):
-    """`outer_extent` is that of the loop that threads share out, or 0 if there is none.
-
-    `weighing` has the levels and their extents for the largest tensor that this loop runs over.
-    """
-
-    spec: NestSpec
-    inputs: tuple[int, ...]
-    nbytes: int  # of the arrays that the nest holds
-    outer_extent: int
-    weighing: list[tuple[StoredLevel, int]]
-    scatters: bool  # the result comes from a leaf that can do without its workspace's flags
-
-
 class Lowering:
-    """Any reordering of the operands' values is recorded on the way."""
+    """`stored` gets the copies of arrays that the nest reads in their place."""
 
     def __init__(
         self,
         recorder: Recorder,
         assignment: Assignment,
-        stored: Mapping[Tree, Stored],
+        stored: dict[Tree, Stored],
         extents: Mapping[str, int],
     ) -> None:
         self.recorder = recorder
         self.stored = stored
+        self.rough = recorder.job.in_order is not None  # no pattern may bear on the nest
         self.extents = extents
         self.work = sum(max(s.multiplies, s.cost) for s in assignment.assignments())
         self.operand_count = sum(
@@ -94,7 +79,9 @@ class Lowering:
         for read in assignment.reads:
             if read.producer is None:
                 source = self.readable(self.stored[read.tree], read.tree, assignment)
-                cursor = Cursor(read, assignment.loops, source, len(self.operands))
+                self.stored[read.tree], leaf = source, read.tree.leaf
+                known = leaf.statistics if leaf and self.rough else source.statistics()
+                cursor = Cursor(read, assignment.loops, source, len(self.operands), known)
                 self.operands.append(cursor)
             else:
                 producer = self.add_writer(read.producer)
@@ -102,7 +89,7 @@ class Lowering:
                 cursor = Cursor(read, assignment.loops, producer, number)
                 # Sealing wants its levels side by side. Merged loops leave some of these unused.
                 producer.first_level = len(self.levels)
-                self.levels += [Level(None, None, 1, 0, 0)] * len(producer.key_extents)
+                self.levels += [Level(1, 0, 0)] * len(producer.key_extents)
             writer.cursors.append(cursor)
         return writer
 
@@ -122,28 +109,6 @@ class Lowering:
 
     def lowered(self) -> Lowered:
         (root,) = self.body(self.root, 0)
-        inputs, weighing, heaviest = [], [], 0.0
-        for cursor in self.operands:
-            source = cursor.source
-            assert not isinstance(source, Writer)
-            if isinstance(source, Dense):
-                inputs.append(source.buffer)
-                continue
-            view = self.view(cursor, source)
-            buffer, origins = source.buffer, source.located(view.order)
-            if cursor in self.padded:
-                octets = self.padded[cursor]
-                view, buffer = octets.view, self.recorder.zeros(len(octets.present))
-                self.recorder.move(buffer, octets.places, source.buffer, origins, source.nnz)
-            elif origins is not None:
-                buffer = self.recorder.gathered(buffer, origins, source.nnz)
-            inputs.append(buffer)
-            for (_, number), (pos, crd) in zip(cursor.levels, view.levels, strict=True):
-                if number is not None:
-                    self.levels[number] = self.levels[number]._replace(pos=pos, crd=crd)
-            if cursor.levels and cursor.levels[0][0] == self.outer_loop and source.nnz > heaviest:
-                sizes = [self.extent(loop) for loop, _ in cursor.levels]
-                weighing, heaviest = list(zip(view.levels, sizes, strict=True)), source.nnz
         spec = NestSpec(
             root,
             tuple(self.levels),
@@ -154,22 +119,28 @@ class Lowering:
             self.root.width,
         )
         extent = self.extent(self.outer_loop) if self.outer_loop else 0
-        arrays = {
-            id(a): a.nbytes
-            for level in self.levels
-            for a in (level.pos, level.crd)
-            if a is not None
-        }
-        nbytes = sum(arrays.values()) + sum(o.present.nbytes for o in self.padded.values())
-        return Lowered(spec, tuple(inputs), nbytes, extent, weighing, self.scatters)
+        inputs, sums = tuple(map(self.input, self.operands)), tuple(map(self.sums, self.writers))
+        return Lowered(spec, inputs, extent, self.scatters, sums)
+
+    def input(self, cursor: Cursor) -> Input:
+        assert not isinstance(cursor.source, Writer)
+        loops, numbers = [loop for loop, _ in cursor.levels], [n for _, n in cursor.levels]
+        return Input(
+            cursor.tree,
+            tuple([tuple(map(cursor.source.indices.index, loop)) for loop in loops]),
+            tuple([number is None for number in numbers]),
+            tuple(numbers),
+            tuple(map(self.extent, loops)),
+            loops[:1] == [self.outer_loop],
+            self.padded.get(cursor),
+        )
+
+    def sums(self, writer: Writer) -> Sums:
+        levels = [cursor.levels for cursor in writer.cursors]
+        return Sums(writer.assignment.target.indices, writer.leaf, levels, self.extents)
 
     def view(self, cursor: Cursor, source: Sparse) -> View:
-        groups = tuple(tuple(map(source.indices.index, loop)) for loop, _ in cursor.levels)
-        key = source.pattern, groups, tuple(number is None for _, number in cursor.levels)
-        if key not in self.recorder.views:
-            self.recorder.views[key] = build_view(*key)
-        view: View = self.recorder.views[key]
-        return view
+        return view_of(self.recorder, source.pattern, *self.input(cursor)[1:3])
 
     def workspace(self, writer: Writer) -> Workspace:
         kind = WorkspaceKind[writer.assignment.target.workspace.upper()]
@@ -178,8 +149,7 @@ class Lowering:
         keys = math.prod(writer.key_extents)
         dense = kind in (WorkspaceKind.FLAGGED, WorkspaceKind.LISTED)
         words, width = len(writer.key), writer.width
-        wide = is_single(self.recorder.dtype) and may_sum_long(writer, self.levels, self.extents)
-        return Workspace(kind, keys if dense else 0, words, width, levels, writer.tiled_level, wide)
+        return Workspace(kind, keys if dense else 0, words, width, levels, *writer.tiled)
 
     def extent(self, loop: Indices) -> int:
         return math.prod(self.extents[index] for index in loop)
@@ -253,7 +223,7 @@ class Lowering:
             return None
         source, extent, number = cursor.source, self.extent(loop), None
         if compressed:
-            level = Level(None, None, extent, cursor.slot, 0, tabled)
+            level = Level(extent, cursor.slot, 0, tabled)
             if isinstance(source, Writer):
                 number = source.first_level + len(cursor.levels)
                 word = next(n for n, word in enumerate(source.key) if loop[0] in word.strides)
@@ -305,13 +275,16 @@ class Lowering:
             leaf_loops.append(LeafLoop(loop, self.extent(loop), moves))
         outermost, job = depth == 0 and bool(outer), self.recorder.job
         source, octet_cost = inner_fibers[0].source if inner_fibers else None, None
-        if isinstance(source, Sparse) and source.nnz < _MOST_PADDED_ENTRIES:
+        if isinstance(source, Sparse) and source.nnz < _MOST_PADDED_ENTRIES and not self.rough:
             octet_cost = partial(self.octet_cost, inner_fibers[0], source, head)
         leaf = build_leaf(head, leaf_loops[0], leaf_loops[1], probed, outermost, job, octet_cost)
         head.leaf = leaf.kind, outer, inner
         self.scatters |= head is self.root and leaf.kind in (LeafKind.SCATTER, LeafKind.OCTETS)
         if leaf.kind == LeafKind.NOTE:
-            head.tiled_level = leaf.inner_level
+            assert isinstance(source, Sparse)
+            pos = self.view(inner_fibers[0], source).levels[-1].pos
+            assert pos is not None
+            head.tiled = leaf.inner_level, len(pos)
         if leaf.kind == LeafKind.OCTETS:
             assert isinstance(source, Sparse)
             self.padded[inner_fibers[0]] = octets = build_octets(self.view(inner_fibers[0], source))

@@ -11,20 +11,24 @@ _KEPT_HIT_BYTES = 2**25
 _KEPT_STRAND_BYTES = 2**24
 
 
-def most_keys(job: Job) -> float:
-    """In the order in which the result's workspace was drained."""
-    return _most_notes(job, _KEPT_KEY_BYTES)
+def most_keys(job: Job, kept: bool = False) -> float:
+    """In the order in which the result's workspace was drained.
+
+    A job that was planned to run once has none, unless its recording is `kept` after all.
+    """
+    return _most_notes(job, _KEPT_KEY_BYTES, kept)
 
 
-def most_hits(job: Job) -> float:
+def most_hits(job: Job, kept: bool = False) -> float:
     """The places at which two fibers met."""
-    return _most_notes(job, _KEPT_HIT_BYTES)
+    return _most_notes(job, _KEPT_HIT_BYTES, kept)
 
 
 def most_workspace_bytes(job: Job, threads: int) -> float:
-    return min(_KEPT_STRAND_BYTES * threads, job.budget.for_notes) * job.replayed
+    return min(_KEPT_STRAND_BYTES * threads, job.budget.for_notes)
 
 
-def _most_notes(job: Job, nbytes: float) -> float:
+def _most_notes(job: Job, nbytes: float, kept: bool) -> float:
     """Complex products might round differently in the loops that follow notes."""
-    return min(nbytes, job.budget.for_notes) / NOTE_BYTES * (job.replayed and job.dtype.kind != "c")
+    noted = (kept or job.replayed) and job.dtype.kind != "c"
+    return min(nbytes, job.budget.for_notes) / NOTE_BYTES * noted

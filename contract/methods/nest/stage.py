@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.ledger import Holding, Ledger
@@ -14,9 +14,10 @@ from fiberfuse.job import Job
 from fiberfuse.methods.nest.assignments import Assignment
 from fiberfuse.methods.nest.choice import NestChooser
 from fiberfuse.methods.nest.filling import filled_pair
+from fiberfuse.methods.nest.in_order import assignment_in_order
 from fiberfuse.methods.nest.lowering import Lowering
 from fiberfuse.methods.nest.memory import count_nest_bytes
-from fiberfuse.methods.nest.parts import record_nest
+from fiberfuse.methods.nest.parts import NestRunner
 from fiberfuse.methods.stages import Choice, Chooser, Factors, Stage
 from fiberfuse.recording.stored import Stored, extents_of
 
@@ -27,11 +28,18 @@ class NestStage(Stage):
     swaps = False  # its factors need not be those of one step
 
     assignment: Assignment
+    # Kept by a stage in order, which every call of its size class runs.
+    runner: NestRunner | None = field(default=None, init=False)
 
     @classmethod
     def choose(
         cls, chooser: Chooser, tree: Tree, order: Indices | None, reach: int, rival: Choice
     ) -> Choice:
+        if fixed := chooser.job.in_order:
+            only = assignment_in_order(chooser, tree, fixed.loops)
+            scale = fixed.multiplies / max(only.multiplies, 1.0)
+            cost = only.cost * scale + costs.NEST_CALL
+            return Choice(cost, cls(tree, order, cost, only.multiplies, only))
         cost, own, assignment, earlier, _ = NestChooser(chooser).best(tree, order, None, reach)
         assert assignment is not None
         stage = cls(tree, order, own + costs.NEST_CALL, assignment.multiplies, assignment)
@@ -54,9 +62,15 @@ class NestStage(Stage):
         return count_nest_bytes(ledger, job, self.assignment, factors, result)
 
     def record(self, factors: Factors) -> Stored:
-        recorder, extents = factors.recorder, extents_of(*factors.tensors.values())
-        lowered = Lowering(recorder, self.assignment, factors.tensors, extents).lowered()
-        return record_nest(recorder, self.assignment, self.cost, lowered, extents)
+        if self.runner is not None:
+            return self.runner.record(factors, factors.tensors)
+        recorder, tensors = factors.recorder, dict(factors.tensors)
+        lowering = Lowering(recorder, self.assignment, tensors, extents_of(*tensors.values()))
+        runner = NestRunner(self.assignment, self.cost, lowering.lowered(), recorder.job)
+        if recorder.job.in_order and all(tensors[t] is factors.tensors[t] for t in tensors):
+            self.runner = runner
+        del lowering
+        return runner.record(factors, tensors)
 
     @property
     def reads(self) -> Sequence[Tree]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fiberfuse.formats.keys import Array, pack, sort_words, word_ranges
-from fiberfuse.formats.pattern import Level, Pattern, fill_dense_levels, keyed_depth
+from fiberfuse.formats.pattern import DENSE, Level, Pattern, fill_dense_levels, keyed_depth
+from fiberfuse.formats.subsets import compressed_levels
 
 
 class View(NamedTuple):
@@ -22,16 +23,10 @@ def build_view(
     pattern: Pattern, groups: tuple[tuple[int, ...], ...], dense: tuple[bool, ...]
 ) -> View:
     """One level for each group of modes. Dense trailing levels must have no gaps."""
+    if groups == tuple(zip(pattern.mode_order, strict=True)):
+        return View(relevelled(pattern, dense), None)
     extents = [math.prod(pattern.shape[mode] for mode in group) for group in groups]
-    modes = tuple(mode for group in groups for mode in group)
     depth = keyed_depth(dense)
-    if modes == pattern.mode_order and len(groups) == len(modes):
-        if dense == pattern.dense:
-            return View(pattern.levels, None)
-        tree = [(pos, crd) for pos, crd in pattern.levels if pos is not None and crd is not None]
-        if not any(pattern.dense[:depth]):
-            levels = fill_dense_levels(tree[:depth], extents, dense)[0]
-            return View((*levels, *[Level(None, None)] * (len(dense) - depth)), None)
     words = _words(pattern, groups, extents)
     words, order = sort_words(words)
     if depth < len(groups):
@@ -42,6 +37,18 @@ def build_view(
         ]
     merged = Pattern.from_sorted_words(extents, range(len(extents)), words, dense)
     return View(merged.levels, order)
+
+
+def relevelled(pattern: Pattern, dense: tuple[bool, ...]) -> tuple[Level, ...]:
+    """The pattern's levels, with these dense and the others compressed. The pattern keeps them."""
+    if dense == pattern.dense:
+        return pattern.levels
+    if ("levels", dense) not in pattern.counts:
+        extents, depth = [pattern.shape[mode] for mode in pattern.mode_order], keyed_depth(dense)
+        levels = fill_dense_levels(compressed_levels(pattern, depth), extents, dense)[0]
+        pattern.counts["levels", dense] = (*levels, *[DENSE] * (len(dense) - depth))
+    found: tuple[Level, ...] = pattern.counts["levels", dense]
+    return found
 
 
 def _words(

@@ -1,0 +1,86 @@
+"""Giving a lowered nest its factors: their levels as the loops want them, and their values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fiberfuse.estimation.trees import Tree
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.pattern import Level, Pattern
+from fiberfuse.kernels.nest.spec import NestSpec
+from fiberfuse.methods.nest.long_sums import Sums
+from fiberfuse.methods.nest.views import Octets, View, build_view
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.stored import Dense, Stored
+
+
+class Input(NamedTuple):
+    """A stored factor, with an item for each of its levels. The nest numbers compressed ones."""
+
+    tree: Tree
+    groups: tuple[tuple[int, ...], ...]  # of modes
+    dense: tuple[bool, ...]
+    numbers: tuple[int | None, ...]
+    extents: tuple[int, ...]
+    leads: bool  # its first level is the loop that threads share out
+    octets: Octets | None
+
+
+class Lowered(NamedTuple):
+    """`outer_extent` is that of the loop that threads share out, or 0 if there is none."""
+
+    spec: NestSpec
+    inputs: tuple[Input, ...]
+    outer_extent: int
+    scatters: bool  # the result comes from a leaf that can do without its workspace's flags
+    sums: tuple[Sums, ...]  # of each workspace
+
+
+class Bound(NamedTuple):
+    """`weighing` has the levels and their extents for the largest factor that leads."""
+
+    buffers: tuple[int, ...]
+    levels: list[Level | None]
+    weighing: tuple[tuple[Level, ...], tuple[int, ...]]
+    padding: list[Array]  # that the leaves hold
+
+
+def view_of(
+    recorder: Recorder,
+    pattern: Pattern,
+    groups: tuple[tuple[int, ...], ...],
+    dense: tuple[bool, ...],
+) -> View:
+    key = pattern, groups, dense
+    if key not in recorder.views:
+        recorder.views[key] = build_view(*key)
+    view: View = recorder.views[key]
+    return view
+
+
+def bind(recorder: Recorder, lowered: Lowered, tensors: Mapping[Tree, Stored]) -> Bound:
+    """Any reordering of the factors' values is recorded on the way."""
+    levels: list[Level | None] = [None] * len(lowered.spec.levels)
+    weighing: tuple[tuple[Level, ...], tuple[int, ...]] = (), ()
+    buffers, padding, heaviest = [], [], 0
+    for tree, groups, dense, numbers, extents, leads, octets in lowered.inputs:
+        source = tensors[tree]
+        if isinstance(source, Dense):
+            buffers.append(source.buffer)
+            continue
+        view = view_of(recorder, source.pattern, groups, dense)
+        buffer, origins = source.buffer, source.located(view.order)
+        if octets is not None:
+            view, buffer = octets.view, recorder.zeros(len(octets.present))
+            padding.append(octets.present)
+            recorder.move(buffer, octets.places, source.buffer, origins, source.nnz)
+        elif origins is not None:
+            buffer = recorder.gathered(buffer, origins, source.nnz)
+        buffers.append(buffer)
+        for number, level in zip(numbers, view.levels, strict=True):
+            if number is not None:
+                levels[number] = level
+        if leads and source.nnz > heaviest:
+            weighing, heaviest = (view.levels, extents), source.nnz
+    return Bound(tuple(buffers), levels, weighing, padding)

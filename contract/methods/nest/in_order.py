@@ -1,0 +1,120 @@
+"""Products that one nest does with every tensor in the order in which it is stored.
+
+Their loops need no search, and the work of those loops is cheap to count.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fiberfuse.estimation.statistics import volume
+from fiberfuse.estimation.trees import Tree
+from fiberfuse.expression.program import Indices
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.kernels.index import joins, levels
+from fiberfuse.kernels.loops.spec import LONGEST_RUN
+from fiberfuse.methods.nest.assignments import Assignment, Read
+from fiberfuse.methods.nest.loops import loop_cost
+from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct
+from fiberfuse.methods.nest.targets import choose_target, dense_workspace_bytes
+from fiberfuse.methods.nest.views import relevelled
+from fiberfuse.methods.stages import Chooser
+
+# Beyond these, BLAS may be quicker, which only a look at the whole patterns can tell.
+_FEW_MULTIPLIES = 3  # for each entry of the factors
+_MOST_OVERLAP = 6  # products that add up to one entry
+_NARROW_ROW, _WIDEST_ROW = 3, 512
+_MOST_FILL = 0.04  # of a factor whose entries each scale a row that is not narrow
+
+_EMPTIEST_ROOT = 8  # coordinates for each entry, in a factor that is indexed by its first level
+_LARGEST_WORKSPACE = 2**24  # bytes
+
+
+class Shape(NamedTuple):
+    """A factor's indices and extents in the order of storage, and whether it is an array."""
+
+    indices: Indices
+    extents: tuple[int, ...]
+    dense: bool
+
+
+class InOrder(NamedTuple):
+    """The loops run over the entries of the factor `leader`, and then over what each meets: a
+    dense row of `width` values, or a fiber of the sparse factor `follower`."""
+
+    loops: Indices
+    leader: int
+    follower: int | None
+    width: int
+
+    def multiplies(self, patterns: Sequence[Pattern | None]) -> int | None:
+        """None where another method may be better."""
+        leader = patterns[self.leader]
+        assert leader is not None
+        if self.follower is None:
+            filled = leader.nnz > _MOST_FILL * math.prod(leader.shape)
+            return None if filled and self.width > _NARROW_ROW else leader.nnz * self.width
+        follower = patterns[self.follower]
+        assert follower is not None
+        if follower.shape[follower.mode_order[0]] > _EMPTIEST_ROOT * follower.nnz + 1024:
+            return None
+        fibers, rows = leader.levels[-1], relevelled(follower, (True, False))[1]
+        assert fibers.crd is not None and rows.pos is not None
+        count = joins.count_pairs(fibers.crd, rows.pos)
+        few = count <= _FEW_MULTIPLIES * (leader.nnz + follower.nnz)
+        return count if few or joins.overlap(fibers, rows) <= _MOST_OVERLAP else None
+
+    def has_short_sums(self, leader: Pattern) -> bool:
+        """With a sparse follower: whether single precision needs no wider sums."""
+        pos = leader.levels[-1].pos
+        return pos is not None and levels.longest_fiber(pos) <= LONGEST_RUN
+
+
+def in_order(factors: Sequence[Shape], result: Indices) -> InOrder | None:
+    """Of one or two factors. None unless those and the result all suit one order of loops."""
+    for number, leader in enumerate(factors):
+        other = factors[1 - number] if len(factors) > 1 else Shape((), (), True)
+        tail = tuple([index for index in other.indices if index not in leader.indices])
+        loops = leader.indices + tail
+        summed = [index for index in loops if index not in result]
+        if (
+            leader.dense
+            or tuple([index for index in loops if index in result]) != result
+            or (len(factors) > 1 and not set(summed) <= {*leader.indices} & {*other.indices})
+        ):
+            continue
+        if not other.dense:
+            if other.indices == (*leader.indices[-1:], *tail) and len(tail) == 1 == len(summed):
+                return InOrder(loops, number, 1 - number, 1)
+            continue
+        kept = [index for index in leader.indices if index in result]
+        leading = next((n for n, i in enumerate(kept) if i != leader.indices[n]), len(kept))
+        # A kept index under a summed one is scattered into a workspace.
+        scattered = tuple(kept[leading:])
+        width = math.prod(other.extents[len(other.extents) - len(tail) :])
+        if (
+            other.indices[len(other.indices) - len(tail) :] == tail
+            and width <= _WIDEST_ROW
+            and (not scattered or (scattered == leader.indices[-1:] and not tail))
+        ):
+            return InOrder(loops, number, None, width)
+    return None
+
+
+def assignment_in_order(chooser: Chooser, tree: Tree, loops: Indices) -> Assignment:
+    """Its workspace is dense if it can be, since that is kept for the next call of its class."""
+    job, extents = chooser.job, chooser.network.extents
+    product = MultiwayProduct(tree, tree.children, extents, job, Filter())
+    indices = tuple([index for index in loops if index in tree.size.spreads])
+    target, cost = choose_target(product, loops, indices, None)
+    keys = volume(extents[index] for index in indices[target.depth : target.keyed])
+    cell = volume(extents[index] for index in indices[target.keyed :]) * job.itemsize
+    room = min(_LARGEST_WORKSPACE, job.budget.for_a_shortcut)
+    if target.workspace == "hashed" and dense_workspace_bytes(keys, cell) <= room:
+        target = target._replace(workspace="listed")
+    target = target._replace(tile_cost=math.inf)
+    cost += loop_cost(product, loops, target, target.depth)
+    reads = tuple(map(Read, tree.children))
+    return Assignment(tree, loops, target, reads, 1.0, product.multiplies, cost)

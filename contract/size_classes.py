@@ -1,0 +1,176 @@
+"""What calls of one text, layouts and rough sizes share, so that a new pattern needs no planning.
+
+A class's schedules are walked on the sizes that stand for it and never on a member's own, so a
+result's bits do not depend on which call came first.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.trees import Pairs
+from fiberfuse.formats.pattern import Pattern, rough_count
+from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.job import FixedLoops, Job
+from fiberfuse.kernels.index.listing import MOST_ENTRIES
+from fiberfuse.kernels.nest.spec import WorkspaceKind
+from fiberfuse.methods.joins import LISTING_BYTES
+from fiberfuse.methods.nest.in_order import InOrder, Shape, in_order
+from fiberfuse.methods.nest.parts import LONGEST_UNMERGED
+from fiberfuse.methods.nest.stage import NestStage
+from fiberfuse.operands import statistics_of
+from fiberfuse.planning.planner import plan_program
+from fiberfuse.runtime.budget import Budget
+from fiberfuse.runtime.native import is_single
+from fiberfuse.scanning import worth_scanning
+from fiberfuse.scheduling.schedule import Schedule, Witness
+from fiberfuse.scheduling.walk import schedule_of
+from fiberfuse.slicing.decision import LARGE_RESULT
+
+_SHORT_LIST = 2**13  # multiplies, whose list a repeat runs sooner than it could start a nest
+_SMALL_BYTES = 2**24  # a run that takes less is not worth a look at the memory that is left
+_JOB_BYTES, _SCHEDULE_BYTES = 500, 20_000
+
+
+class Shared(NamedTuple):
+    schedule: Schedule
+    scanned: tuple[int, ...]  # the arrays that may be worth taking as sparse tensors
+
+
+class SizeClass:
+    """It holds no pattern. `limited` says that the job's budget was given, and does not change."""
+
+    def __init__(self, job: Job, operands: Sequence[Any], limited: bool = True) -> None:
+        self.job, self.limited = job, limited
+        self.product = _product_in_order(job, operands)
+        self._sources = [factor.source for factor in job.program.statements[0].terms[0].factors]
+        self._array_cells = sum([x.size for x in operands if isinstance(x, np.ndarray)])
+        self._schedules: dict[tuple[int, bool], Shared] = {}
+        self._tiny_jobs: dict[Pairs, Job] = {}
+        self.has_grown = True  # since the cache has weighed it
+
+    def schedule(self, operands: Sequence[Any], keeps: bool) -> Shared | None:
+        """None if these operands need planning of their own. `keeps` asks for a quick replay."""
+        if (product := self.product) is None:
+            return None
+        patterns = [getattr(operands[source], "pattern", None) for source in self._sources]
+        entries = [pattern.nnz for pattern in patterns if pattern]
+        multiplies = product.multiplies(patterns)
+        if multiplies is None or not self._fits(multiplies, sum(entries)):
+            return None
+        if product.follower is None:
+            listed = max(multiplies, self._array_cells / 4) <= _SHORT_LIST
+            return self._walked(operands, multiplies, listed)
+        if max(multiplies, *entries) <= MOST_ENTRIES:
+            return None  # a tiny product
+        nest = self._walked(operands, multiplies, listed=False)
+        if keeps and self._list_adds_alike(nest.schedule, patterns[product.leader]):
+            return self._walked(operands, multiplies, listed=True)
+        return nest
+
+    def tiny_job(self, pairs: Pairs) -> Job:
+        """A path, even an empty one, keeps whoever schedules the job to its tree."""
+        if pairs not in self._tiny_jobs:
+            self._tiny_jobs[pairs] = replace(self.job, trees=(pairs,), optimize=(), tiny=True)
+            self.has_grown = True
+        return self._tiny_jobs[pairs]
+
+    def _fits(self, multiplies: int, entries: int) -> bool:
+        """By a bound that leaves no need for slices."""
+        job, product = self.job, self.product
+        assert product is not None
+        if job.drop_tol is not None and multiplies > LARGE_RESULT:
+            return False
+        cells = math.prod(job.program.statements[0].shape)
+        listed = product.follower is not None or multiplies <= _SHORT_LIST
+        values = cells if job.form == "array" else min(cells, multiplies)
+        values += self._array_cells * bool(job.converted)
+        nbytes = LISTING_BYTES * (entries + multiplies * listed) + 2 * job.itemsize * values
+        budget = job.budget if self.limited or nbytes <= _SMALL_BYTES else Budget.of(None)
+        return nbytes <= budget.for_a_list
+
+    def _list_adds_alike(self, nest: Schedule, leader: Pattern) -> bool:
+        """Fibers that are scattered in one go add each entry's products in the order of the summed
+        index, as a list does. Complex products might round differently there."""
+        job, stage = nest.planned.job, nest.steps[-1].work
+        assert isinstance(stage, NestStage) and job.in_order and self.product
+        kind = WorkspaceKind[stage.assignment.target.workspace.upper()]
+        return (
+            job.in_order.multiplies <= LONGEST_UNMERGED
+            and kind in (WorkspaceKind.FLAGGED, WorkspaceKind.LISTED)
+            and job.dtype.kind != "c"
+            and (not is_single(job.working) or self.product.has_short_sums(leader))
+        )
+
+    def _walked(self, operands: Sequence[Any], multiplies: int, listed: bool) -> Shared:
+        key = rough_count(multiplies), listed
+        if key not in self._schedules:
+            assert self.product is not None
+            loops = FixedLoops(self.product.loops, key[0])
+            job = replace(self.job, runs="once", trees=None, in_order=loops, tiny=listed)
+            planned = plan_program(job, [*map(_rough_statistics, operands)])
+            # Where each entry is read once into the result's rows, zeros in an array save nothing.
+            by_rows = (
+                self.product.width == 1 and loops.loops[0] in job.program.statements[0].indices
+            )
+            scanned = () if by_rows and job.form == "array" else worth_scanning(operands, planned)
+            self._schedules[key] = Shared(schedule_of(planned, Witness()), scanned)
+            self.has_grown = True
+        return self._schedules[key]
+
+    @property
+    def nbytes(self) -> int:
+        stages = [shared.schedule.steps[-1].work for shared in list(self._schedules.values())]
+        runners = [x.runner for x in stages if isinstance(x, NestStage) and x.runner]
+        idle = int(sum([runner.idle_bytes for runner in runners])) * self.job.threads
+        return _JOB_BYTES * (1 + len(self._tiny_jobs)) + _SCHEDULE_BYTES * len(stages) + idle
+
+
+def _rough_statistics(operand: Any) -> Statistics:
+    if not isinstance(operand, SparseTensor):
+        return statistics_of(operand)
+    nnz = min(rough_count(operand.nnz), volume(operand.shape) / 2)
+    return Statistics(operand.shape, nnz, operand.pattern.mode_order)
+
+
+def _product_in_order(job: Job, operands: Sequence[Any]) -> InOrder | None:
+    """Everything that this reads is in the key of the class."""
+    term = job.lone_product
+    if (
+        term is None
+        or len(term.factors) > 2
+        or job.runs != "few"
+        or job.onto[0] is not None
+        or job.watched
+    ):
+        return None
+    shapes = []
+    for factor in term.factors:
+        operand, indices = operands[factor.source], factor.indices
+        if len(set(indices)) < len(indices) or min(operand.shape, default=0) < 2:
+            return None
+        if isinstance(operand, np.ndarray) and operand.flags.c_contiguous:
+            shapes.append(Shape(indices, operand.shape, True))
+        elif isinstance(operand, SparseTensor) and _has_gaps(pattern := operand.pattern):
+            stored = [(indices[mode], pattern.shape[mode]) for mode in pattern.mode_order]
+            shapes.append(Shape(*map(tuple, zip(*stored, strict=True)), False))
+        else:
+            return None
+    result = job.program.statements[0].indices
+    # One factor that sums nothing is no product.
+    return None if len(shapes) == 1 and len(result) == len(indices) else in_order(shapes, result)
+
+
+def _has_gaps(pattern: Any) -> bool:
+    return (
+        isinstance(pattern, Pattern)
+        and 0 < pattern.nnz < math.prod(pattern.shape) < 2**62
+        and max(pattern.shape) < 2**31
+        and not pattern.dense[-1]
+    )

@@ -1,0 +1,207 @@
+"""A first call only computes, a repeat records, and all give the same bits."""
+
+import numpy as np
+import pytest
+from forcing import ROUTES, forced
+from networks import assert_identical, dense, operands_for, scattered
+
+import fiberfuse as ff
+from fiberfuse import executable
+from fiberfuse.cache import calls
+from fiberfuse.methods.nest.routine import NestRoutine
+
+PRODUCT = "ij,jk->ik"
+DTYPES = ["float64", "float32", "complex128", "int32", "bool"]
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(monkeypatch):
+    monkeypatch.setattr(calls, "chosen_limit", None)
+    ff.clear_cache()
+    yield
+    ff.clear_cache()
+
+
+@pytest.fixture
+def no_planning(monkeypatch):
+    """No pattern may be planned for by itself."""
+    monkeypatch.setattr(executable, "plan_in_best_form", None)
+
+
+def values(rng, shape, dtype):
+    numbers = rng.normal(size=shape) * 3
+    if np.dtype(dtype).kind == "c":
+        numbers = numbers + 1j * rng.normal(size=shape)
+    return (numbers > -2 if dtype == "bool" else numbers).astype(dtype)
+
+
+def sparse(rng, shape, nnz, dtype="float64", layout="csf"):
+    tensor = scattered(rng, shape, nnz)
+    return tensor.with_data(values(rng, tensor.nnz, dtype)).with_layout(layout)
+
+
+def same_ten_times(text, *operands, **options):
+    first, *later = (ff.contract(text, *operands, **options) for _ in range(10))
+    for result in later:
+        assert_identical(result, first)
+    return first
+
+
+def assert_right(result, text, *operands):
+    expected = np.einsum(text, *map(dense, operands))
+    assert result.dtype == expected.dtype
+    tol = 1e-3 if expected.dtype == np.float32 else 1e-10
+    np.testing.assert_allclose(dense(result), expected, rtol=tol, atol=tol)
+
+
+def recordings():
+    return [x.content.recording for x in calls.entries.values() if x.glance and x.content]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+def test_equal_bits_on_every_method(route, dtype, eager_threads):
+    rng = np.random.default_rng(0)
+    for text, densities in [
+        (PRODUCT, (0.3, 0.3)),
+        (PRODUCT, (None, None)),
+        ("ij,jk,ik->i", (0.2, 0.2, 0.2)),
+        ("ij,ik,jk->ij", (0.1, None, None)),
+        ("ji,jk,kl->il", (0.05, 0.9, 0.05)),
+    ]:
+        operands = operands_for(rng, text, dict.fromkeys("ijkl", 45), densities)
+        operands = [x.astype(dtype) for x in operands]
+        with forced(route):
+            result = same_ten_times(text, *operands, threads=2)
+        expected = np.einsum(text, *map(dense, operands), optimize=True)
+        np.testing.assert_allclose(dense(result), expected, atol=1e-3 * abs(expected).max())
+
+
+# The text, and each operand's shape and number of entries; None for an array.
+IN_ORDER = [
+    (PRODUCT, [((150, 400), 3000), ((400, 300), 2500)]),
+    (PRODUCT, [((300, 9000), 900), ((9000, 40), 5000)]),
+    ("jk,ij->ik", [((200, 300), 5000), ((40, 200), 90)]),
+    ("j,jk->k", [((900,), 200), ((900, 700), 9000)]),
+    ("aij,jk->aik", [((9, 30, 200), 2500), ((200, 90), 900)]),
+    ("ij,j->i", [((700, 500), 12_000), ((500,), None)]),
+    ("ij,j->i", [((9000, 100), 10_000), ((100,), None)]),
+    ("ij,j->i", [((50, 60), 200), ((60,), None)]),
+    ("i,ij->j", [((600,), None), ((600, 500), 11_000)]),
+    ("ij,jr->ir", [((400, 300), 1300), ((300, 9), None)]),
+    ("ijk,kr->ijr", [((20, 30, 200), 2000), ((200, 5), None)]),
+    ("ijk,k->ij", [((30, 40, 200), 20_000), ((200,), None)]),
+    ("ijk,j->ik", [((30, 40, 200), 20_000), ((40,), None)]),
+    ("ijk,jk->i", [((300, 40, 20), 20_000), ((40, 20), None)]),
+    ("ij,i->ij", [((300, 400), 10_000), ((300,), None)]),
+    ("ij,ji->", [((300, 400), 10_000), ((400, 300), None)]),
+    ("ij->i", [((300, 400), 10_000)]),
+    ("ij->j", [((300, 400), 10_000)]),
+]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("text", "sizes"), IN_ORDER)
+def test_new_patterns_of_a_size_class(text, sizes, dtype, eager_threads, no_planning):
+    rng = np.random.default_rng(1)
+    for layout, format in [("csf", None), ("csr", "dense"), ("csr", None), ("coo", None)] * 2:
+        operands = [
+            values(rng, shape, dtype)
+            if nnz is None
+            else sparse(rng, shape, nnz, dtype, layout if len(shape) == 2 else "csf")
+            for shape, nnz in sizes
+        ]
+        result = same_ten_times(text, *operands, threads=2, format=format)
+        assert_right(result, text, *operands)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_bits_do_not_depend_on_the_calls_before(dtype, eager_threads, no_planning):
+    """All are of one class. In single precision only the hub's long row needs wide sums."""
+    rng = np.random.default_rng(2)
+    b = sparse(rng, (3000, 3), 5000, dtype)
+    hub = np.zeros((2500, 3000), dtype)
+    hub[7] = values(rng, 3000, dtype)
+    hub[:, 5] = 1
+    lefts = [sparse(rng, hub.shape, n, dtype) for n in (4200, 9000)]
+    lefts.append(ff.SparseTensor.from_dense(hub))
+    alone = []
+    for a in lefts:
+        ff.clear_cache()
+        alone.append(ff.contract(PRODUCT, a, b, threads=2))
+    ff.clear_cache()
+    for number in (2, 1, 0, 0, 1, 2, 1, 0, 2):
+        assert_identical(ff.contract(PRODUCT, lefts[number], b, threads=2), alone[number])
+
+
+def test_a_first_sight_hashes_nothing_and_keeps_little():
+    rng = np.random.default_rng(3)
+    for text in (PRODUCT, "ij,kj->ik", "ij,jk,kl->il"):
+        ff.clear_cache()
+        a = sparse(rng, (4000, 4000), 40_000)
+        operands = [a] * (text.count(",") + 1)
+        first = ff.contract(text, *operands)
+        assert "fingerprint" not in vars(a.pattern)
+        assert (ff.cache_info().entries, recordings()) == (1, [])
+        assert ff.cache_info().nbytes < first.data.nbytes / 10
+        assert_identical(ff.contract(text, *operands), first)
+        assert ff.cache_info().entries == len(recordings()) == 1
+
+
+def test_a_repeat_takes_a_list_where_that_adds_in_the_same_order():
+    rng = np.random.default_rng(4)
+    for dtype, nests in [("float64", 0), ("complex128", 1)]:
+        ff.clear_cache()
+        a = sparse(rng, (900, 900), 6000, dtype)
+        same_ten_times(PRODUCT, a, a)
+        (recording,) = recordings()
+        assert sum(isinstance(x, NestRoutine) for x in recording.routines) == nests
+
+
+def test_patterns_that_look_alike_at_a_glance_are_told_apart():
+    rng = np.random.default_rng(5)
+    rows, columns = np.repeat(np.arange(600), 10), np.tile(np.arange(0, 600, 60), 600)
+    a = ff.SparseTensor.from_coo([rows, columns], rng.normal(size=6000), (600, 600))
+    columns[1] += 1
+    b = ff.SparseTensor.from_coo([rows, columns], a.data, a.shape)
+    assert a.pattern.glance == b.pattern.glance
+    x = rng.normal(size=(600, 2))
+    for matrix in (a, b) * 3:
+        assert_right(ff.contract(PRODUCT, matrix, x), PRODUCT, matrix, x)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex128", "int32"])
+@pytest.mark.parametrize("tol", [0, 4.0, 1e9])
+def test_entries_are_dropped_alike_on_every_call(dtype, tol, eager_threads):
+    rng = np.random.default_rng(6)
+    for nnz in (3000, 20_000):
+        a, b = (sparse(rng, (300, 300), nnz, dtype) for _ in "ab")
+        if a.dtype.kind == "f":
+            a.data[5] = np.nan
+        whole = dense(ff.contract(PRODUCT, a, b, threads=2))
+        result = same_ten_times(PRODUCT, a, b, drop_tol=tol, threads=2)
+        np.testing.assert_array_equal(result.coords, np.nonzero(~(abs(whole) <= tol)))
+        np.testing.assert_array_equal(result.data, whole[tuple(result.coords)])
+
+
+def test_values_that_were_all_dropped_do_not_hide_later_ones():
+    a = sparse(np.random.default_rng(7), (900, 900), 5000)
+    assert ff.contract(PRODUCT, a * 1e-9, a, drop_tol=1e-3).nnz == 0
+    assert ff.contract(PRODUCT, a, a, drop_tol=1e-3).nnz > 20_000
+
+
+def test_a_loop_a_little_larger_than_the_cache_finds_most_calls(monkeypatch):
+    rng, prepared = np.random.default_rng(8), []
+    h, ts = sparse(rng, (8,) * 4, 600), [sparse(rng, (8, 8), 9) for _ in range(200)]
+
+    def sweep():
+        prepared.clear()
+        for t in ts:
+            ff.contract("cd,abcd->ab", t, h)
+        return len(prepared)
+
+    make = executable.tiny_recording
+    monkeypatch.setattr(executable, "tiny_recording", lambda *x: prepared.append(1) or make(*x))
+    assert (sweep(), sweep()) == (200, 0)
+    ff.set_cache_limit(int(0.9 * ff.cache_info().nbytes))
+    assert 0 < max(sweep() for _ in range(5)) < 80
