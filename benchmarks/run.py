@@ -26,7 +26,7 @@ from operands import checksum, same_checksum
 from timing import command_line
 from workloads import WORKLOADS, title
 
-SCRIPTS_ON_DATA = "variations", "orders", "planning", "estimates", "scale"
+SCRIPTS_ON_DATA = "variations", "first_calls", "orders", "planning", "estimates", "scale"
 SCRIPTS = (
     "ccsd",
     "batch",

@@ -89,6 +89,12 @@ class Call(NamedTuple):
         )
         return (head, rest) if any(rest) else head
 
+    @property
+    def class_head(self) -> Hashable:
+        """As `head`, with only the shapes of `onto`."""
+        shapes = tuple([pattern and pattern.shape for pattern in self.options.onto or ()])
+        return self._replace(options=self.options._replace(onto=None)).head, shapes
+
     def after_scan(self, given: Sequence[Operand | TensorSpec]) -> Call:
         """The results keep the format that the operands called for as they were given."""
         format = "sparse" if self._gives_tensors(given) else "dense"

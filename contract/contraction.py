@@ -85,17 +85,19 @@ def contract(
             write_results([result], checked_targets(out, several=False))
             return out
     read = parsed(expression)
-    tensors, binding = bound_operands(read, operands, named)
+    tensors, binding = bound_operands(read, operands, named, lent=True)
     return run_call(Call(read, binding, options, executor, progress), tensors, out)
 
 
 def bound_operands(
-    expression: Expression, operands: tuple[Any, ...], named: Mapping[str, Any]
+    expression: Expression, operands: tuple[Any, ...], named: Mapping[str, Any], lent: bool = False
 ) -> tuple[list[Operand], Binding]:
     """The operands in the expression's order, each foreign one converted once."""
     given, binding = expression.bind(operands, named)
-    distinct = {id(operand): operand for operand in given}
-    converted = {key: as_operand(operand) for key, operand in distinct.items()}
+    converted: dict[int, Operand] = {}
+    for operand in given:
+        if id(operand) not in converted:
+            converted[id(operand)] = as_operand(operand, lent)
     return [converted[id(operand)] for operand in given], binding
 
 

@@ -69,14 +69,16 @@ def _prepared(
     call: Call, head: Hashable, operands: Sequence[Operand], seen: bool
 ) -> tuple[Executable, Hashable]:
     """With the key of its size class, if that is to be weighed after the run."""
-    job = None
-    if len(operands) <= MOST_FACTORS and call.options.onto is None:
-        key = recall.size_class((head, call.binding, default_threads()), operands)
+    job, onto = None, call.options.onto
+    if len(operands) <= MOST_FACTORS:
+        key = recall.size_class(
+            (call.class_head if onto else head, call.binding, default_threads()), operands
+        )
         size_class = calls.find(key)
         if size_class is None:
             job = call.job(operands)
             size_class = SizeClass(job, operands, call.options.memory_limit is not None)
-        executable = prepare_in_class(size_class, operands, seen)
+        executable = prepare_in_class(size_class, operands, onto, seen)
         if executable is not None:
             if job is not None:
                 calls.store(key, size_class)
@@ -86,10 +88,7 @@ def _prepared(
     # Planning these twice would cost more than a recording that is never run.
     terms = [term for statement in job.program.statements for term in statement.terms]
     keeps = seen or job.runs == "many" or sum([len(x.factors) for x in terms]) > MOST_FACTORS
-    found = (
-        prepare_in_class(SizeClass(job, operands), operands, keeps) if call.options.onto else None
-    )
-    return found or prepare_in_detail(job, operands, keeps), None
+    return prepare_in_detail(job, operands, keeps), None
 
 
 def _is_cheap_to_keep(executable: Executable, operands: Sequence[Operand]) -> bool:
@@ -115,7 +114,7 @@ def _remember(
     lenders = [
         pattern.original or pattern
         for pattern in patterns
-        if isinstance(pattern, Pattern) and pattern.borrowed
+        if isinstance(pattern, Pattern) and pattern.borrowed and not pattern.lent
     ]
     direct = None if _follows_free_memory(call, executable) else executable.direct()
     calls.store(key, executable, glance, direct, lenders)

@@ -44,20 +44,27 @@ _DAY = 86_400e9  # nanoseconds
 
 def prepare(job: Job, operands: Sequence[Operand | TensorSpec]) -> Executable:
     """Choose the job's trees. No value is read, and nothing is contracted."""
-    found = prepare_in_class(SizeClass(job, operands), operands, job.replayed)
+    found = prepare_in_class(SizeClass(job, operands), operands, job.onto, job.replayed)
     return found or prepare_in_detail(job, operands, job.replayed)
 
 
 def prepare_in_class(
-    size_class: SizeClass, operands: Sequence[Operand | TensorSpec], keeps: bool
+    size_class: SizeClass,
+    operands: Sequence[Operand | TensorSpec],
+    onto: tuple[AnyPattern | None, ...] | None,
+    keeps: bool,
 ) -> Executable | None:
     """The first half of `prepare`, for work that is not worth estimating."""
     if found := size_class.schedule(operands, keeps):
         (schedule, scanned), planned = found, found[0].planned
         return Executable(planned.job, planned.trees, keeps, scanned=scanned, schedule=schedule)
-    if tiny := tiny_recording(size_class.job, operands):
+    masked = onto if onto and any(onto) else None
+    job = size_class.job.with_onto(masked) if masked else size_class.job
+    if tiny := tiny_recording(job, operands):
         pairs, recording = tiny
-        return Executable(size_class.tiny_job(pairs), (pairs,), keeps, recording=recording)
+        job = size_class.tiny_job(pairs)
+        job = job.with_onto(masked) if masked else job
+        return Executable(job, (pairs,), keeps, recording=recording)
     return None
 
 

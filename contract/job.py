@@ -68,6 +68,12 @@ class Job:
         """The caller's program and its trees, given those of this job."""
         return self.as_written or (self.program, trees)
 
+    def with_onto(self, onto: tuple[AnyPattern | None, ...]) -> Job:
+        """For as many patterns. Nothing that a job has computed depends on which they are."""
+        job = object.__new__(Job)
+        vars(job).update(vars(self), onto=onto)
+        return job
+
     def on(self, operands: Sequence[Any]) -> Job:
         converted = converted_positions(operands, self.dtype)
         overlapping = [n for n, operand in enumerate(operands) if _overlaps_itself(operand)]

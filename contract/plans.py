@@ -106,7 +106,7 @@ class Plan:
         expression = self._call.expression
         if any(isinstance(x, TensorSpec) for x in expression.bind(operands, named)[0]):
             raise OperandTypeError("a TensorSpec has no values; call the plan with tensors")
-        tensors, binding = bound_operands(expression, operands, named)
+        tensors, binding = bound_operands(expression, operands, named, lent=True)
         call = self._call._replace(binding=binding)
         arrays = [n for n in self._scanned if n < len(tensors) and _is_filled_array(tensors[n])]
         sparse = sparsified(tensors, arrays)

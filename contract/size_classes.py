@@ -44,10 +44,13 @@ class Shared(NamedTuple):
 
 
 class SizeClass:
-    """It holds no pattern. `limited` says that the job's budget was given, and does not change."""
+    """It holds no pattern, not even of `onto`.
+
+    `limited` says that the job's budget was given, and does not change.
+    """
 
     def __init__(self, job: Job, operands: Sequence[Any], limited: bool = True) -> None:
-        self.job, self.limited = job, limited
+        self.job, self.limited = job.with_onto((None,) * len(job.onto)), limited
         self.product = _product_in_order(job, operands)
         self._sources = [factor.source for factor in job.program.statements[0].terms[0].factors]
         self._array_cells = sum([x.size for x in operands if isinstance(x, np.ndarray)])

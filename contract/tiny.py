@@ -20,17 +20,17 @@ from fiberfuse.runtime.native import is_single, working_dtype
 
 def tiny_recording(job: Job, operands: Sequence[Any]) -> tuple[Pairs, Recording] | None:
     """None unless the job is one plain product of small sparse tensors, to be run in one piece."""
-    term, statement = job.lone_product, job.program.statements[0]
+    term, statement, onto = job.lone_product, job.program.statements[0], job.onto[0]
     if (
         term is None
         or job.form != "values"
-        or job.onto[0] is not None
+        or not (onto is None or (isinstance(onto, Pattern) and onto.shape))
         or short_join(job) < MOST_ENTRIES
         or not all(isinstance(getattr(operand, "pattern", None), Pattern) for operand in operands)
     ):
         return None
     factors = [(operands[factor.source].pattern, factor.indices) for factor in term.factors]
-    listing = listed_product(factors, statement.indices)
+    listing = listed_product(factors, statement.indices, onto and onto.owned())
     sources = [factor.source for factor in term.factors]
     return listing and (listing.pairs, _recording(listing, sources, len(operands), job))
 

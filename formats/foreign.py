@@ -18,11 +18,16 @@ from fiberfuse.formats.values import as_values, numeric_array
 from fiberfuse.kernels.index.levels import find_bad_fiber
 
 
-def read(given: Any, what: str = "an operand") -> Content | Array:
-    """A checked copy of a sparse array, or else a dense array, without a copy where possible."""
+def read(given: Any, what: str = "an operand", lent: bool = False) -> Content | Array:
+    """A checked copy of a sparse array, or else a dense array, without a copy where possible.
+
+    If it is `lent` for the length of one call, a sorted matrix is not copied either.
+    """
     stored = as_stored(given, what)
     if isinstance(stored, np.ndarray):
         return stored
+    if lent and isinstance(stored, Compressed) and (content := sorted_matrix(stored, lent)):
+        return content
     if isinstance(stored, Entries) and getattr(given, "format", None) == "dia":
         # As in SciPy's own conversions, the zeros along a diagonal are no entries.
         kept = np.flatnonzero(values := stored.values)
@@ -87,15 +92,19 @@ def content_of(stored: Entries | Compressed) -> Content:
     return pattern, values
 
 
-def sorted_matrix(matrix: Compressed) -> Content | None:
-    """A copy, if the indices of each fiber rise and stay inside the shape."""
+def sorted_matrix(matrix: Compressed, lent: bool = False) -> Content | None:
+    """If the indices of each fiber rise and stay inside the shape. A copy, unless it is `lent`."""
     count, mode_order = int(matrix.pointers[-1]), matrix.layout.mode_order
-    pos, crd = _index_copy(matrix.pointers), _index_copy(matrix.indices[:count])
+    pos, crd = _indices(matrix.pointers, lent), _indices(matrix.indices[:count], lent)
     if find_bad_fiber(pos, crd, matrix.shape[mode_order[1]]) >= 0:
         return None
-    pattern = Pattern(matrix.shape, mode_order, (DENSE, compressed(pos, crd)), count)
-    return pattern, as_values(matrix.data[:count].copy(), count)
+    pattern = Pattern(matrix.shape, mode_order, (DENSE, compressed(pos, crd)), count, lent)
+    pattern.lent = lent
+    return pattern, as_values(matrix.data[:count] if lent else matrix.data[:count].copy(), count)
 
 
-def _index_copy(array: Array) -> Array:
-    return array.astype(np.int32 if array.dtype.type is np.int32 else np.int64)
+def _indices(array: Array, lent: bool) -> Array:
+    """A level freezes its arrays, which must not be the owner's own objects."""
+    dtype = np.dtype(np.int32 if array.dtype.type is np.int32 else np.int64)
+    usable = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+    return array.view() if lent and usable else array.astype(dtype)

@@ -8,12 +8,15 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import checked_dtype
 
 
-def as_operand(given: object) -> SparseTensor | Array:
-    """Sparse arrays are checked and copied. Dense ones keep their strides and byte order."""
+def as_operand(given: object, lent: bool = False) -> SparseTensor | Array:
+    """Sparse arrays are checked, and copied unless they are `lent` for the length of one call.
+
+    Dense ones keep their strides and byte order.
+    """
     if isinstance(given, SparseTensor):
         return given
     if type(given) is np.ndarray:
         checked_dtype(given.dtype)
         return given
-    operand = foreign.read(given)
+    operand = foreign.read(given, lent=lent)
     return wrap(*operand) if isinstance(operand, tuple) else operand

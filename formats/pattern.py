@@ -69,6 +69,7 @@ class Pattern:
     """
 
     original: "Pattern | None" = None  # whose borrowed arrays this one shares
+    lent = False  # those arrays may change once the present call has returned
     _copy: "weakref.ref[Pattern] | None" = None
     _coords: "Word | weakref.ref[Word] | None" = None
 
@@ -202,6 +203,10 @@ class Pattern:
     def _permuted_modes(self, axes: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
         shape = tuple(self.shape[axis] for axis in axes)
         return shape, tuple(axes.index(mode) for mode in self.mode_order)
+
+    def lasting(self) -> "Pattern":
+        """This pattern, or a copy of it if its arrays are only lent."""
+        return self.owned() if (self.original or self).lent else self
 
     def owned(self) -> "Pattern":
         """This pattern, or a copy of it if it depends on a foreign buffer."""

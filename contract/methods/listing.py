@@ -37,11 +37,13 @@ class Listing(NamedTuple):
 
 
 def listed_product(
-    factors: Sequence[tuple[Pattern, tuple[str, ...]]], output: tuple[str, ...]
+    factors: Sequence[tuple[Pattern, tuple[str, ...]]],
+    output: tuple[str, ...],
+    onto: Pattern | None = None,
 ) -> Listing | None:
     """None if the product is too large or empty, or has a factor that is better treated first:
     one without gaps, with a diagonal, or with a sum of its own."""
-    if not 2 <= len(factors) <= MOST_FACTORS:
+    if not 2 <= len(factors) <= MOST_FACTORS or (onto and not 0 < onto.nnz <= MOST_ENTRIES):
         return None
     extents = dict.fromkeys(reversed(output), 0)  # lowest, so that a result's key is its word
     shared = set(output)
@@ -67,6 +69,9 @@ def listed_product(
     keys = product.search()
     if keys is None or not len(keys):
         return None
+    if onto is not None:
+        wanted = product.steps(onto.keys([weights[index] for index in output]))
+        return Listing([ListedStep(*step) for step in wanted], onto)
     words = sort_words([keys])[0]
     steps = [ListedStep(*step) for step in product.steps(words[0])]
     shape, modes = tuple([extents[index] for index in output]), tuple(range(len(output)))

@@ -48,7 +48,8 @@ def divided(operations: Sequence[Operation], threads: int) -> Division:
     done, stretches, first, pending = list(operations), [], 0, 0.0
     each = [_cost(op) for op in operations]
     if sum(each) < 3 * SMALLEST_SHARED_JOB:
-        threads = 1  # a tape that runs in one call saves more by that
+        # A tape that runs in one call saves more by that than by threads.
+        return Division(done, [Stretch(0, len(done))] if done else [], sum(each))
     for number, (op, cost) in enumerate(zip(operations, each, strict=True)):
         shared = threads > 1 and cost > SMALLEST_SHARED_JOB and not op.collides
         if not shared and pending + cost <= LONGEST_PART:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -64,6 +64,11 @@ def _scratch_layout(
     return tuple(spans[buffer][0] for buffer in scratch), top
 
 
+def _renumbered(op: Operation, number: Mapping[int, int]) -> Operation:
+    """`_replace` would take most of the time that a short tape needs to be built."""
+    return Operation._make((op.kind, number[op.out], number[op.left], number[op.right], *op[4:]))
+
+
 class TapeRoutine:
     """Reads the buffers `inputs` and gives the buffers `results`."""
 
@@ -83,10 +88,7 @@ class TapeRoutine:
         number = {b: n for n, b in enumerate(itertools.chain(inputs, results, scratch))} | {-1: -1}
         offsets, size = _scratch_layout(operations, scratch, sizes)
         self.spec = TapeSpec(
-            tuple(
-                op._replace(out=number[op.out], left=number[op.left], right=number[op.right])
-                for op in operations
-            ),
+            tuple([_renumbered(op, number) for op in operations]),
             len(inputs),
             tuple(sizes[buffer] for buffer in results),
             offsets,
@@ -108,7 +110,7 @@ class TapeRoutine:
             for stretch in self.stretches
         )
         self.runs_in_lanes = size <= _LARGEST_LANE_SCRATCH and self.tape.runs_in_lanes
-        tables = {id(x): x.nbytes for op in operations for x in op if isinstance(x, np.ndarray)}
+        tables = {id(x): x.nbytes for op in operations for x in op if type(x) is np.ndarray}
         self.nbytes = sum(tables.values()) + OPERATION_BYTES * len(operations)
         self.nbytes += self.scratch_bytes * keeps_scratch
 

@@ -1,7 +1,10 @@
 """A first call only computes, a repeat records, and all give the same bits."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
+import scipy.sparse
 from forcing import ROUTES, forced
 from networks import assert_identical, dense, operands_for, scattered
 
@@ -205,3 +208,60 @@ def test_a_loop_a_little_larger_than_the_cache_finds_most_calls(monkeypatch):
     assert (sweep(), sweep()) == (200, 0)
     ff.set_cache_limit(int(0.9 * ff.cache_info().nbytes))
     assert 0 < max(sweep() for _ in range(5)) < 80
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("text", [PRODUCT, "ij,kj->ik", "ij,ij->ij"])
+def test_a_lent_matrix_may_change_after_any_call(format, text):
+    rng = np.random.default_rng(9)
+    given = scipy.sparse.random_array((700, 700), density=0.15, format=format, rng=rng)
+    x = rng.normal(size=(700, 700 if text == "ij,ij->ij" else 3))
+    x = x.T.copy() if "kj" in text else x
+    results = []
+    for _ in range(4):
+        lent = given.copy()
+        results.append(ff.contract(text, lent, x))
+        lent.indices[:], lent.indptr[:], lent.data[:] = 2**30, 2**30, np.nan
+    assert len(recordings()) == 1
+    for result in results:
+        assert_right(result, text, given.toarray(), x)
+        assert_identical(result, results[0])
+
+
+def test_a_lent_matrix_is_not_copied():
+    given = scipy.sparse.random_array((3000, 3000), density=0.05, format="csr", rng=0)
+    x = np.ones(3000)
+    ff.contract("ij,j->i", given[::-1].tocsr(), x)
+    tracemalloc.start()
+    ff.contract("ij,j->i", given, x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < given.indices.nbytes / 4
+
+
+@pytest.mark.parametrize("layout", ["csf", "csc", "coo"])
+def test_small_products_onto_new_patterns(layout, no_planning):
+    rng, text = np.random.default_rng(10), "ac,bd,cde,e->ab"
+    h, v = sparse(rng, (9, 9, 9), 300), sparse(rng, (9,), 5)
+    for _ in range(20):
+        a, b, onto = (sparse(rng, (9, 9), n, layout=layout) for n in (14, 14, rng.integers(1, 30)))
+        result = same_ten_times(text, a, b, h, v, onto=onto)
+        np.testing.assert_array_equal(result.coords, onto.coords)
+        expected = np.einsum(text, *map(dense, (a, b, h, v)))[tuple(onto.coords)]
+        np.testing.assert_allclose(result.data, expected, atol=1e-10)
+    with pytest.raises(ValueError, match="onto has shape"):
+        ff.contract(text, a, b, h, v, onto=sparse(rng, (9, 10), 14))
+
+
+def test_long_programs_are_parsed_once(monkeypatch):
+    a = sparse(np.random.default_rng(11), (6, 6), 9)
+    texts = [f"X(i,j) = {n} A(i,j)" + " " * 3000 for n in range(2, 22)]
+    for _ in range(2):
+        for n, text in enumerate(texts, start=2):
+            np.testing.assert_array_equal(ff.contract(text, A=a).data, n * a.data)
+        monkeypatch.setattr("fiberfuse.cache.parse", None)
+
+
+def test_a_small_product_that_misses_all_of_onto():
+    a, onto = (ff.SparseTensor.from_coo(x, 2.0, (4, 4)) for x in ([[0, 1], [1, 0]], [[2], [3]]))
+    assert same_ten_times("ij,jk,kl->il", a, a, a, onto=onto).data.tolist() == [0]

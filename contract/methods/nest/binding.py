@@ -54,7 +54,9 @@ def view_of(
 ) -> View:
     key = pattern, groups, dense
     if key not in recorder.views:
-        recorder.views[key] = build_view(*key)
+        recorder.views[key] = build_view(
+            pattern.lasting() if recorder.keeps else pattern, groups, dense
+        )
     view: View = recorder.views[key]
     return view
 
