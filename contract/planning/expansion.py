@@ -1,7 +1,11 @@
-"""Sums in parentheses that are cheaper multiplied out: (U V + A) x = U (V x) + A x."""
+"""Sums in parentheses that are cheaper multiplied out: (U V + A) x = U (V x) + A x.
+
+A named tensor is written out only where just some of its entries are picked, which costs no digits.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +17,7 @@ from fiberfuse.expression.pruning import needed_part
 _NOTABLE_ENTRIES = 2**16  # a smaller sum takes less time than planning its terms again
 _SHRINKING = 4  # how many times larger than its reader's result a sum must be
 _CLEAR_GAIN = 2.0
+_GAIN_WORTH_DIGITS = 8.0  # for a difference of two tensors, which is exact where they are close
 _MOST_TERMS = 64
 # Sums that multiply each other are often residuals, which lose digits when multiplied out.
 _ENTRIES_WORTH_DIGITS = 2**23
@@ -44,8 +49,10 @@ def multiplied_out(
             if read := sums.read_by([term]):
                 readers.setdefault(read, []).append((term, estimate))
         for group in readers.values():
-            terms, family = sums.expanded([t for t, _ in group], max(e.nnz for _, e in group))
-            left = (sum(e.cost for _, e in group) + sum(map(sums.cost, family))) / _CLEAR_GAIN
+            written, nnz = [term for term, _ in group], max(e.nnz for _, e in group)
+            terms, family = sums.expanded(written, {*statement.indices}, nnz)
+            gain = _GAIN_WORTH_DIGITS if any(map(sums.is_difference, family)) else _CLEAR_GAIN
+            left = (sum(e.cost for _, e in group) + sum(map(sums.cost, family))) / gain
             if family and all((left := left - cost_of(source, term)) > 0 for term in terms):
                 chosen.update(family)
     for source in sorted(chosen, reverse=True):
@@ -54,15 +61,20 @@ def multiplied_out(
 
 
 class _Sums:
-    """The sums in parentheses that are large enough to think about."""
+    """The statements that only one other reads, and that are large enough to think about."""
 
     def __init__(self, program: Program, known: dict[int, list[TermEstimate]]) -> None:
         self.known = known
         self.statements = dict(enumerate(program.statements, len(program.operand_names)))
+        readers = Counter(
+            source
+            for statement in program.statements
+            for source in {f.source for term in statement.terms for f in term.factors}
+        )
         self.entries = {
             source: entries
             for source, statement in self.statements.items()
-            if statement.is_anonymous and not statement.copies
+            if readers[source] == 1 and source not in program.outputs and not statement.copies
             if (entries := max(estimate.nnz for estimate in known[source])) >= _NOTABLE_ENTRIES
         }
 
@@ -72,13 +84,16 @@ class _Sums:
     def read_by(self, terms: Iterable[Term]) -> frozenset[int]:
         return frozenset(f.source for t in terms for f in t.factors if f.source in self.entries)
 
-    def expanded(self, terms: list[Term], result_nnz: float) -> tuple[list[Term], list[int]]:
+    def expanded(
+        self, terms: list[Term], free: set[str], result_nnz: float
+    ) -> tuple[list[Term], list[int]]:
         """The terms with the sums that dwarf their result written out, and those sums."""
         family: list[int] = []
         while large := [
             source
             for source in self.read_by(terms)
             if self.entries[source] > _SHRINKING * result_nnz
+            if self.statements[source].is_anonymous or _is_only_picked(source, terms, free)
             if self.entries[source] > _ENTRIES_WORTH_DIGITS or not self.is_squared(source, terms)
         ]:
             source, definition = max(large), self.statements[max(large)]
@@ -89,6 +104,12 @@ class _Sums:
             family.append(source)
         return terms, family
 
+    def is_difference(self, source: int) -> bool:
+        terms = self.statements[source].terms
+        plain = {term.coefficient for term in terms if len(term.factors) == 1}
+        small = self.entries[source] <= _ENTRIES_WORTH_DIGITS
+        return small and any(-coefficient in plain for coefficient in plain)
+
     def is_squared(self, source: int, terms: Iterable[Term]) -> bool:
         """Whether it multiplies another large sum entry by entry."""
         for term in terms:
@@ -97,3 +118,8 @@ class _Sums:
             if any(own == source and held.count(indices) > 1 for own, indices in read):
                 return True
         return False
+
+
+def _is_only_picked(source: int, terms: Iterable[Term], free: set[str]) -> bool:
+    reads = [[f for f in term.factors if f.source == source] for term in terms]
+    return all(len(own) < 2 and free.issuperset(f.indices) for own in reads for f in own)

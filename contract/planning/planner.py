@@ -34,6 +34,7 @@ from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
 
 _WORTH_A_MASK = 100_000.0  # nanoseconds of work
 _WORTH_STAGES = 5e6  # that pays for scheduling a term both with its mask and without
+_SLIVERS = 64  # in a product; so small a share is quicker to compute alone, even against BLAS
 _MASK_SAMPLING = 0.2  # of the work of a term that runs a few times
 _SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree
 
@@ -94,6 +95,20 @@ def _with_sums_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned
         return planned
     as_written = job.program, planned.trees
     return plan_program(replace(job, program=program, trees=None, as_written=as_written), operands)
+
+
+def _barely_read(tree: Tree) -> set[Tree]:
+    """Large products of which a later step picks a sliver. Were they shared with other terms,
+    they would be stored whole rather than fused into that step."""
+    found, stack = set(), [(tree, math.inf)]
+    while stack:
+        node, picked = stack.pop()
+        if node.leaf is None:
+            if node.size.nnz > _SLIVERS * picked + _WORTH_A_MASK:
+                found.add(node)
+            picked = min(picked, node.multiplies) if node in found else node.multiplies
+            stack += [(child, picked) for child in node.children]
+    return found
 
 
 class _Planner:
@@ -157,8 +172,11 @@ class _Planner:
     def cost_of(self, source: int, term: Term) -> float:
         """Of a term that might take the place of others in that statement."""
         free = self.program.statements[source - len(self.program.operand_names)].indices
-        tree = self.choose_tree(term, free, self.masks.get(source), None)[1]
-        return tree.cost + 2 * costs.MOVE * tree.size.nnz
+        network, tree = self.choose_tree(term, free, self.masks.get(source), None)
+        cost = tree.cost
+        if cost > _WORTH_STAGES:
+            cost = min(cost, self.staged_cost(network, tree))
+        return cost + 2 * costs.MOVE * tree.size.nnz
 
     def foresee(self) -> None:
         """Note the products that some term needs whatever the trees, for earlier terms to share."""
@@ -184,7 +202,7 @@ class _Planner:
             self.trees.append(network.choose(tree))
             self.chosen[network_key(network.leaves, network.output)] = network, self.trees[-1]
             self.cost += tree.cost
-            if len(tree.children) == 2 and len(statement.terms) > 1:
+            if len(tree.children) == 2 and len(statement.terms) > 1 and not _barely_read(tree):
                 factors = tuple(self.add_tree(child, term, number) for child in tree.children)
                 last_steps.append(LastStep(number, term.coefficient, factors, tree))
             else:
@@ -304,21 +322,27 @@ class _Planner:
 
     def add_tree(self, tree: Tree, term: Term, number: int) -> Use:
         uses: dict[Tree, Use] = {}
-        extents = dict(term.extents)
+        extents, unshared = dict(term.extents), _barely_read(tree)
         for node in tree.walk():
             if node.leaf is not None:
                 uses[node] = Use(node.leaf.node, node.leaf.indices)
                 extents.update(zip(node.leaf.indices, node.leaf.statistics.shape, strict=True))
             else:
                 uses[node] = self.add_product(
-                    [uses[c] for c in node.children], node, extents, number
+                    [uses[c] for c in node.children], node, extents, number, node not in unshared
                 )
         return uses[tree]
 
     def add_product(
-        self, factors: Sequence[Use], tree: Tree, extents: dict[str, int], term: int
+        self,
+        factors: Sequence[Use],
+        tree: Tree,
+        extents: dict[str, int],
+        term: int,
+        shared: bool = True,
     ) -> Use:
         key, product = canonical_product(factors, tree.indices)
+        key = key if shared else (key, term)
         if key not in self.graph.numbers:
             self.graph.add(key, product, tree.size.statistics(product.indices, extents), "", term)
         return Use(self.graph.numbers[key], product.indices)

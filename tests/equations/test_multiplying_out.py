@@ -42,10 +42,20 @@ def test_the_sum_is_never_stored(text):
     np.testing.assert_allclose(got, CHEAPER[text](), atol=1e-9)
 
 
-def test_onto_reaches_into_a_sum():
-    plan = ff.plan(f"X(i,j) = x(i) {SUM}", NAMED, onto=NAMED["M"])
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        (f"X(i,j) = x(i) {SUM}", x[:, None] * S),
+        (f"X(i,j) = 2 {SUM}", 2 * S),
+        ("X(i,j) = P(i/j) x(i) U(i,r) U(j,r)", (x[:, None] - x) * (S - a)),
+        (f"B(i,j) = {SUM}; C(j,i) = x(j) B(i,j); X(i,j) = C(i,j) - A(i,j)", x[:, None] * S.T - a),
+    ],
+    ids=range(4),
+)
+def test_onto_reaches_into_a_sum(text, wanted):
+    plan = ff.plan(text, NAMED, onto=NAMED["M"])
     assert plan.report.multiplies < N * N / 4
-    np.testing.assert_allclose(plan(NAMED).todense(), x[:, None] * S * (m != 0))
+    np.testing.assert_allclose(plan(NAMED).todense(), wanted * (m != 0), atol=1e-12)
 
 
 def test_a_path_is_that_of_the_terms_as_written():
@@ -61,3 +71,9 @@ def test_the_square_of_a_residual_keeps_its_digits():
     V, noise = U.real, 1e-9 * rng.random((N, N))
     text = "(B(i,j) - V(i,r) V(j,r)) (B(i,j) - V(i,s) V(j,s))"
     np.testing.assert_allclose(ff.contract(text, V @ V.T + noise, V), (noise**2).sum(), rtol=1e-5)
+
+
+def test_the_difference_of_close_tensors_keeps_its_digits():
+    B = S.real
+    C = B + 1e-12 * rng.random((N, N))
+    np.testing.assert_allclose(ff.contract("(C(i,j) - B(i,j)) x(j)", C, B, x), (C - B) @ x)

@@ -22,6 +22,8 @@ def test_products_around_hubs(hubs, others):
     calls = [
         ("ij,jk->ik", [A, A], A, square),
         ("X(i,k) = A(i,j) A(j,k) - A(k,i)", [A], A, square - back),
+        ("X(i,k) = A(i,j) A(j,k) - A(k,j) A(j,i)", [A], A, square - whole.T[tuple(A.coords)]),
+        ("X(i,k) = (A(i,j) A(j,k) - A(k,i)) A(i,k)", [A], None, (square - back) * A.data),
         ("ij,jk,ik->ik", [A, A, A], None, square * A.data),
     ]
     for text, operands, onto, wanted in calls:
