@@ -64,7 +64,7 @@ def memory(data: Path | None) -> None:
         for expression, names, limit, options, streamed in UNDER_LIMITS:
             files = [paths[name] for name in names]
             label = ", ".join(
-                [*(f"{k}={v}" for k, v in options.items()), *["in blocks"] * streamed]
+                [*(f"{k}={v}" for k, v in options.items()), *["in pieces"] * streamed]
             )
             for threads in (1, 2):
                 free = options | {"threads": threads}

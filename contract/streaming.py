@@ -1,4 +1,4 @@
-"""`contract_slices`: a result handed out block by block, so that it never has to fit whole."""
+"""`contract_slices`: a result handed out piece by piece, so that it never has to fit whole."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ def contract_slices(
     progress: bool = False,
     **named: Any,
 ) -> Iterator[tuple[tuple[slice, ...], Any]]:
-    """Yield `(place, block)` so that `block` is `contract(...)[place]`.
+    """Yield `(place, piece)` so that `piece` is `contract(...)[place]`.
 
-    A place has a slice for each mode, and the places tile the result. The limit covers the block
-    that is being made and the one before it. Operands are read as blocks are asked for, and must
+    A place has a slice for each mode, and the places tile the result. The limit covers the piece
+    that is being made and the one before it. Operands are read as pieces are asked for, and must
     not change meanwhile. The options are those of `contract`, for one output.
     """
     options = checked_options(

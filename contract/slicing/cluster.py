@@ -14,7 +14,7 @@ from fiberfuse.errors import OptionError
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand
 from fiberfuse.slicing.joining import added
-from fiberfuse.slicing.tasks import Block, Finish, Part, Results, RunSlice, Work
+from fiberfuse.slicing.tasks import Finish, Part, Piece, Results, RunSlice, Work
 
 _FAN_IN = 8  # partial results that one task adds up
 _MOST_SUBMITTED = 8192  # slices
@@ -36,7 +36,7 @@ def finish_on_worker(finish: Finish, *partials: Any) -> Any:
 
 
 class _Submitted(NamedTuple):
-    block: Block
+    piece: Piece
     slices: deque[Any]
     result: list[Any]  # one reference, once all slices are submitted
 
@@ -71,8 +71,8 @@ class Cluster:
 
     def submit(self, work: Work, submitted: _Submitted, stored: dict[Part, Any]) -> None:
         """Slices are entered as they are submitted, so that Ctrl-C can cancel those so far."""
-        block, slices, result = submitted
-        for task in work.tasks(block):
+        piece, slices, result = submitted
+        for task in work.tasks(piece):
             for part in task.parts:
                 if part not in stored:
                     stored[part] = self.ray.put(work.operand(part))
@@ -89,14 +89,14 @@ class Cluster:
             partials = [self.remote[finish_on_worker].remote(finish, *partials)]
         result.extend(partials)
 
-    def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
+    def results(self, work: Work, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
         stored: dict[Part, Any] = {}
         pending: deque[_Submitted] = deque()
         try:
-            for block in blocks:
-                pending.append(_Submitted(block, deque(), []))
+            for piece in pieces:
+                pending.append(_Submitted(piece, deque(), []))
                 self.submit(work, pending[-1], stored)
-                if len(pending) * work.tasks_per_block > _MOST_SUBMITTED:
+                if len(pending) * work.tasks_per_piece > _MOST_SUBMITTED:
                     yield self.collect(pending, tick)
             while pending:
                 yield self.collect(pending, tick)
@@ -106,8 +106,8 @@ class Cluster:
                     for reference in (*submitted.slices, *submitted.result):
                         self.ray.cancel(reference)
 
-    def collect(self, pending: deque[_Submitted], tick: Callable[[], object]) -> tuple[Block, Any]:
-        block, slices, (reference,) = pending[0]
+    def collect(self, pending: deque[_Submitted], tick: Callable[[], object]) -> tuple[Piece, Any]:
+        piece, slices, (reference,) = pending[0]
         while slices:
             self.ray.wait([slices[0]], fetch_local=False)
             slices.popleft()
@@ -119,4 +119,4 @@ class Cluster:
                 raise
             result = error.cause
         pending.popleft()
-        return block, result
+        return piece, result

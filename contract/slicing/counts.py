@@ -113,7 +113,7 @@ def cut_as_wished(cutting: Cutting) -> None:
 
 
 def _divide_result(cutting: Cutting, most_entries: float, overhead: float) -> None:
-    """Cut the first free indices until a block is small, or the time grows too much."""
+    """Cut the first free indices until a piece is small, or the time grows too much."""
     allowed = overhead * cutting.total_cost()
     while cutting.nnz > most_entries * math.prod(cutting.counts.values()):
         found = doublings(cutting, cutting.leader, cutting.indices)

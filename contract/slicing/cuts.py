@@ -47,14 +47,14 @@ class TermSlices(NamedTuple):
 
 
 class StatementSlices(NamedTuple):
-    """`cuts` of free indices divide the result into blocks. A slice is one part of one term of
-    one block, and has `budget`; all that run at once have `shared_budget`.
+    """`cuts` of free indices divide the result into pieces. A slice is one part of one term of
+    one piece, and has `budget`; all that run at once have `shared_budget`.
     `refusal` says why the statement cannot run."""
 
     cuts: tuple[Cut, ...]
     terms: tuple[TermSlices, ...]
     dense: bool  # every cell of the result is reached
-    keyed: bool  # the result's pattern comes from its blocks
+    keyed: bool  # the result's pattern comes from its pieces
     foreseen: BlockPattern | None  # the result's, if it follows from the factors' and is not given
     result_nnz: float
     result_bytes: float
@@ -64,9 +64,9 @@ class StatementSlices(NamedTuple):
     refusal: str | None
 
     @property
-    def blocks(self) -> int:
+    def pieces(self) -> int:
         return math.prod(cut.parts for cut in self.cuts)
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return self.blocks * sum(term.parts for term in self.terms)
+        return self.pieces * sum(term.parts for term in self.terms)

@@ -52,7 +52,7 @@ class Cutting:
         return self.counts | term.counts
 
     def interleaved_share(self, counts: Counts) -> float:
-        """The share of the result that must be sorted at once, because its blocks interleave."""
+        """The share of the result that must be sorted at once, because its pieces interleave."""
         share = 1.0
         for position, index in enumerate(self.indices):
             if not any(later in counts for later in self.indices[position + 1 :]):
@@ -63,21 +63,21 @@ class Cutting:
                 return share
         return 0.0
 
-    def block(self, term: TermCutting, counts: Counts) -> tuple[float, bool]:
-        """The entries of one block, and whether it is a sum of several slices."""
+    def piece(self, term: TermCutting, counts: Counts) -> tuple[float, bool]:
+        """The entries of one piece, and whether it is a sum of several slices."""
         shares = self.shares(term, {i: n for i, n in counts.items() if i in self.indices})
         adds = len(self.terms) > 1 or len(counts) > len(shares)
         return self.nnz * math.prod(shares.values()), adds
 
     def outside_bytes(self, term: TermCutting, counts: Counts) -> float:
         """The bytes beside a running slice: its operands' parts, and the sum that waits for it."""
-        entries, adds = self.block(term, counts)
+        entries, adds = self.piece(term, counts)
         waiting = waiting_bytes(entries * adds, self.job.itemsize, self.keyed)
         return waiting + term.scaled.copied_bytes(self.shares(term, counts))
 
     def moments(self, term: TermCutting, counts: Counts) -> Array:
-        """The bytes in use at each moment of a slice, and then while its block is finished."""
-        entries, adds = self.block(term, counts)
+        """The bytes in use at each moment of a slice, and then while its piece is finished."""
+        entries, adds = self.piece(term, counts)
         merged = entries * (self.job.drop_tol is not None)
         if self.must_fit:
             merged = self.nnz * self.interleaved_share(counts)

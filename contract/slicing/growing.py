@@ -36,7 +36,7 @@ class _GrowingArray:
 
 
 class GrowingTensor:
-    """A tensor that is given its blocks in the order of their coordinates."""
+    """A tensor that is given its pieces in the order of their coordinates."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape = shape
@@ -49,14 +49,15 @@ class GrowingTensor:
     def nbytes(self) -> int:
         return sum(part.array.nbytes for part in (*self.starts, *self.coordinates, self.values))
 
-    def append(self, corner: Sequence[int], block: SparseTensor) -> None:
-        if not block.nnz:
+    def append(self, corner: Sequence[int], piece: SparseTensor) -> None:
+        if not piece.nnz:
             return
-        pattern, modes = block.pattern, range(block.ndim)
+        pattern, modes = piece.pattern, range(piece.ndim)
+        assert isinstance(pattern, Pattern)  # pieces that are joined by their entries have levels
         if any(pattern.dense):
             words = pattern.words(modes)
-            pattern = Pattern.from_sorted_words(block.shape, modes, words, [False] * len(modes))
-        continues = True  # the block's first fiber at this level is the rest of our last one
+            pattern = Pattern.from_sorted_words(piece.shape, modes, words, [False] * len(modes))
+        continues = True  # the piece's first fiber at this level is the rest of our last one
         for (pos, crd), offset, starts, coordinates in zip(
             pattern.levels, corner, self.starts, self.coordinates, strict=True
         ):
@@ -68,7 +69,7 @@ class GrowingTensor:
             starts.extend(pos[int(continues) : -1], count - repeats)
             coordinates.extend(crd[int(repeats) :], offset)
             continues = repeats
-        self.values.extend(block.data)
+        self.values.extend(piece.data)
 
     def finished(self) -> SparseTensor:
         levels = []

@@ -1,4 +1,4 @@
-"""Putting slices' results together: partial sums in a fixed order, and blocks side by side."""
+"""Putting slices' results together: partial sums in a fixed order, and pieces side by side."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from fiberfuse.estimation.ledger import sorting_bytes
 from fiberfuse.formats.assembly import assemble_words
 from fiberfuse.formats.keys import Array, pack
 from fiberfuse.formats.layouts import natural_layout
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.kernels.loops.spec import LONGEST_RUN
 from fiberfuse.runtime.native import is_single
@@ -75,16 +76,16 @@ def _sum_of(tensors: Sequence[SparseTensor], limit: float) -> SparseTensor:
 
 
 def interleaved(
-    blocks: Sequence[Placed], box: Sequence[range], shape: tuple[int, ...], limit: float
+    pieces: Sequence[Placed], box: Sequence[range], shape: tuple[int, ...], limit: float
 ) -> Iterator[SparseTensor]:
-    """The entries of blocks that lie anywhere in `box`, in order: tensors of the whole `shape`,
+    """The entries of pieces that lie anywhere in `box`, in order: tensors of the whole `shape`,
     each of which was sorted within the limit."""
-    tensors = [block for _, block in blocks]
+    tensors = [piece for _, piece in pieces]
     boxes = halves(box) if _merging_bytes(tensors) > limit else []
     if not boxes:
-        yield _assembled(shape, [_shifted_words(*placed, shape) for placed in blocks], tensors)
+        yield _assembled(shape, [_shifted_words(*placed, shape) for placed in pieces], tensors)
     for half in boxes:
-        if inside := [part for placed in blocks if (part := _clipped(*placed, half))[1].nnz]:
+        if inside := [part for placed in pieces if (part := _clipped(*placed, half))[1].nnz]:
             yield from interleaved(inside, half, shape, limit)
 
 
@@ -97,19 +98,20 @@ def halves(box: Sequence[range]) -> list[list[range]]:
     return []
 
 
-def _clipped(corner: Corner, block: SparseTensor, box: Sequence[range]) -> Placed:
+def _clipped(corner: Corner, piece: SparseTensor, box: Sequence[range]) -> Placed:
     ranges = [
         range(extent)[max(cut.start - start, 0) : max(cut.stop - start, 0)]
-        for cut, start, extent in zip(box, corner, block.shape, strict=True)
+        for cut, start, extent in zip(box, corner, piece.shape, strict=True)
     ]
-    pattern, positions = pattern_part(block.pattern, ranges)
+    assert isinstance(piece.pattern, Pattern)  # pieces that are joined by their entries have levels
+    pattern, positions = pattern_part(piece.pattern, ranges)
     corner = [start + cut.start for start, cut in zip(corner, ranges, strict=True)]
-    return corner, wrap(pattern, block.data[positions])
+    return corner, wrap(pattern, piece.data[positions])
 
 
-def _shifted_words(corner: Corner, block: SparseTensor, shape: tuple[int, ...]) -> list[Array]:
-    columns = [column + start for column, start in zip(block.coords, corner, strict=True)]
-    return pack(columns, shape, block.nnz)
+def _shifted_words(corner: Corner, piece: SparseTensor, shape: tuple[int, ...]) -> list[Array]:
+    columns = [column + start for column, start in zip(piece.coords, corner, strict=True)]
+    return pack(columns, shape, piece.nnz)
 
 
 def _merging_bytes(tensors: Sequence[SparseTensor]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fiberfuse.estimation.ledger import Holding
 from fiberfuse.expression import Statement, Term
 
-ADVICE = ". Raise memory_limit, or take the result block by block with contract_slices"
+ADVICE = ". Raise memory_limit, or take the result piece by piece with contract_slices"
 
 
 def _exceeding(what: str, nbytes: float, room: float) -> str:

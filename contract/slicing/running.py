@@ -24,7 +24,7 @@ from fiberfuse.runtime.budget import Budget
 from fiberfuse.slicing.cluster import Cluster
 from fiberfuse.slicing.decision import Slicing
 from fiberfuse.slicing.gathering import whole_result
-from fiberfuse.slicing.pieces import Progress, blocks_of
+from fiberfuse.slicing.pieces import Progress, pieces_of
 from fiberfuse.slicing.programs import is_output, last_readers, partial_dtype, statement_job
 from fiberfuse.slicing.statements import StatementSlicer
 from fiberfuse.slicing.tasks import Finish, RunSlice, Work, Workers
@@ -37,17 +37,17 @@ def _unwatched(done: int, more: int) -> None:
 
 
 def _typed(result: Any, work: Work, job: Job, onto: AnyPattern | None) -> Any:
-    """A result, or a block of one, in the type that the caller expects."""
+    """A result, or a piece of one, in the type that the caller expects."""
     if isinstance(result, SparseTensor):
         return result
     if not result.ndim:
         return result[()]
     if work.slices.foreseen and onto:
-        blocks = wrap(onto, result)
+        tensor = wrap(onto, result)
         return (
-            blocks
+            tensor
             if work.job.drop_tol is None
-            else without_small_entries(blocks, work.job.drop_tol, False)
+            else without_small_entries(tensor, work.job.drop_tol, False)
         )
     if job.form == "array":
         return result
@@ -137,9 +137,9 @@ class _ProgramRun:
     def store(self, number: int) -> None:
         work, source = self.work(number), self.first + number
         output = is_output(self.job.program, number)
-        with closing(blocks_of(work, self.workers, self.progress)) as blocks:
+        with closing(pieces_of(work, self.workers, self.progress)) as pieces:
             result = whole_result(
-                work, blocks, self.room, streamable=output and not self.job.nested
+                work, pieces, self.room, streamable=output and not self.job.nested
             )
         if output or work.slices.foreseen:
             result = _typed(result, work, self.job, work.onto)
@@ -160,17 +160,17 @@ def run_sliced(slicing: Slicing, operands: Sequence[Operand], workers: Workers) 
 def stream_sliced(
     slicing: Slicing, operands: Sequence[Operand], workers: Workers
 ) -> Iterator[tuple[tuple[slice, ...], Any]]:
-    """The blocks of the only output, each after its place in the whole."""
+    """The pieces of the only output, each after its place in the whole."""
     *earlier, last = slicing.statements
     with _watching(slicing) as progress:
         run = _ProgramRun(slicing, operands, workers, progress)
         for number in earlier:
             run.store(number)
         work = run.work(last)
-        with closing(blocks_of(work, workers, progress)) as blocks:
-            for _, block, values in blocks:
-                place = tuple(slice(cut.start, cut.stop) for cut in work.ranges(block.box))
-                yield place, _typed(_writable(values), work, slicing.job, block.onto)
+        with closing(pieces_of(work, workers, progress)) as pieces:
+            for _, piece, values in pieces:
+                place = tuple(slice(cut.start, cut.stop) for cut in work.ranges(piece.box))
+                yield place, _typed(_writable(values), work, slicing.job, piece.onto)
                 del values
 
 

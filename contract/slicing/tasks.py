@@ -1,4 +1,4 @@
-"""The work of a statement as tasks, one for each slice, grouped by the block that they add to."""
+"""The work of a statement as tasks, one for each slice, grouped by the piece that they add to."""
 
 from __future__ import annotations
 
@@ -41,22 +41,22 @@ class SliceTask(NamedTuple):
 
 
 class Finish(NamedTuple):
-    """Makes a block of its tasks' results."""
+    """Makes a piece of its tasks' results."""
 
     dtype: np.dtype[Any]
     drop_tol: float | None
     limit: float
 
     def __call__(self, partials: Iterable[Any]) -> Any:
-        block = added(partials, self.limit)
-        if block.dtype != self.dtype:
+        piece = added(partials, self.limit)
+        if piece.dtype != self.dtype:
             with np.errstate(over="ignore"):
-                block = _narrowed(block, self.dtype)
+                piece = _narrowed(piece, self.dtype)
         if self.drop_tol is None:
-            return block
-        if isinstance(block, np.ndarray) and not block.flags.writeable:
-            block = block.copy()
-        return without_small_entries(block, self.drop_tol, keeps_pattern=False)
+            return piece
+        if isinstance(piece, np.ndarray) and not piece.flags.writeable:
+            piece = piece.copy()
+        return without_small_entries(piece, self.drop_tol, keeps_pattern=False)
 
 
 def _narrowed(values: Any, dtype: np.dtype[Any]) -> Any:
@@ -65,8 +65,8 @@ def _narrowed(values: Any, dtype: np.dtype[Any]) -> Any:
     return narrowed(np.asarray(values), dtype)
 
 
-class Block(NamedTuple):
-    """With `onto`, a block is the values on that `part` of the pattern."""
+class Piece(NamedTuple):
+    """With `onto`, a piece is the values on that `part` of the pattern."""
 
     box: Box
     part: EntryPart | BlockPart | None
@@ -91,30 +91,30 @@ class Work:
         self.job, self.statement, self.slices = job, statement, slices
         self.sources, self.onto, self.finish = sources, onto, finish
         self.budget = slices.budget  # of a slice; it shrinks if the result outgrows its estimate
-        self.tasks_per_block = sum(term.parts for term in slices.terms)
+        self.tasks_per_piece = sum(term.parts for term in slices.terms)
 
-    def block(self, box: Box) -> Block:
+    def piece(self, box: Box) -> Piece:
         if self.onto is None:
-            return Block(box, None)
-        return Block(box, located_part(self.onto, [box.get(i) for i in self.statement.indices]))
+            return Piece(box, None)
+        return Piece(box, located_part(self.onto, [box.get(i) for i in self.statement.indices]))
 
     def ranges(self, box: Box) -> list[range]:
         pairs = zip(self.statement.indices, self.statement.shape, strict=True)
         return [box.get(index, range(extent)) for index, extent in pairs]
 
-    def tasks(self, block: Block) -> Iterator[SliceTask]:
+    def tasks(self, piece: Piece) -> Iterator[SliceTask]:
         for term, slices in zip(self.statement.terms, self.slices.terms, strict=True):
             budget = self.budget.inside_a_slice(slices.outside_bytes)
             vouched = slices.trusted and slices.peak_bytes <= self.budget.limit
             for box in boxes(slices.cuts):
-                box.update(block.box)
+                box.update(piece.box)
                 parts = []
                 for factor in term.factors:
                     cuts = factor.cuts or (None,) * len(factor.indices)
                     ranges = tuple(map(composed, cuts, map(box.get, factor.indices)))
                     parts.append(Part(factor.source, ranges))
                 cut = term._replace(extents={**term.extents, **{i: len(r) for i, r in box.items()}})
-                job = term_job(self.job, self.statement, cut, slices.tree, block.onto, budget)
+                job = term_job(self.job, self.statement, cut, slices.tree, piece.onto, budget)
                 job = replace(job, nested=True, vouched=vouched)
                 yield SliceTask(job, tuple(parts), slices.peak_bytes)
 
@@ -124,10 +124,10 @@ class Work:
 
 # Given a task's job and then its operands, gives its result.
 RunSlice = Callable[..., Any]
-# Each block in order, with its values or else its MemoryError.
-Results = Generator[tuple[Block, Any], None, None]
+# Each piece in order, with its values or else its MemoryError.
+Results = Generator[tuple[Piece, Any], None, None]
 
 
 class Workers(Protocol):
-    def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
+    def results(self, work: Work, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
         """Every task ticks once. Closing the results cancels the tasks that have not started."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from fiberfuse.errors import detached
 from fiberfuse.operands import Operand
-from fiberfuse.slicing.tasks import Block, Part, Results, RunSlice, SliceTask, Work
+from fiberfuse.slicing.tasks import Part, Piece, Results, RunSlice, SliceTask, Work
 
 _MOST_SUBMITTED = 4096
 
@@ -31,8 +31,8 @@ class _LastParts:
 
 
 def _finished(work: Work, partials: Iterator[Any], tick: Callable[[], object]) -> Any:
-    """A block's values, or its MemoryError. The tasks that are left out then tick all the same."""
-    left = work.tasks_per_block
+    """A piece's values, or its MemoryError. The tasks that are left out then tick all the same."""
+    left = work.tasks_per_piece
 
     def ticking() -> Iterator[Any]:
         nonlocal left
@@ -55,11 +55,11 @@ class ThisThread:
     def __init__(self, run: RunSlice) -> None:
         self.run = run
 
-    def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
+    def results(self, work: Work, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
         parts = _LastParts(work)
-        for block in blocks:
-            partials = (self.run(task.job, *parts.of(task)) for task in work.tasks(block))
-            yield block, _finished(work, partials, tick)
+        for piece in pieces:
+            partials = (self.run(task.job, *parts.of(task)) for task in work.tasks(piece))
+            yield piece, _finished(work, partials, tick)
 
 
 class Futures:
@@ -68,38 +68,38 @@ class Futures:
     def __init__(self, run: RunSlice, executor: Executor) -> None:
         self.run, self.executor = run, executor
 
-    def results(self, work: Work, blocks: Iterable[Block], tick: Callable[[], object]) -> Results:
+    def results(self, work: Work, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
         parts, failed = _LastParts(work), None
         tasks = (
-            (block, task) for block in blocks for task in work.tasks(block) if block is not failed
+            (piece, task) for piece in pieces for task in work.tasks(piece) if piece is not failed
         )
         largest = max(term.peak_bytes for term in work.slices.terms)
         window = min(
             max(int(work.slices.shared_budget.limit / max(largest, 1)), 1), _MOST_SUBMITTED
         )
         # A task stays here until its result is in, so that it is cancelled if the wait is broken.
-        pending: deque[tuple[Block, Future[Any]]] = deque()
+        pending: deque[tuple[Piece, Future[Any]]] = deque()
 
         def refilled() -> bool:
-            for block, task in itertools.islice(tasks, window - len(pending)):
-                pending.append((block, self.executor.submit(self.run, task.job, *parts.of(task))))
+            for piece, task in itertools.islice(tasks, window - len(pending)):
+                pending.append((piece, self.executor.submit(self.run, task.job, *parts.of(task))))
             return bool(pending)
 
         def partials() -> Iterator[Any]:
-            for _ in range(work.tasks_per_block):
+            for _ in range(work.tasks_per_piece):
                 refilled()
                 pending[0][1].exception()  # waits
                 yield pending.popleft()[1].result()
 
         try:
             while refilled():
-                block = pending[0][0]
+                piece = pending[0][0]
                 values = _finished(work, partials(), tick)
                 if isinstance(values, MemoryError):
-                    failed = block
+                    failed = piece
                     while pending and pending[0][0] is failed:
                         pending.popleft()[1].cancel()
-                yield block, values
+                yield piece, values
                 del values
         finally:
             for _, future in pending:
