@@ -88,3 +88,18 @@ def test_ccsd_agrees_with_pyscf(run, pyscf, atom, basis, flags):
     clusters = field.CCSD().run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200)
     expected = [field.e_tot, field.MP2().run().e_corr, clusters.e_corr]
     assert_energies(run("ccsd.py", "--atom", atom, "--basis", basis, *flags), expected)
+
+
+def test_dmrg_finds_the_known_energies(run):
+    sites, spins = (
+        6,
+        [np.array(x) / 2 for x in ([[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]])],
+    )
+    hamiltonian = sum(
+        np.kron(np.kron(np.eye(2**n), np.kron(spin, spin)), np.eye(2 ** (sites - n - 2)))
+        for n in range(sites - 1)
+        for spin in spins
+    )
+    free, exact, heisenberg = map(float, re.findall(r"-\d\.\d+", run("dmrg.py", sites, 8)))
+    assert free == pytest.approx(exact, abs=1e-9)
+    assert heisenberg == pytest.approx(np.linalg.eigvalsh(hamiltonian)[0], abs=1e-9)
