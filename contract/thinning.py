@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.magnitudes import significant
 from fiberfuse.formats.subsets import subset
 from fiberfuse.formats.tensor import SparseTensor, wrap
@@ -35,9 +36,10 @@ def _pruned(result: SparseTensor, tol: float) -> SparseTensor:
 
     Blocks are kept whole.
     """
-    if result.layout == "blocks":
+    pattern = result.pattern
+    if isinstance(pattern, BlockPattern):
         return result.prune(tol)
     kept = np.flatnonzero(significant(result.data, tol))
     if len(kept) == result.nnz:
         return result
-    return wrap(subset(result.pattern, kept), result.data.take(kept))
+    return wrap(subset(pattern, kept), result.data.take(kept))

@@ -161,7 +161,8 @@ class Network:
         self.joins += 1
         members = left.members | right.members
         indices = [*(left.size.spreads | right.size.spreads)]
-        if self.has_blocks and (exact := self._join_blocks(left, right, indices)):
+        least = self._hopeless_cost(left, right, indices) if self.has_blocks else 0.0
+        if self.has_blocks and not least and (exact := self._join_blocks(left, right, indices)):
             return exact
         pairs = self._sampled(members, indices)
         if pairs is None:
@@ -185,21 +186,23 @@ class Network:
             pairs = size.nnz
         stored = len(indices) > len(size.spreads) or members == self.everything
         own = _step_cost(left.size, right.size, size, max(pairs, size.nnz), stored)
-        return Tree(
-            members, size, (left, right), max(pairs, size.nnz), left.cost + right.cost + own
-        )
+        cost = left.cost + right.cost + own
+        cost = max(cost, least) if least else cost  # no tree wins for not having been counted
+        return Tree(members, size, (left, right), max(pairs, size.nnz), cost)
+
+    def _hopeless_cost(self, left: Tree, right: Tree, indices: Sequence[str]) -> float:
+        """A guess at the cost on blocks, if it is too high to be worth an exact count; else 0."""
+        if (left.members, right.members) in self._block_steps:
+            return 0.0
+        pairs, members = sizes.multiplies(left.size, right.size), left.members | right.members
+        sums = any(not self.holders[index] & ~members for index in indices)
+        guess = left.cost + right.cost + costs.block_step(pairs, 0, pairs * (not sums))
+        return guess if guess > self.hopeless else 0.0
 
     def _join_blocks(self, left: Tree, right: Tree, indices: Sequence[str]) -> Tree | None:
         """Counted exactly. None unless the step runs on blocks."""
         key, members = (left.members, right.members), left.members | right.members
         if key not in self._block_steps:
-            pairs = sizes.multiplies(left.size, right.size)
-            sums = any(not self.holders[index] & ~members for index in indices)
-            if (
-                left.cost + right.cost + costs.block_step(pairs, 0, pairs * (not sums))
-                > self.hopeless
-            ):
-                return None
             one, other = self._blocks_of(left), self._blocks_of(right)
             join = None
             if one and other and not (left.size.dense and right.size.dense):

@@ -12,7 +12,7 @@ from fiberfuse.kernels.nest.spec import NestSpec
 from fiberfuse.methods.nest.long_sums import Sums
 from fiberfuse.methods.nest.views import Octets, View, build_view
 from fiberfuse.recording.recorder import Recorder
-from fiberfuse.recording.stored import Dense, Stored
+from fiberfuse.recording.stored import Dense, Sparse, Stored
 
 
 class Input(NamedTuple):
@@ -71,6 +71,7 @@ def bind(recorder: Recorder, lowered: Lowered, tensors: Mapping[Tree, Stored]) -
         if isinstance(source, Dense):
             buffers.append(source.buffer)
             continue
+        assert isinstance(source, Sparse)  # a nest does not read blocks
         view = view_of(recorder, source.pattern, groups, dense)
         buffer, origins = source.buffer, source.located(view.order)
         if octets is not None:

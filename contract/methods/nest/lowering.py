@@ -95,7 +95,7 @@ class Lowering:
 
     def readable(self, tensor: Stored, tree: Tree, assignment: Assignment) -> Stored:
         """A dense array is copied if that lets the innermost loop read it in order."""
-        if isinstance(tensor, Sparse):
+        if not isinstance(tensor, Dense):
             return tensor
         spreads = [read.tree.size.spreads for read in assignment.reads]
         strided = any(
