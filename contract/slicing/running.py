@@ -31,6 +31,8 @@ from fiberfuse.slicing.tasks import Finish, RunSlice, Work, Workers
 from fiberfuse.slicing.workers import Futures, ThisThread
 from fiberfuse.thinning import without_small_entries
 
+_NOTICEABLE_ENTRIES = 4096  # no limit would notice a copy of fewer
+
 
 def _unwatched(done: int, more: int) -> None:
     """The progress of a call that shows none."""
@@ -58,7 +60,7 @@ def _array_if_full(operand: Operand) -> Operand:
     """A tensor that stores every cell is planned for as an array, whose parts are views."""
     if not isinstance(operand, SparseTensor) or not isinstance(operand.pattern, Pattern):
         return operand
-    if not 0 < operand.nnz == math.prod(operand.shape):
+    if operand.nnz < _NOTICEABLE_ENTRIES or operand.nnz < math.prod(operand.shape):
         return operand
     order = operand.pattern.mode_order
     return operand.data.reshape([operand.shape[m] for m in order]).transpose(np.argsort(order))

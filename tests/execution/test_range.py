@@ -68,6 +68,19 @@ def test_random_networks_of_wild_scales(route, dtype):
         assert dense(first).tobytes() == dense(later).tobytes()
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_small_sparse_products_onto_a_pattern_or_thinned(seed):
+    rng = np.random.default_rng(seed)
+    arrays = [wild(rng, (4, 4), "float64") * (rng.random((4, 4)) < 0.6) for _ in range(3)]
+    A, B, C = map(exact, arrays)
+    operands, mask = [*map(ff.SparseTensor.from_dense, arrays)], rng.random((4, 4)) < 0.5
+    onto, wanted = ff.SparseTensor.from_dense(mask), A @ B @ C
+    for _ in range(3):
+        assert_rounds(ff.contract("ij,jk,kl->il", *operands, onto=onto), wanted * mask, "float64")
+        thinned = ff.contract("ij,jk,kl->il", *operands, drop_tol=1e-9)
+        assert_rounds(thinned, wanted * (wanted > 1e-9), "float64")
+
+
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("options", [{}, {"executor": ThreadPoolExecutor(1)}], ids=["", "sliced"])
 def test_a_program_with_numbers_shared_products_and_a_mask(seed, options):
