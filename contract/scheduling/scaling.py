@@ -21,6 +21,7 @@ _CANDIDATES = 16  # indices of a term that are considered for a cut
 # For each entry of a sparse piece, while partial sums are added or pieces interleaved.
 _ADDING_BYTES = 112
 _MERGING_BYTES = 72
+THINNING_BYTES = 48  # for each entry of a result that is thinned once it is made
 
 
 def _top(known: Statistics, indices: Indices) -> str:
@@ -151,6 +152,6 @@ def waiting_bytes(entries: float, itemsize: int, keyed: bool) -> float:
     return entries * (2 * (itemsize + KEY) if keyed else itemsize)
 
 
-def closing_bytes(added: float, merged: float) -> float:
+def closing_bytes(added: float, merged: float, thinned: float) -> float:
     """While a sparse piece is finished: its entries are added up, or else thinned or sorted."""
-    return max(added * _ADDING_BYTES, merged * _MERGING_BYTES)
+    return max(added * _ADDING_BYTES, merged * _MERGING_BYTES, thinned * THINNING_BYTES)

@@ -78,12 +78,11 @@ class Cutting:
     def moments(self, term: TermCutting, counts: Counts) -> Array:
         """The bytes in use at each moment of a slice, and then while its piece is finished."""
         entries, adds = self.piece(term, counts)
-        merged = entries * (self.job.drop_tol is not None)
-        if self.must_fit:
-            merged = self.nnz * self.interleaved_share(counts)
+        merged = self.nnz * self.interleaved_share(counts) if self.must_fit else 0.0
+        thinned = entries * (self.job.drop_tol is not None)
         shares = self.shares(term, counts)
         beside = term.scaled.packed_bytes(shares) + self.outside_bytes(term, counts)
-        closing = closing_bytes(entries * adds, merged) * self.keyed
+        closing = closing_bytes(entries * adds, merged, thinned) * self.keyed
         return np.append(term.scaled.moments(shares) + beside, closing)
 
     def peak_bytes(self, term: TermCutting) -> float:

@@ -14,13 +14,13 @@ from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.scheduling.footprint import ceiling_bytes, foreseen_footprint
+from fiberfuse.scheduling.scaling import THINNING_BYTES
 from fiberfuse.slicing import programs
 from fiberfuse.slicing.cuts import StatementSlices
 from fiberfuse.slicing.hubs import hub_entries
 
 _LONG_WORK = 2e8  # nanoseconds; anything shorter shows no progress bar
 LARGE_RESULT = 2**22  # entries; with drop_tol, anything larger is thinned as it is built
-_THINNING_BYTES = 48  # for each entry of a result that is thinned at the end
 _MOST_INLINED_TERMS = 4096
 _VIEW_PART = 2**25  # bytes; work on so many dwarfs the planning of a slice
 
@@ -98,13 +98,13 @@ def _fits_whole(planned: Planned) -> bool:
     if not job.nested and _has_a_large_hub(job, planned.operands):
         return False
     thinned, ceiling = job.drop_tol is not None and job.form == "values", ceiling_bytes(planned)
-    if ceiling <= limit and not (thinned and ceiling > LARGE_RESULT * _THINNING_BYTES):
+    if ceiling <= limit and not (thinned and ceiling > LARGE_RESULT * THINNING_BYTES):
         return True
     for thorough in (False, True):
         found = foreseen_footprint(planned, thorough)
         unmasked = [r for r, onto in zip(found.results, job.onto, strict=True) if onto is None]
         entries = thinned * sum(result.known.nnz for result in unmasked)
-        peak = max(found.first_run_bytes, found.replay_bytes + entries * _THINNING_BYTES)
+        peak = max(found.first_run_bytes, found.replay_bytes + entries * THINNING_BYTES)
         if peak <= limit and entries <= LARGE_RESULT:
             return True
         if found.measured:
