@@ -102,7 +102,9 @@ def _is_cheap_to_keep(executable: Executable, operands: Sequence[Operand]) -> bo
 
 def _follows_free_memory(call: Call, executable: Executable) -> bool:
     """Whether it was prepared for the memory that was available then, which may shrink."""
-    return executable.peak_bytes > _LARGE_BYTES and call.options.memory_limit is None
+    if executable.job.tiny or call.options.memory_limit is not None:
+        return False
+    return executable.peak_bytes > _LARGE_BYTES
 
 
 def _remember(

@@ -71,7 +71,8 @@ class Job:
     def with_onto(self, onto: tuple[AnyPattern | None, ...]) -> Job:
         """For as many patterns. Nothing that a job has computed depends on which they are."""
         job = object.__new__(Job)
-        vars(job).update(vars(self), onto=onto)
+        derived = {"lone_product": self.lone_product, "has_long_products": self.has_long_products}
+        vars(job).update(vars(self), onto=onto, **derived)
         return job
 
     def on(self, operands: Sequence[Any]) -> Job:

@@ -22,6 +22,7 @@ from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, share
 OPERATION_BYTES = 900  # of its description, beside its tables
 _LARGEST_KEPT_SCRATCH = 2**25  # bytes
 _BLAS_THREADS_FROM = 2**16  # multiplies; BLAS runs smaller products on the calling thread anyway
+_SMALL_SCRATCH = 2**12  # values
 _LARGEST_LANE_SCRATCH = 2**15  # values
 
 
@@ -33,6 +34,10 @@ def _scratch_layout(
     operations: Sequence[Operation], scratch: Sequence[int], sizes: Sequence[int]
 ) -> tuple[tuple[int, ...], int]:
     """An offset for each scratch buffer, so that those in use at one time do not overlap."""
+    if len(scratch) <= 2:  # the first is still read while the second is written, as a rule
+        padded = [-(-sizes[buffer] // 8) * 8 for buffer in scratch]
+        if sum(padded) <= _SMALL_SCRATCH:
+            return (0, *padded)[: len(padded)], sum(padded)
     last_use = {b: n for n, op in enumerate(operations) for b in (op.out, op.left, op.right)}
     waiting = set(scratch)
     spans: dict[int, tuple[int, int]] = {}

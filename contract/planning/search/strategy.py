@@ -18,7 +18,7 @@ _by_cost = attrgetter("cost")
 
 _ALWAYS_EXACT, _THOROUGHLY_EXACT = 6, 10  # factors, with the full estimates
 # The shares of a run's estimated time on one thread that full estimates and sampling may take.
-_EFFORT, _SAMPLING_EFFORT = 0.3, 0.12
+_EFFORT, _SAMPLING_EFFORT, _PAIR_SAMPLING_EFFORT = 0.3, 0.12, 0.01
 _MOST_JOINS = 20_000
 _LEAST_JOINS_PER_FACTOR = 10
 _EXPECTED_RUNS = 30  # of a large network, whose trees differ so much that a search must be made
@@ -140,8 +140,13 @@ def refined(network: Network, tree: Tree, fully: bool = False, lone: bool = Fals
 
 
 def _sample_allowance(tree: Tree, lone: bool) -> float:
-    """A lone term of several steps gets some samples if it is worth any thought at all."""
-    favoured = lone and tree.cost >= _WORTH_DETAIL and tree.members.bit_count() > 2
+    """A lone term of several steps gets some samples if it is worth any thought at all.
+
+    A single step has no order to choose, and so less to gain from them.
+    """
+    if tree.members.bit_count() <= 2:
+        return min(_PAIR_SAMPLING_EFFORT * tree.cost, _MOST_SAMPLING)
+    favoured = lone and tree.cost >= _WORTH_DETAIL
     return min(max(_SAMPLING_EFFORT * tree.cost, _LEAST_SAMPLING * favoured), _MOST_SAMPLING)
 
 
