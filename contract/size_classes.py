@@ -62,7 +62,9 @@ class SizeClass:
         """None if these operands need planning of their own. `keeps` asks for a quick replay."""
         if (product := self.product) is None:
             return None
-        patterns = [getattr(operands[source], "pattern", None) for source in self._sources]
+        patterns: list[Any] = [
+            getattr(operands[source], "pattern", None) for source in self._sources
+        ]
         entries = [pattern.nnz for pattern in patterns if pattern]
         multiplies = product.multiplies(patterns)
         if multiplies is None or not self._fits(multiplies, sum(entries)):
@@ -161,8 +163,9 @@ def _product_in_order(job: Job, operands: Sequence[Any]) -> InOrder | None:
         if isinstance(operand, np.ndarray) and operand.flags.c_contiguous:
             shapes.append(Shape(indices, operand.shape, True))
         elif isinstance(operand, SparseTensor) and _has_gaps(pattern := operand.pattern):
-            stored = [(indices[mode], pattern.shape[mode]) for mode in pattern.mode_order]
-            shapes.append(Shape(*map(tuple, zip(*stored, strict=True)), False))
+            order = pattern.mode_order
+            extents = tuple([pattern.shape[mode] for mode in order])
+            shapes.append(Shape(tuple([indices[mode] for mode in order]), extents, False))
         else:
             return None
     result = job.program.statements[0].indices

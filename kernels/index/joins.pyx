@@ -66,7 +66,8 @@ def overlap(left, right):
     cdef Indices starts = indices_of(right[0]), columns = indices_of(right[1])
     cdef uint64_t[1 << (MARK_BITS - 6)] marks
     cdef uint64_t mark
-    cdef i64 fibers = len(left[0]) - 1, fiber = 0, p, q, row, first, start, products = 0, entries = 0
+    cdef i64 fibers = len(left[0]) - 1, fiber = 0, products = 0, entries = 0
+    cdef i64 p, q, row, first, start
     while fiber < fibers:
         memset(marks, 0, sizeof(marks))
         first = index_at(pos, fiber)
@@ -74,7 +75,8 @@ def overlap(left, right):
             row = index_at(crd, p)
             start = index_at(starts, row)
             for q in range(start, min(index_at(starts, row + 1), start + TRIED_COLUMNS)):
-                mark = <uint64_t>index_at(columns, q) * 0x9E3779B97F4A7C15ULL >> (64 - MARK_BITS)
+                mark = <uint64_t>index_at(columns, q) * 0x9E3779B97F4A7C15ULL
+                mark >>= 64 - MARK_BITS
                 entries += not marks[mark >> 6] >> (mark & 63) & 1
                 marks[mark >> 6] |= <uint64_t>1 << (mark & 63)
                 products += 1

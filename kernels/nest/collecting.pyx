@@ -239,7 +239,9 @@ cdef class Collection:
     cdef cnp.ndarray memory
     cdef long part_count
 
-    def __init__(self, list bounds not None, list strands not None, i64 last_extent, i64 most_bytes):
+    def __init__(
+        self, list bounds not None, list strands not None, i64 last_extent, i64 most_bytes
+    ):
         cdef Harvest* harvest = &self.harvest
         cdef long number, parts = len(bounds) - 1
         cdef cnp.npy_intp size = parts * sizeof(Piece) + len(strands) * sizeof(Member)
@@ -336,7 +338,9 @@ cdef class Collection:
         for number in range(self.part_count):
             piece = self.harvest.pieces + number
             if piece.first < piece.start:
-                memmove(values + size * piece.first, values + size * piece.start, size * piece.count)
+                memmove(
+                    values + size * piece.first, values + size * piece.start, size * piece.count
+                )
                 answer_signals()
         if length * self.nest.result_width < len(self.values):
             self.values.resize(length * self.nest.result_width, refcheck=False)

@@ -3,7 +3,6 @@
 cimport numpy as cnp
 from libc.stdint cimport uint8_t
 
-from fiberfuse.kernels.arrays cimport indices_of
 from fiberfuse.kernels.blas cimport Gemm
 from fiberfuse.kernels.loops.structs cimport Loops
 from fiberfuse.kernels.nest.interpreter cimport EMIT, LEAF, LOOP, PRODUCE, Advance, Node

@@ -139,7 +139,7 @@ cdef class Recall:
         return self.describe(head, tuple(operands), PyTuple_New(len(operands)), CONTENT)
 
     def glance(self, head, operands):
-        """A number that is equal for equal keys, and seldom for others. No pattern is read whole."""
+        """A number that is equal for equal keys, and seldom for others. It reads little."""
         return hash(self.describe(head, tuple(operands), PyTuple_New(len(operands)), GLANCE))
 
     def size_class(self, head, operands):

@@ -198,7 +198,7 @@ def test_the_default_limit_respects_a_cap_on_address_space(in_fresh_process):
 
 
 def planned_for(expression, operands, **given):
-    return prepare(job_of(expression, operands, **given), operands).planned
+    return prepare(job_of(expression, operands, **given), operands).take_plan(operands)
 
 
 def test_slices_follow_the_degrees_and_need_no_pattern(graph, square):
