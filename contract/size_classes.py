@@ -69,10 +69,9 @@ class SizeClass:
         multiplies = product.multiplies(patterns)
         if multiplies is None or not self._fits(multiplies, sum(entries)):
             return None
-        if product.follower is None:
-            listed = max(multiplies, self._array_cells / 4) <= _SHORT_LIST
-            return self._walked(operands, multiplies, listed)
-        if max(multiplies, *entries) <= MOST_ENTRIES:
+        if product.follower is None and max(multiplies, self._array_cells / 4) <= _SHORT_LIST:
+            return self._walked(operands, multiplies, listed=True)
+        if product.follower is not None and max(multiplies, *entries) <= MOST_ENTRIES:
             return None  # a tiny product
         nest = self._walked(operands, multiplies, listed=False)
         if keeps and self._list_adds_alike(nest.schedule, patterns[product.leader]):
@@ -93,7 +92,7 @@ class SizeClass:
         if job.drop_tol is not None and multiplies > LARGE_RESULT:
             return False
         cells = math.prod(job.program.statements[0].shape)
-        listed = product.follower is not None or multiplies <= _SHORT_LIST
+        listed = product.scatters_over is not None or multiplies <= _SHORT_LIST
         values = cells if job.form == "array" else min(cells, multiplies)
         values += self._array_cells * bool(job.converted)
         nbytes = LISTING_BYTES * (entries + multiplies * listed) + 2 * job.itemsize * values
@@ -107,7 +106,8 @@ class SizeClass:
         assert isinstance(stage, NestStage) and job.in_order and self.product
         kind = WorkspaceKind[stage.assignment.target.workspace.upper()]
         return (
-            job.in_order.multiplies <= LONGEST_UNMERGED
+            self.product.scatters_over is not None
+            and job.in_order.multiplies <= LONGEST_UNMERGED
             and kind in (WorkspaceKind.FLAGGED, WorkspaceKind.LISTED)
             and job.dtype.kind != "c"
             and (not is_single(job.working) or self.product.has_short_sums(leader))

@@ -7,7 +7,6 @@ cimport cython
 cimport numpy as cnp
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, uint32_t
-from libc.stdlib cimport free, malloc, realloc
 from libc.string cimport memcpy, memmove
 
 from fiberfuse.kernels.arrays cimport indices_of, new_array
@@ -21,6 +20,11 @@ from fiberfuse.kernels.signals cimport STRETCH, answer_signals, copy_bytes, heed
 from fiberfuse.kernels.tasks cimport STOP, Outcome, Task
 
 cnp.import_array()
+
+cdef extern from "Python.h" nogil:  # as malloc and its kin, but tracemalloc sees the pieces
+    void* PyMem_RawMalloc(size_t size)
+    void* PyMem_RawRealloc(void* block, size_t size)
+    void PyMem_RawFree(void* block)
 
 cdef struct Fiber:  # of the result's last keyed level
     i64 key, end
@@ -72,7 +76,7 @@ cdef int split_keys(State* state, Piece* piece, const i64* keys, i64 extent) noe
     while i < piece.count:
         if piece.fiber_count == room:
             room = 2 * room + 64
-            moved = realloc(piece.fibers, room * sizeof(Fiber))
+            moved = PyMem_RawRealloc(piece.fibers, room * sizeof(Fiber))
             if moved == NULL:
                 state.status = OUT_OF_MEMORY
                 return -1
@@ -92,7 +96,7 @@ cdef int split_keys(State* state, Piece* piece, const i64* keys, i64 extent) noe
 
 cdef int duplicate(State* state, void** copy, const void* source, i64 size) noexcept nogil:
     """Without a source, only the room."""
-    copy[0] = malloc(size + 1)
+    copy[0] = PyMem_RawMalloc(size + 1)
     if copy[0] == NULL:
         state.status = OUT_OF_MEMORY
         return -1
@@ -137,7 +141,7 @@ cdef int run_in_place(Harvest* harvest, State* state, Piece* piece) noexcept nog
         return split_keys(state, piece, piece.keys, harvest.last_extent)
     if fill_gaps(state, piece, cells, harvest.entry_bytes):
         return -1
-    free(piece.keys)
+    PyMem_RawFree(piece.keys)
     piece.keys, piece.count = NULL, 0
     return 0
 
@@ -212,8 +216,8 @@ cdef Outcome place_piece(Task* task, int number, long part) noexcept nogil:
             break
     if not harvest.in_place:
         overwrite(state, harvest.values + size * piece.first, piece.values, size * piece.count)
-    free(piece.keys)
-    free(piece.values)
+    PyMem_RawFree(piece.keys)
+    PyMem_RawFree(piece.values)
     piece.keys, piece.values = NULL, NULL
     return outcome_of(state)
 
@@ -266,11 +270,11 @@ cdef class Collection:
         cdef long number
         for number in range(self.part_count):
             piece = self.harvest.pieces + number
-            free(piece.keys)
-            free(piece.values)
-            free(piece.fibers)
-            free(piece.drained)
-            free(piece.hits)
+            PyMem_RawFree(piece.keys)
+            PyMem_RawFree(piece.values)
+            PyMem_RawFree(piece.fibers)
+            PyMem_RawFree(piece.drained)
+            PyMem_RawFree(piece.hits)
 
     def take_notes(self, bint drained, i64 most_hits):
         """For replays: how a FLAGGED or LISTED result was drained, and where fibers met."""
@@ -398,6 +402,6 @@ cdef taken_notes(void** notes, i64 count):
         return None
     array = new_array(count, cnp.NPY_INT32)
     copy_bytes(cnp.PyArray_DATA(array), notes[0], 4 * count)
-    free(notes[0])
+    PyMem_RawFree(notes[0])
     notes[0] = NULL
     return array

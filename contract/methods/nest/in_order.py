@@ -42,12 +42,17 @@ class Shape(NamedTuple):
 
 class InOrder(NamedTuple):
     """The loops run over the entries of the factor `leader`, and then over what each meets: a
-    dense row of `width` values, or a fiber of the sparse factor `follower`."""
+    dense row of `width` values, or a fiber of the sparse factor `follower`.
+
+    `scatters_over` is the extent of the only summed index, if each of its turns just adds a scaled
+    fiber to the result.
+    """
 
     loops: Indices
     leader: int
     follower: int | None
     width: int
+    scatters_over: int | None
 
     def multiplies(self, patterns: Sequence[Pattern | None]) -> int | None:
         """None where another method may be better."""
@@ -67,9 +72,11 @@ class InOrder(NamedTuple):
         return count if few or joins.overlap(fibers, rows) <= _MOST_OVERLAP else None
 
     def has_short_sums(self, leader: Pattern) -> bool:
-        """With a sparse follower: whether single precision needs no wider sums."""
-        pos = leader.levels[-1].pos
-        return pos is not None and levels.longest_fiber(pos) <= LONGEST_RUN
+        """Of one that scatters: whether single precision needs no wider sums."""
+        longest, pos = self.scatters_over or 0, leader.levels[-1].pos
+        if self.follower is not None and pos is not None:
+            longest = levels.longest_fiber(pos)
+        return longest <= LONGEST_RUN
 
 
 def in_order(factors: Sequence[Shape], result: Indices) -> InOrder | None:
@@ -87,7 +94,7 @@ def in_order(factors: Sequence[Shape], result: Indices) -> InOrder | None:
             continue
         if not other.dense:
             if other.indices == (*leader.indices[-1:], *tail) and len(tail) == 1 == len(summed):
-                return InOrder(loops, number, 1 - number, 1)
+                return InOrder(loops, number, 1 - number, 1, other.extents[0])
             continue
         kept = [index for index in leader.indices if index in result]
         leading = next((n for n, i in enumerate(kept) if i != leader.indices[n]), len(kept))
@@ -99,7 +106,9 @@ def in_order(factors: Sequence[Shape], result: Indices) -> InOrder | None:
             and width <= _WIDEST_ROW
             and (not scattered or (scattered == leader.indices[-1:] and not tail))
         ):
-            return InOrder(loops, number, None, width)
+            scatters = scattered and len(summed) == 1 and scattered[0] not in other.indices
+            over = leader.extents[leader.indices.index(summed[0])] if scatters else None
+            return InOrder(loops, number, None, width, over)
     return None
 
 

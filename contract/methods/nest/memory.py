@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 
 from fiberfuse.estimation.ledger import (
+    KEY,
     POSITION,
     SORTING,
     Holding,
@@ -46,10 +47,10 @@ def count_nest_bytes(
     indices, _, keyed, *_ = root.target
     shape, width = result.shape[:keyed], max(volume(result.shape[keyed:]), 1.0)
     values, keys = result.nnz * job.itemsize, result.nnz / width
-    # The threads' parts stand beside their concatenation.
-    parts = values + keys * 2 * key_bytes(shape)
+    # The threads' parts stand beside their concatenation. Keys of one word become levels at once.
+    parts = values + keys * key_bytes(shape) * (1 if key_bytes(shape) <= KEY else 2)
     if not keyed or root.loops[0] != indices[0]:
-        parts = job.threads * (parts + values + keys * sorting_bytes(shape))
+        parts = job.threads * (2 * values + keys * (2 * key_bytes(shape) + sorting_bytes(shape)))
     # What a helper thread frees stays with its own arena.
     ledger.scratch(parts + values * (job.threads > 1), indices)
     held = ledger.store(result, indices, level_bytes(keys, shape))
