@@ -191,7 +191,8 @@ class Executable:
         job, schedule, self.schedule = self.job, self.schedule, None
         builder = Builder(planned, [*map(layout_of, operands, values)], values, self.keeps)
         # The guard must see every entry.
-        if not (self.keeps or self.guard or job.nested) and job.onto == (None,):
+        is_part = job.nested and job.drop_tol is None
+        if not (self.keeps or self.guard or is_part) and job.onto == (None,):
             builder.last_use = LastUse(job.drop_tol, job.form == "array")
         if schedule is not None and schedule.planned is planned:
             return builder.follow(schedule.steps)

@@ -115,7 +115,10 @@ class Work:
                     parts.append(Part(factor.source, ranges))
                 cut = term._replace(extents={**term.extents, **{i: len(r) for i, r in box.items()}})
                 job = term_job(self.job, self.statement, cut, slices.tree, piece.onto, budget)
-                job = replace(job, nested=True, vouched=vouched)
+                # A slice that is a whole piece can drop entries as it makes them.
+                whole = self.tasks_per_piece == 1 and job.dtype == self.finish.dtype
+                drop_tol = self.finish.drop_tol if whole and self.slices.keyed else None
+                job = replace(job, nested=True, vouched=vouched, drop_tol=drop_tol)
                 yield SliceTask(job, tuple(parts), slices.peak_bytes)
 
     def operand(self, part: Part) -> Operand:
