@@ -95,14 +95,16 @@ class _Cache:
             if entry.nbytes > limit:
                 return
             self.forget(key)
-            if not lenders:  # or else the call is still known when they are gone
-                self.forget(glance)
-            self.shrink(limit - entry.nbytes, _MOST_ENTRIES - 1)
+            if content is not None and not lenders:
+                self.forget(glance)  # which otherwise still knows the call when they are gone
+            if self.nbytes + entry.nbytes > limit or len(self.entries) >= _MOST_ENTRIES:
+                self.shrink(limit - entry.nbytes, _MOST_ENTRIES - 1)
             if glance is not None:
                 self.glances[glance] = self.glances.get(glance, 0) + 1
             self.entries[key] = entry
             self.nbytes += entry.nbytes
-            entry.finalizers = [weakref.finalize(lender, self.forget, key) for lender in lenders]
+            if lenders:
+                entry.finalizers = [weakref.finalize(x, self.forget, key) for x in lenders]
 
     def reweigh(self, key: Hashable) -> None:
         """Count an entry again, since a run may have added to its content."""

@@ -23,7 +23,7 @@ from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.shortcuts import Direct
 from fiberfuse.methods.stages import LastUse
 from fiberfuse.operands import Operand, layout_of, readable, statistics_of, values_of
-from fiberfuse.planning.planner import Planned, plan_in_best_form
+from fiberfuse.planning.planner import Planned, plan_in_best_form, plan_program
 from fiberfuse.ranges.guard import Guard
 from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
@@ -42,10 +42,13 @@ _TIGHT_BUDGET = 2**28  # bytes; in a smaller one, what the allocator keeps is a 
 _DAY = 86_400e9  # nanoseconds
 
 
-def prepare(job: Job, operands: Sequence[Operand | TensorSpec]) -> Executable:
+def prepare(
+    job: Job, operands: Sequence[Operand | TensorSpec], first_sight: bool = False
+) -> Executable:
     """Choose the job's trees. No value is read, and nothing is contracted."""
-    found = prepare_in_class(SizeClass(job, operands), operands, job.onto, job.replayed)
-    return found or prepare_in_detail(job, operands, job.replayed)
+    keeps = job.replayed and not first_sight
+    found = prepare_in_class(SizeClass(job, operands), operands, job.onto, keeps)
+    return found or prepare_in_detail(job, operands, keeps)
 
 
 def prepare_in_class(
@@ -78,7 +81,7 @@ def prepare_in_detail(
 
 def _planned(job: Job, operands: Sequence[Operand | TensorSpec]) -> Planned:
     known = [affordable(statistics_of(x), job.budget.limit) for x in operands]
-    return plan_in_best_form(job, known)
+    return plan_program(job, known) if job.in_order else plan_in_best_form(job, known)
 
 
 def _warn_of_days(planned: Planned) -> None:
@@ -195,7 +198,7 @@ class Executable:
         if not (self.keeps or self.guard or is_part) and job.onto == (None,):
             builder.last_use = LastUse(job.drop_tol, job.form == "array")
         if schedule is not None and schedule.planned is planned:
-            return builder.follow(schedule.steps)
+            return builder.follow(schedule.steps[-1])
         return builder.build()
 
     def _replay(self, recording: Recording, operands: Sequence[Operand]) -> list[Any]:
@@ -272,8 +275,9 @@ class Executable:
     @property
     def lacks_nothing(self) -> bool:
         """After its first run: whether one that `keeps` would have left the same."""
-        complete = self.recording is None or self.recording.is_all_tapes
-        return self.keeps or (complete and self.job.drop_tol is None)
+        if self.keeps or self.job.drop_tol is not None or (self.job.in_order and not self.job.tiny):
+            return self.keeps
+        return self.recording is None or self.recording.is_all_tapes
 
     def direct(self) -> Direct | None:
         """A way round `run`, if that is one short tape on the values as they come."""

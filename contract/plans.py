@@ -206,7 +206,7 @@ def plan(
 
 def _planned(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Planned]:
     """As `contract` would, which looks for ties and for arrays that are mostly zeros."""
-    executable = prepare(call.job(operands), operands)
+    executable = prepare(call.job(operands), operands, first_sight=True)
     if executable.tying and (tied := call.after_tying(operands)):
         return _planned(tied, operands)
     if call.scans and (sparse := sparsified(operands, executable.scanned)):

@@ -66,6 +66,8 @@ class SizeClass:
             getattr(operands[source], "pattern", None) for source in self._sources
         ]
         entries = [pattern.nnz for pattern in patterns if pattern]
+        if self.limited and not self._fits(0, sum(entries)):
+            return None  # before counting, which takes memory too
         multiplies = product.multiplies(patterns)
         if multiplies is None or not self._fits(multiplies, sum(entries)):
             return None

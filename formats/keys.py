@@ -25,6 +25,8 @@ _BITMAP_FREE_BITS = 2**14
 
 def word_ranges(extents: Sequence[int]) -> list[range]:
     """The positions of `extents` that share each word, most significant word first."""
+    if 0 < math.prod(map(int, extents)) < 2**63:
+        return [range(len(extents))]
     ranges = []
     stop, product = len(extents), 1
     for position in range(stop - 1, -1, -1):

@@ -85,6 +85,7 @@ class Pattern:
         self.ndim = len(shape)
         self.mode_order = mode_order
         self.levels = levels
+        self.dense = tuple([crd is None for _, crd in levels])  # which levels are
         self.nnz = nnz
         self.borrowed = borrowed
 
@@ -111,11 +112,6 @@ class Pattern:
             levels.append(DENSE)
             nnz *= extent
         return Pattern(tuple(shape), tuple(mode_order), tuple(levels), nnz)
-
-    @property
-    def dense(self) -> tuple[bool, ...]:
-        """Which levels are dense."""
-        return tuple([level.crd is None for level in self.levels])
 
     @property
     def arrays(self) -> list[Array]:
@@ -247,16 +243,13 @@ class CoordinatePattern(Pattern):
         self.ndim, self.nnz = coords.shape
         self.mode_order = mode_order
         self.borrowed = borrowed
+        self.dense = (False,) * self.ndim
         self._stored = coords
 
     @computed_once
     def levels(self) -> tuple[Level, ...]:  # type: ignore[override]
         words = self.words(self.mode_order)
         return Pattern.from_sorted_words(self.shape, self.mode_order, words, self.dense).levels
-
-    @property
-    def dense(self) -> tuple[bool, ...]:
-        return (False,) * self.ndim
 
     @property
     def arrays(self) -> list[Array]:

@@ -50,13 +50,19 @@ class Builder(Witness):
         deque(walk(self.planned, self), maxlen=0)
         return self.finish()
 
-    def follow(self, steps: Sequence[Step]) -> tuple[Recording, list[Array] | None]:
-        """As `build`, for the operands and stages of a walk that no pattern had a say in."""
-        for step in steps:
-            if type(step.work) is Given:
-                self.tensors[step.target] = self.operand(step, step.work.position)
+    def follow(self, step: Step) -> tuple[Recording, list[Array] | None]:
+        """As `build`, where a walk that no pattern had a say in gave one stage on the operands."""
+        stage = step.work
+        assert isinstance(stage, Stage)
+        factors = Factors(self.recorder, {})
+        factors.last_use = self.last_use or factors.last_use
+        for tree, (node, indices) in zip(stage.reads, step.reads, strict=True):
+            layout = self.layouts[node]
+            if isinstance(layout, ArrayLayout):
+                factors.tensors[tree] = Dense(node, indices, layout.shape, layout.strides)
             else:
-                self.outcome(step, self.factors(step))
+                factors.tensors[tree] = stored.on_pattern(node, indices, layout)
+        self.tensors[step.target] = stored.simplest(stage.record(factors).transposed(step.indices))
         return self.finish()
 
     def finish(self) -> tuple[Recording, list[Array] | None]:
@@ -107,7 +113,8 @@ class Builder(Witness):
         return step.result if exact else tensor.statistics()
 
     def used(self, use: Use) -> Stored:
-        return self.tensors[use.node]._replace(indices=use.indices)
+        tensor = self.tensors[use.node]
+        return tensor if tensor.indices == use.indices else tensor._replace(indices=use.indices)
 
     def operand(self, step: Step, position: int) -> Stored:
         if position >= len(self.layouts):

@@ -265,3 +265,12 @@ def test_long_programs_are_parsed_once(monkeypatch):
 def test_a_small_product_that_misses_all_of_onto():
     a, onto = (ff.SparseTensor.from_coo(x, 2.0, (4, 4)) for x in ([[0, 1], [1, 0]], [[2], [3]]))
     assert same_ten_times("ij,jk,kl->il", a, a, a, onto=onto).data.tolist() == [0]
+
+
+def test_a_report_shows_the_nest_that_small_blocks_get():
+    blocks = scipy.sparse.block_diag([np.ones((3, 3))] * 4000, format="csr")
+    a = ff.SparseTensor.from_sparse(blocks)
+    plan = ff.plan(PRODUCT, a, a)
+    assert [step["method"] for step in plan.report.to_dict()["steps"]] == ["nest"]
+    assert plan.profile(a, a).to_dict()["outputs"][0]["measured_nnz"] == a.nnz
+    np.testing.assert_array_equal(plan(a, a).data, 3.0)

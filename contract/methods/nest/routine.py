@@ -125,7 +125,7 @@ class NestRoutine:
         found = self._attached(strands, inputs, work)
         if self.uses_blas:
             self.tiles = sum(strand.tiles for strand in strands)
-        if max([strand.nbytes for strand in strands]) <= loaded.idle_bytes:
+        if loaded.idle_bytes and max([strand.nbytes for strand in strands]) <= loaded.idle_bytes:
             loaded.idle.append(strands)
         if wanted.keeps:
             held = self.threads * max(strand.replay_bytes for strand in strands)

@@ -20,6 +20,7 @@ from fiberfuse.methods.nest.memory import count_nest_bytes
 from fiberfuse.methods.nest.parts import NestRunner
 from fiberfuse.methods.stages import Choice, Chooser, Factors, Stage
 from fiberfuse.recording.stored import Stored, extents_of
+from fiberfuse.runtime.lazy import computed_once
 
 
 @dataclass(eq=False)
@@ -72,7 +73,7 @@ class NestStage(Stage):
         del lowering
         return runner.record(factors, tensors)
 
-    @property
+    @computed_once
     def reads(self) -> Sequence[Tree]:
         return self.assignment.stored_reads()
 
