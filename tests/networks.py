@@ -49,13 +49,19 @@ def scattered(rng, shape, nnz, dtype="float64"):
 
 
 def operands_for(rng, expression, extents, densities, dtype="float64"):
-    """An operand for each term of an einsum: sparse, or an array where the density is None."""
+    """An operand for each term of an einsum: sparse, or an array where the density is None.
+
+    The density "blocks" gives a checkerboard of blocks with interleaved sectors.
+    """
     terms = expression.partition("->")[0].split(",")
     shapes = [tuple(extents[label] for label in term) for term in terms]
     operands = []
     for shape, density in zip(shapes, densities, strict=True):
         if density is None:
             operands.append(random_values(rng, shape, dtype))
+        elif density == "blocks":
+            zeros = ff.SparseTensor.conserving([np.arange(n) % 2 for n in shape], "xor")
+            operands.append(zeros.with_data(random_values(rng, zeros.nnz, dtype)))
         else:
             coords = np.argwhere(np.asarray(rng.random(shape) < density)).T
             data = random_values(rng, coords.shape[1], dtype)

@@ -14,6 +14,8 @@ KEY = 8
 POSITION = 4
 SORTING = 32  # keys, their sorted copy, the order, and the sort's own scratch
 
+FEW_COORDINATES = 2**15  # are quicker to unpack than levels are to build, but take far more room
+
 _LAST = 2**62
 
 
@@ -96,9 +98,13 @@ class Ledger:
     def store(
         self, known: Statistics, indices: Indices, index_bytes: float | None = None
     ) -> Holding:
-        """By default as a tape does, with a whole coordinate for each index of each entry."""
+        """By default as a tape does: with whole coordinates, or with levels made from keys."""
         if index_bytes is None:
-            index_bytes = known.nnz * KEY * len(indices) * known.is_indexed
+            index_bytes = known.nnz * KEY * len(indices)
+            if known.nnz * len(indices) > FEW_COORDINATES:
+                keys = known.nnz * key_bytes(known.shape)
+                index_bytes = min(index_bytes, level_bytes(known.nnz, known.shape) + keys)
+            index_bytes *= known.is_indexed
         values = self.allocate(known.nnz * self.itemsize, indices)
         pattern = None if known.dense else self.allocate(index_bytes, indices, replayed=False)
         nbytes = known.nnz * self.itemsize + (0 if known.dense else index_bytes)

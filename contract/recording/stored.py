@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation.ledger import FEW_COORDINATES
 from fiberfuse.estimation.statistics import (
     PatternStatistics,
     Statistics,
@@ -125,7 +126,6 @@ class Blocked(NamedTuple):
 Stored = Dense | Sparse | Blocked
 
 NO_BUFFER = -1
-_FEW_COORDINATES = 2**15  # are quicker to unpack than levels are to build, but take far more room
 
 
 def extents_of(*tensors: Stored) -> dict[str, int]:
@@ -194,7 +194,7 @@ def from_sorted_words(
     if positions is None and len(words[0]) == math.prod(shape) > 0:
         return contiguous(buffer, indices, shape)
     modes, pattern = tuple(range(len(shape))), None
-    if len(words[0]) * len(shape) > _FEW_COORDINATES:
+    if len(words[0]) * len(shape) > FEW_COORDINATES:
         pattern = Pattern.from_sorted_words(shape, modes, words, [False] * len(shape))
     pattern = pattern or CoordinatePattern(shape, modes, unpack(words, shape))
     return Sparse(buffer, indices, pattern, positions)

@@ -182,6 +182,20 @@ CASES = {
         "chosen",
         {"STRIDED operation"},
     ),
+    "thin blocks": (
+        "ijk,ik->ijk",
+        {"i": 19, "j": 5, "k": 131},
+        ("blocks", "blocks"),
+        "chosen",
+        {"BOX_PRODUCT operation"},
+    ),
+    "packed blocks": (
+        "ikjl,lakb->ijab",
+        {"i": 9, "j": 11, "k": 13, "l": 7, "a": 5, "b": 15},
+        ("blocks", "blocks"),
+        "chosen",
+        {"BOX_MOVE operation"},
+    ),
 }
 NEED_BLAS = ("tiles", "blocks")
 
@@ -194,7 +208,8 @@ def assert_right(result, expression, operands):
     np.testing.assert_array_equal(dense(result), expected.astype(result.dtype))
     if isinstance(result, ff.SparseTensor):
         reached = np.einsum(expression, *(presence(x) * 1.0 for x in operands), optimize=True)
-        np.testing.assert_array_equal(result.coords, np.nonzero(reached))
+        entries = result.with_layout("csf") if result.layout == "blocks" else result
+        np.testing.assert_array_equal(entries.coords, np.nonzero(reached))
 
 
 @pytest.mark.parametrize("dtype", EVERY_DTYPE)
