@@ -21,10 +21,10 @@ from fiberfuse.runtime.budget import cache_bytes
 
 T = TypeVar("T")
 
-_MOST_ENTRIES = 4096
+_MOST_ENTRIES = 4096  # more would slow the garbage collector, however small they are
 _MOST_SPARED = 8  # entries that were found again, in the search for one that never was
-_SIGHTING_BYTES = 300
-_LONG_TEXT = 2000
+_SIGHTING_BYTES = 300  # an entry without content, and its place in the tables
+_LONG_TEXT = 2000  # characters; a shorter text's parsed form is small beside its recording
 _BYTES_PER_CHARACTER = 100  # of a parsed expression
 _WORTH_RETURNING = 2**20  # bytes
 _NEGLIGIBLE = 0.01  # of the free memory: a cache that holds less is not why a call fails

@@ -17,7 +17,7 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job, converted_positions
 from fiberfuse.operands import Operand
 
-_SMALLEST_ARRAY = 2**18
+_SMALLEST_ARRAY = 2**18  # values; converting fewer is quicker than finding those that are read
 # What a fiber of an excerpt costs, and each of its values, against converting one value.
 _FIBER_COST, _VALUE_COST = 64, 4
 

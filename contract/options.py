@@ -21,7 +21,7 @@ from fiberfuse.formats.values import checked_dtype
 from fiberfuse.planning.search.paths import checked_paths, external_optimizer
 from fiberfuse.planning.search.strategy import is_automatic
 
-_MOST_THREADS = 1024
+_MOST_THREADS = 1024  # more is a mistake, and each would get a stack and workspaces
 _NONES = itertools.repeat(None)
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 

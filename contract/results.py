@@ -20,7 +20,7 @@ from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import narrowed, require_fit
 from fiberfuse.formats.writes import Write, complete
 
-_VALUES_AT_ONCE = 2**14
+_VALUES_AT_ONCE = 2**14  # the scratch for so many stays in the cache
 
 
 def checked_targets(out: Any, several: bool) -> list[Any]:

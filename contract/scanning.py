@@ -12,10 +12,11 @@ from fiberfuse.formats.stretches import runs_of_cells
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.planning.planner import Planned
 
-_SMALLEST_ARRAY = 4096
+# Values, and nanoseconds of planned work, below which even a look at an array is felt.
+_SMALLEST_ARRAY, _LEAST_WORK = 4096, 1e6
 _WORK_PER_VALUE = 8.0  # nanoseconds of planned work for each value that a conversion would read
-_LEAST_WORK = 1e6
 _BYTES_PER_VALUE = 10  # while an array becomes a sparse tensor
+# Of the probes: near costs.BLAS_MULTIPLY over costs.SCATTER_MULTIPLY, where sparse loops win.
 _SPARSE_SHARE = 0.05
 _PROBES = np.arange(1, 513) * GOLDEN_RATIO % 1
 

@@ -35,7 +35,7 @@ from fiberfuse.slicing.decision import LARGE_RESULT
 
 _SHORT_LIST = 2**13  # multiplies, whose list a repeat runs sooner than it could start a nest
 _SMALL_BYTES = 2**24  # a run that takes less is not worth a look at the memory that is left
-_JOB_BYTES, _SCHEDULE_BYTES = 500, 20_000
+_JOB_BYTES, _SCHEDULE_BYTES = 500, 20_000  # of their Python objects
 
 
 class Shared(NamedTuple):

@@ -11,7 +11,7 @@ from fiberfuse.formats.magnitudes import significant
 from fiberfuse.formats.subsets import subset
 from fiberfuse.formats.tensor import SparseTensor, wrap
 
-_VALUES_AT_ONCE = 2**14
+_VALUES_AT_ONCE = 2**14  # the scratch for so many stays in the cache
 
 
 def without_small_entries(result: Any, tol: float, keeps_pattern: bool) -> Any:

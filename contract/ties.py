@@ -18,7 +18,7 @@ from fiberfuse.operands import is_dense
 from fiberfuse.planning.planner import Planned
 from fiberfuse.scanning import is_finite, pays_for_reading
 
-_FEWEST_OPERANDS = 6
+_FEWEST_OPERANDS = 6  # fewer have no tree that ties could improve enough to pay for the look
 _WORK_PER_OPERAND = 5e4  # nanoseconds of planned work, of which looking takes a tenth
 _LARGEST_GATE = 4096  # cells
 _FEWEST_PLACES = 4  # of one array; with fewer, it has no two equal products with itself

@@ -10,7 +10,7 @@ from fiberfuse.estimation.sizes import Size
 from fiberfuse.estimation.statistics import PatternStatistics
 from fiberfuse.estimation.trees import Tree
 
-_MOST_CONNECTED_ENTRIES = 2**18
+_MOST_CONNECTED_ENTRIES = 2**18  # beyond, connecting them is felt in a first call
 _CONNECTING_BYTES = 32  # for each entry
 _BLOCK_INTENSITY = 6  # multiplies for each entry; with fewer, finding the blocks would not pay
 

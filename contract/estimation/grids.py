@@ -18,6 +18,7 @@ from fiberfuse.runtime.lazy import computed_once
 _MOST_BLOCKS = 2**22  # and pairs of them; each takes some hundred bytes of index work
 # Beyond a few pairs, entries are quicker unless each pair has some multiplies.
 _FEW_PAIRS, _LEAST_MULTIPLIES = 2**14, 8
+# A block for each entry takes a sector for each coordinate, and a table row in every product.
 MOST_LIFTED_ENTRIES, _LONGEST_LIFTED_MODE = 2**14, 2**16
 
 

@@ -17,8 +17,8 @@ from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.runtime.lazy import computed_once
 
 _FEW_ENTRIES = 4096  # in all sparse factors; reading their degrees would cost more than a run
-_MOST_SAMPLED_FACTORS = 12
-_MOST_SAMPLED_CYCLES = 24
+_MOST_SAMPLED_FACTORS = 12  # a sample of more factors seldom keeps a row
+_MOST_SAMPLED_CYCLES = 24  # each takes about as long as a hundred estimates
 
 
 class Samples:

@@ -25,9 +25,9 @@ from fiberfuse.formats.positions import (
     under_some_nodes,
 )
 
-_ROWS = 2**15
-_MOST_ROWS = 2**19
-_HUB_ENTRIES = 256
+_ROWS = 2**15  # of a sample, which then stays in the cache
+_MOST_ROWS = 2**19  # to which joins may grow it before it is thinned
+_HUB_ENTRIES = 256  # the square of a shorter fiber cannot swamp a sample
 # Of the memory limit, for each row of a sample and each entry of a pattern that is read.
 _ROW_BYTES = 256
 _ENTRY_BYTES = 64

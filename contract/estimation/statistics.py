@@ -25,9 +25,10 @@ from fiberfuse.runtime.lazy import computed_once
 T = TypeVar("T")
 
 LARGEST_COUNT = 1e150  # the product of two stays finite
-LONGEST_PROFILE = 2**22
-_EXACT_PROJECTION_NNZ = 2**18
-_FEWEST_CONNECTED_ENTRIES = 2**15
+LONGEST_PROFILE = 2**22  # coordinates; a count for each is then as large as an operand
+_EXACT_PROJECTION_NNZ = 2**18  # sorting more takes longer than the rest of planning
+_FEWEST_CONNECTED_ENTRIES = 2**15  # so that a small pattern is read whole
+# Entries that are sampled for hubs, and the least share that so few can tell from chance.
 _HUB_SAMPLE = 2048
 _LEAST_HUB_SHARE = 1 / 1024
 _LINKS = 4  # entries of a sample for each line that it must connect

@@ -11,7 +11,7 @@ from fiberfuse.expression.interface import EDITION, Expression
 from fiberfuse.expression.limits import MAX_LENGTH
 
 _NAMED_SIGN = re.compile(r"[()=*+#]")
-_SHORT_TEXT = 2000
+_SHORT_TEXT = 2000  # characters; the forms of longer texts would make this cache large
 
 
 def parse(text: str, edition: int = EDITION) -> Expression:

@@ -8,7 +8,7 @@ from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import DENSE, Pattern
 from fiberfuse.kernels.index.listing import MOST_ENTRIES, MOST_FACTORS, Product
 
-_KEY_BITS = 62
+_KEY_BITS = 62  # that two keys may have, so that their sum fits an int64
 
 
 class ListedStep(NamedTuple):

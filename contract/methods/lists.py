@@ -34,7 +34,7 @@ _SELECTIVE = 8  # entries of a factor for each multiply
 _MOST_THINNED_STEPS = 12  # the share that is read is a guess, which gets worse with each step
 _PAIRING_BYTES = 44  # for each multiply
 _SHORT_LIST = 4096  # its values lie in the nearest caches, whatever its order
-_FAR_VALUES = 2**18
+_FAR_VALUES = 2**18  # fewer stay in the cache, where fetching ahead only costs
 _LONG_RUN = 8  # entries; the end of a shorter one is mispredicted too often
 
 

@@ -16,9 +16,9 @@ from fiberfuse.expression.pruning import needed_part
 
 _NOTABLE_ENTRIES = 2**16  # a smaller sum takes less time than planning its terms again
 _SHRINKING = 4  # how many times larger than its reader's result a sum must be
-_CLEAR_GAIN = 2.0
+_CLEAR_GAIN = 2.0  # beyond the error of the estimates
 _GAIN_WORTH_DIGITS = 8.0  # for a difference of two tensors, which is exact where they are close
-_MOST_TERMS = 64
+_MOST_TERMS = 64  # each is searched for its tree
 # Sums that multiply each other are often residuals, which lose digits when multiplied out.
 _ENTRIES_WORTH_DIGITS = 2**23
 

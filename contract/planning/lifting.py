@@ -16,7 +16,7 @@ from fiberfuse.job import Job
 _LEAST_CELLS = 64  # of a block on average; the loops over smaller ones cost as much as a list
 # Point groups and spins leave a larger share of the cells. Only there is a cover looked for.
 _LEAST_DENSITY = 1 / 64
-_NEARLY_FULL = 0.9
+_NEARLY_FULL = 0.9  # the zeros of one block then cost less than looking for several
 
 
 def lifted_operands(job: Job, operands: Sequence[Statistics]) -> list[Statistics] | None:

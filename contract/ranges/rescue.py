@@ -27,8 +27,8 @@ from fiberfuse.ranges.scaled import Scaled, added, split, values_at
 from fiberfuse.recording.recording import ArrayLayout
 
 _MOST_FUSED_FACTORS = 6  # on each side of a step; they all share one range
-_FEW_ENTRIES = 4096
-_NODE_BYTES = 600
+_FEW_ENTRIES = 4096  # a product that grows by fewer is cheap to store
+_NODE_BYTES = 600  # of the Python objects that describe one
 
 
 def _fused_products(graph: Graph, counts: Counter[int]) -> set[int]:

@@ -14,7 +14,7 @@ from fiberfuse.recording.stored import Dense, narrowed
 
 Strides = Mapping[str, int]
 _INNER_RUN = 256  # values; long enough to hide the cost of starting a run
-LONGEST_TABLE = 4096
+LONGEST_TABLE = 4096  # offsets, which then stay in the first cache
 
 
 def offsets_along(

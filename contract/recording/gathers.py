@@ -7,8 +7,8 @@ import numpy as np
 from fiberfuse.formats.keys import Array, sort_words
 
 _SMALLEST = 2**18  # values; fewer stay in the cache anyway
-_BLOCK_BITS = 15
-_LINE_BITS = 3
+_BLOCK_BITS = 15  # so many values fit the second cache
+_LINE_BITS = 3  # a cache line holds eight doubles
 
 
 def _lines_per_value(positions: Array) -> float:

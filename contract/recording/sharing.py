@@ -14,9 +14,9 @@ from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
 
 LONGEST_PART = 3e7  # nanoseconds between two chances to notice Ctrl-C
-_SHORTEST_PART = 12_000
-_PARTS_PER_THREAD = 6
-_SAMPLED_PLACES = 1021
+_SHORTEST_PART = 12_000  # nanoseconds; a shorter one does not repay its handing over
+_PARTS_PER_THREAD = 6  # so that a thread that falls behind can be helped out
+_SAMPLED_PLACES = 1021  # a prime, so that no period of the list hides from the sample
 
 
 class Stretch(NamedTuple):

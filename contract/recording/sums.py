@@ -31,7 +31,7 @@ from fiberfuse.recording.strided import record_move
 
 Addend = tuple[Coefficient, Stored]
 
-KEYS_AT_ONCE = 2**22
+KEYS_AT_ONCE = 2**22  # bounds the scratch of a sum of many terms
 
 
 def _add_entries(

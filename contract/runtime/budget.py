@@ -10,7 +10,7 @@ from fiberfuse.runtime import memory
 # Below this, the interpreter's own objects outweigh a slice's arrays.
 _SMALLEST_SLICE = 2**17
 _SLICES_AT_ONCE = 4  # that an executor can run within the limit
-_LARGEST_CACHE = 2**30
+_LARGEST_CACHE = 2**30  # bytes; a process should not keep more without being asked
 
 
 class Budget(NamedTuple):

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from fiberfuse.runtime.allocator import freed_bytes
 
-_FRESH_SECONDS = 0.1
+_FRESH_SECONDS = 0.1  # reading the system's files on every call would slow small ones
 _USABLE = 0.9  # the rest is left to the interpreter, and to the allocator's waste
-_STEPS_PER_DOUBLING = 4
+_STEPS_PER_DOUBLING = 4  # coarse, so that plans and their bits seldom follow the noise
 _NO_LIMIT = 2**60  # version 1 writes "no limit" as a number near 2**63
 
 

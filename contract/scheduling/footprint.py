@@ -35,7 +35,7 @@ from fiberfuse.scheduling.walk import schedule_of
 
 _SAMPLING_BYTES = 12  # the sorted keys of a sampled operand, which last as long as the plan
 _ANY_ENTRY_BYTES = 96  # more than any stage takes, values and coordinates aside
-_WORTH_SAMPLING = 3 * costs.SAMPLED_ESTIMATE
+_WORTH_SAMPLING = 3 * costs.SAMPLED_ESTIMATE  # the search samples no cheaper tree
 
 
 class Footprint(NamedTuple):

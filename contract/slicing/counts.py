@@ -10,13 +10,14 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.scheduling.scaling import Counts
 from fiberfuse.slicing.cutting import Cutting, TermCutting
 
-MOST_SLICES = 2**20
+MOST_SLICES = 2**20  # at costs.SLICE_FACTOR each, planning more would take hours
 _WORTH_A_DOUBLING = 0.02  # of the bytes that are too many
-_SMALL_BLOCK = 2**20  # entries, of a result that is thinned or handed out as it is built
+_SMALL_PIECE = 2**20  # entries, of a result that is thinned or handed out as it is built
 _SHORTEST_TASK, _LONGEST_TASK = 1e7, 5e8  # nanoseconds, on an executor
+# Enough to balance a few workers, and no more than one driver submits in seconds.
 _FEWEST_TASKS, _MOST_TASKS = 16, 4096
 _LONGEST_TICK = 2e8  # nanoseconds, of a progress bar
-_MOST_TICKS = 64
+_MOST_TICKS = 64  # each slice does its index work anew
 
 
 class Doubling(NamedTuple):
@@ -104,7 +105,7 @@ def cut_as_wished(cutting: Cutting) -> None:
     """The number of workers plays no part, so any number of them gives the same bits."""
     work = sum(term.footprint.cost for term in cutting.terms)
     if not cutting.must_fit:
-        _divide_result(cutting, _SMALL_BLOCK, overhead=0.5)
+        _divide_result(cutting, _SMALL_PIECE, overhead=0.5)
     if cutting.job.spread:
         longest = min(max(work / _FEWEST_TASKS, _SHORTEST_TASK), _LONGEST_TASK)
         _divide_work(cutting, max(longest, work / _MOST_TASKS), overhead=1.0)

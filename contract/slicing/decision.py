@@ -21,7 +21,7 @@ from fiberfuse.slicing.hubs import hub_entries
 
 _LONG_WORK = 2e8  # nanoseconds; anything shorter shows no progress bar
 LARGE_RESULT = 2**22  # entries; with drop_tol, anything larger is thinned as it is built
-_MOST_INLINED_TERMS = 4096
+_MOST_INLINED_TERMS = 4096  # each is planned for every slice
 _VIEW_PART = 2**25  # bytes; work on so many dwarfs the planning of a slice
 
 

@@ -25,7 +25,7 @@ KnownFactor = tuple[Statistics, tuple[str, ...]]  # no index occurs twice
 # Bytes for each row: keys, their sorted copies and ranks, and then for each of its coordinates.
 _RANKING, _COORDINATE = 48, 16
 _FEWEST_ROWS, _MOST_ROWS = 2**11, 2**17  # that a table may be held to
-_SAMPLED_ENTRIES = 2**12
+_SAMPLED_ENTRIES = 2**12  # a hub that matters holds many of them
 _CHANCE_REPEATS = 2  # of a light coordinate, in a sample
 
 

@@ -13,7 +13,7 @@ from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.positions import columns_at, sampled_column
 from fiberfuse.slicing.parts import ENTRIES_AT_ONCE
 
-_SAMPLED_ENTRIES = 2**13
+_SAMPLED_ENTRIES = 2**13  # enough to balance some hundred slices
 _WEIGHED_COORDINATES = 2**22  # for all of a pattern's modes together
 
 

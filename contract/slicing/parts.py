@@ -19,7 +19,7 @@ from fiberfuse.slicing.block_parts import BlockPart
 
 Ranges = Sequence[range | None]
 
-ENTRIES_AT_ONCE = 2**14
+ENTRIES_AT_ONCE = 2**14  # their scratch must be small beside any budget
 
 
 def part_of(operand: Operand, ranges: Ranges) -> Operand:

@@ -12,7 +12,7 @@ from fiberfuse.errors import detached
 from fiberfuse.operands import Operand
 from fiberfuse.slicing.tasks import Part, Piece, Results, RunSlice, SliceTask, Work
 
-_MOST_SUBMITTED = 4096
+_MOST_SUBMITTED = 4096  # each pending task holds its parts of the operands
 
 
 class _LastParts:

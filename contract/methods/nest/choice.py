@@ -18,7 +18,7 @@ from fiberfuse.methods.stages import Choice, Chooser
 
 _MOST_ASSIGNMENTS = 8  # in one nest
 _MOST_FACTORS = 12  # in one assignment
-_MOST_LOOPS = 48
+_MOST_LOOPS = 48  # of one nest, which its interpreter enters recursively
 _SWELLING = 8  # multiplies for each entry of the largest factor
 
 _UNFILTERED = Filter()

@@ -14,9 +14,9 @@ from fiberfuse.formats.stretches import select, take
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Dense, Sparse, Stored, contiguous, narrowed
 
-_LEAST_FILL = 0.25
+_LEAST_FILL = 0.25  # of the rows; an emptier copy would be mostly cache misses
 _READS_PER_ROW = 3  # with fewer, copying the rows costs more than looking for them
-_BYTES_PER_VALUE = 16
+_BYTES_PER_VALUE = 16  # of the copy and its positions
 
 
 def filled_pair(recorder: Recorder, one: Stored, other: Stored) -> tuple[Stored, Stored] | None:

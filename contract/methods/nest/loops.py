@@ -12,7 +12,7 @@ from fiberfuse.methods.nest import leaf_kinds
 from fiberfuse.methods.nest.assignments import Target
 from fiberfuse.methods.nest.multiway import MultiwayProduct, Order
 
-_LONGEST_TABLE = 2**22
+_LONGEST_TABLE = 2**22  # slots; probing more misses the caches as a search does
 _SEARCH_RATIO = 24  # a leaf searches a fiber that is this much longer than the other
 
 

@@ -16,7 +16,7 @@ from fiberfuse.job import Job
 
 Order = tuple[str, ...]
 
-LONGEST_MERGED_LOOP = 2**31 - 1
+LONGEST_MERGED_LOOP = 2**31 - 1  # its coordinates are int32
 _WORTH_A_SAMPLE = 3e5  # turns
 
 

@@ -7,7 +7,7 @@ import itertools
 from fiberfuse.estimation import costs
 from fiberfuse.methods.nest.multiway import MultiwayProduct, Order, stored_order
 
-_MOST_SEARCHED_UNITS = 16
+_MOST_SEARCHED_UNITS = 16  # their orders grow as a factorial
 
 
 def _units(product: MultiwayProduct, indices: list[str], wanted: Order) -> tuple[Order, ...]:

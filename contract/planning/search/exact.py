@@ -9,7 +9,7 @@ from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.trees import Tree
 
 _by_cost = attrgetter("cost")
-_REWORKED_PARTS = 6
+_REWORKED_PARTS = 6  # the joins of an exact search triple with each part
 
 
 def joins_needed(parts: int) -> float:

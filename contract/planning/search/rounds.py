@@ -22,9 +22,10 @@ from fiberfuse.runtime.threads import share
 _MOVE_WORK = 45.0  # of one sweep, for each tensor
 _START_WORK = 6000.0  # of growing and reordering a tree, for each tensor
 _FREE_WORK = 2e4  # for each tensor: less than its full estimate takes
-_WORTH_THREADS = 2e6
+_WORTH_THREADS = 2e6  # less does not repay waking the helpers
 _EXPECTED_RUNS = 30  # of a network, whose trees differ so much that some search must be made
 
+# The numbers from here on were set by trying others on large networks of many families.
 _FIRST_SWEEPS, _SWEEPS_PER_TENSOR = 24, 40
 _FEWEST_TRIALS, _MOST_TRIALS = 4, 64
 _KEPT = 6

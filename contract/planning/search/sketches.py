@@ -32,7 +32,7 @@ TIME: Prices = (
     ),
 )
 MULTIPLIES: Prices = ((0.0, 1.0, 0.0, 0.0),) * 3
-_MET_SPREADS = 3
+_MET_SPREADS = 3  # more would take hubs that merely share an index to coincide
 
 
 class Sketch(NamedTuple):

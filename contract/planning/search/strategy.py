@@ -19,15 +19,15 @@ _by_cost = attrgetter("cost")
 _ALWAYS_EXACT, _THOROUGHLY_EXACT = 6, 10  # factors, with the full estimates
 # The shares of a run's estimated time on one thread that full estimates and sampling may take.
 _EFFORT, _SAMPLING_EFFORT, _PAIR_SAMPLING_EFFORT = 0.3, 0.12, 0.01
-_MOST_JOINS = 20_000
-_LEAST_JOINS_PER_FACTOR = 10
+_MOST_JOINS = 20_000  # some tenths of a second
+_LEAST_JOINS_PER_FACTOR = 10  # about those of a greedy tree
 _EXPECTED_RUNS = 30  # of a large network, whose trees differ so much that a search must be made
 _WORTH_DETAIL = 200_000.0  # nanoseconds of work
 _WORTH_REPEATS, _WORTH_MENDING = 5e4, 3e5  # nanoseconds of work for each factor
-_CLEAR_GAIN = 1.25
+_CLEAR_GAIN = 1.25  # a smaller one is within the error of the estimates
 _BYTES_PER_ENTRY = 32  # of the largest product: a step holds a factor and copies beside it
 _LEAST_SAMPLING, _MOST_SAMPLING = 3e7, 2e9  # nanoseconds
-_RIVALS = 6
+_RIVALS = 6  # leading trees, each of which costs samples
 _HOPELESS = 4.0  # times the cost of the best tree
 
 
