@@ -5,7 +5,9 @@ in its own format before the clock starts, and gives sorted results. Every round
 out of the matrix, so that nothing can be remembered, and the median of the rounds is shown.
 """
 
+import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,6 +36,9 @@ with suppress(ImportError):
     graphblas.init("suitesparse", blocking=True)
     FORMATS["GraphBLAS"] = graphblas.io.from_scipy_sparse
 with suppress(ImportError):
+    # pip puts MKL's library where the loader does not look.
+    if found := sorted((Path(sys.prefix) / "lib").glob("libmkl_rt.so*")):
+        os.environ.setdefault("MKL_RT", str(found[0]))
     import sparse_dot_mkl
 
     FORMATS["MKL"], PRODUCTS["MKL"] = Csr.copy, sparse_dot_mkl.dot_product_mkl

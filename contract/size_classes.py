@@ -34,7 +34,7 @@ from fiberfuse.scheduling.walk import schedule_of
 from fiberfuse.slicing.decision import LARGE_RESULT
 
 _SHORT_LIST = 2**13  # multiplies, whose list a repeat runs sooner than it could start a nest
-_SMALL_BYTES = 2**24  # a run that takes less is not worth a look at the memory that is left
+_SMALL_SHARE = 1 / 64  # of the memory that was free; taking less is not worth another look at it
 _JOB_BYTES, _SCHEDULE_BYTES = 500, 20_000  # of their Python objects
 
 
@@ -98,7 +98,8 @@ class SizeClass:
         values = cells if job.form == "array" else min(cells, multiplies)
         values += self._array_cells * bool(job.converted)
         nbytes = LISTING_BYTES * (entries + multiplies * listed) + 2 * job.itemsize * values
-        budget = job.budget if self.limited or nbytes <= _SMALL_BYTES else Budget.of(None)
+        is_small = nbytes <= _SMALL_SHARE * job.budget.limit
+        budget = job.budget if self.limited or is_small else Budget.of(None)
         return nbytes <= budget.for_a_list
 
     def _list_adds_alike(self, nest: Schedule, leader: Pattern) -> bool:

@@ -26,6 +26,7 @@ def eager_threads(monkeypatch):
     """Small jobs are cut up and shared among threads as large ones are."""
     monkeypatch.setattr(nests, "SMALLEST_SHARED_JOB", 0)
     monkeypatch.setattr(nests, "_SHORTEST_PART", 3000)
+    monkeypatch.setattr(nests, "_LONGEST_UNSHARED", 0)
     monkeypatch.setattr(tapes, "SMALLEST_SHARED_JOB", 50)
     monkeypatch.setattr(sharing, "SMALLEST_SHARED_JOB", 50)
     monkeypatch.setattr(sharing, "_SHORTEST_PART", 20)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.formats.keys import INT32_MAX, Word, ranks
-from fiberfuse.formats.pattern import DENSE, Level, Pattern
+from fiberfuse.formats.pattern import DENSE, Level, Pattern, keyed_depth
 from fiberfuse.job import Job
 from fiberfuse.kernels.loops.spec import LONGEST_RUN
 from fiberfuse.kernels.nest.collecting import Collection
@@ -27,10 +27,10 @@ from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
 
 # Multiplies of a nest in order. With fewer, merging the results of threads would cost its gain.
 LONGEST_UNMERGED = 2**19
+_LONGEST_UNSHARED = 2**13  # or even waking one
 _PARTS_PER_THREAD = 24  # taken as threads come free, which evens out what the weights miss
 _SHORTEST_PART = 25_000.0  # nanoseconds
 _SMALL_STRAND = 2**14  # bytes
-_WEIGHED_FIBERS = 64  # for each part
 
 
 def _part_bounds(
@@ -39,23 +39,24 @@ def _part_bounds(
     """Coordinates of the outer loop that cut it into parts with about as many entries each."""
     if not levels:
         return sorted({extent * part // parts for part in range(parts + 1)})
+    # Even steps through the last compressed level, traced back to the first level's nodes.
+    depth = keyed_depth([crd is None for _, crd in levels])
+    last = levels[depth - 1].crd if depth else None
+    count = extent if last is None else len(last)
+    nodes = np.arange(1, parts) * count // parts
+    for (pos, _), level_extent in zip(levels[1:depth][::-1], extents[1:depth][::-1], strict=True):
+        if pos is None:
+            nodes //= level_extent
+        else:
+            nodes = pos.searchsorted(nodes.astype(pos.dtype), "right") - 1
     crd = levels[0].crd
-    count = extent if crd is None else len(crd)
-    step = max(count // (_WEIGHED_FIBERS * parts), 1)
-    before = nodes = np.arange(0, count + step, step)
-    nodes[-1] = count
-    for level, level_extent in zip(levels[1:], extents[1:], strict=True):
-        before = before * level_extent if level.pos is None else level.pos[before].astype(np.int64)
-    weights = before + nodes
-    cuts = weights.searchsorted(np.arange(1, parts) * int(weights[-1]) // parts)
-    starts = nodes[cuts[cuts < len(nodes) - 1]]
-    return sorted({0, *(starts if crd is None else crd[starts]).tolist(), extent})
+    return sorted({0, *(nodes if crd is None else crd.take(nodes)).tolist(), extent})
 
 
 def _part_count(cost: float, nnz: float, disjoint: bool, job: Job) -> int:
     """Parts that may reach the same entries each add a result of their own to be merged."""
-    threads, unmerged = job.threads, job.in_order and job.in_order.multiplies <= LONGEST_UNMERGED
-    if cost <= SMALLEST_SHARED_JOB or (unmerged and not disjoint):
+    threads, most = job.threads, _LONGEST_UNSHARED if disjoint else LONGEST_UNMERGED
+    if cost <= SMALLEST_SHARED_JOB or (job.in_order and job.in_order.multiplies <= most):
         return 1
     if not disjoint and nnz * 1000 * threads >= cost:
         return threads
