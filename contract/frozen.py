@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fiberfuse.bound_values import BoundValues
 from fiberfuse.cache import giving_way
 from fiberfuse.call import Call, Search
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
@@ -30,13 +31,16 @@ from fiberfuse.kernels.tape.shortcuts import Shortcut
 from fiberfuse.operands import Operand, readable
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.search.strategy import is_automatic
+from fiberfuse.recording.hoisting import hoisted
+from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.results import checked_targets, write_results
 from fiberfuse.runtime.native import working_dtype
 from fiberfuse.slicing.decision import plan_slices
 from fiberfuse.specs import TensorSpec
 
-PICKLE_VERSION = 2  # which adds the operands' dtypes, their orders of values, and the edition
+PICKLE_VERSION = 2  # which adds the operands' dtypes, their orders, bound values and the edition
+_WORTH_HOISTING = 2e4  # nanoseconds; a shorter tape gains more by staying one native call
 
 
 class _Slot(NamedTuple):
@@ -72,15 +76,21 @@ class Frozen(Shortcut):
         self._names = job.program.operand_names
         self._recording = recording
         self._source = call
+        self._bound = BoundValues(call.expression, self._names, {})
+        self._whole: Frozen | None = None  # if some are bound: the call that takes all values
         tensors = [
             wrap(layout, np.zeros(layout.nnz, job.dtype))
             for layout in recording.layouts
             if isinstance(layout, AnyPattern)
         ]
         self.pattern = call.options.returned(tensors)
+        self._open_shortcut()
+
+    def _open_shortcut(self) -> None:
+        recording, slots = self._recording, self._slots
         if (
             recording.short_tape is not None
-            and recording.dtype == job.dtype
+            and recording.dtype == self.dtype
             and not isinstance(self.pattern, tuple)
             and not any(slot.order for slot in slots)
         ):
@@ -102,7 +112,54 @@ class Frozen(Shortcut):
             executable.record(planned, zeros)
         return executable
 
+    def bind(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> Frozen:
+        """A frozen call of the other operands, with a copy of the values of these.
+
+        What depends on them alone is computed now. `values` may have positions as its keys.
+
+        >>> import fiberfuse as ff
+        >>> A, x = np.diag([1.0, 2.0]), np.ones(2)
+        >>> ff.freeze("y(i) = A(i,j) A(j,k) x(k)", A, x).bind(A=A)(x=x)
+        array([1., 4.])
+        """
+        fixed = {}
+        for position, given in self._bound.placed({} if values is None else values, named).items():
+            array = self._checked(position, given)
+            if array.ndim > 1:
+                raise ShapeError(f"{self._names[position]} cannot be bound with a batch axis")
+            require_memory(array.nbytes, f"a copy of the values of {self._names[position]}")
+            fixed[position] = copied(array, self.dtype)
+        if not fixed:
+            return self
+        bound = self._bound.adding(fixed)
+        slots = [x._replace(order=None) if n in fixed else x for n, x in enumerate(self._slots)]
+        recording = giving_way(lambda: self._hoisted(bound), self._source.options.memory_limit)
+        unbound = BoundValues(bound.expression, bound.names, {})
+        whole = self._with(_slots=slots, _recording=recording, _bound=unbound, _whole=None)
+        whole._open_shortcut()
+        return whole._with(_bound=bound, _whole=whole)
+
+    def _with(self, **attributes: Any) -> Frozen:
+        twin = Frozen.__new__(Frozen)
+        vars(twin).update(vars(self), **attributes)
+        return twin
+
+    def _hoisted(self, bound: BoundValues) -> Recording:
+        """A NaN among padding, or a product out of range, must be met again by every run."""
+        recording, executable = self._recording, self._executable
+        if recording.only_tape is not None and recording.only_tape.cost < _WORTH_HOISTING:
+            return recording
+        fixed = {position: readable(array, self.dtype) for position, array in bound.fixed.items()}
+        take_flags()
+        try:
+            rest = hoisted(recording, fixed, executable.job.budget.limit)
+        except PaddingMetNaN:
+            return recording
+        return recording if take_flags() and executable.guard else rest
+
     def _call(self, *values: Any, out: Any = None, **named: Any) -> Any:
+        if self._whole is not None:
+            return self._whole(*self._bound.merged(values, named), out=out)
         if named:
             values = self._source.expression.bind(values, named)[0]
             return self(*values) if out is None else self(*values, out=out)
@@ -170,7 +227,7 @@ class Frozen(Shortcut):
         )
         guard = self._executable.guard
         take_flags()
-        results = recording.run_in_lanes(rows, count)
+        results = (self._executable.recording or recording).run_in_lanes(rows, count)
         if results is not None and (guard is None or guard.stands(rows, results)):
             return results
         del results
@@ -189,6 +246,7 @@ class Frozen(Shortcut):
             "dtypes": self._dtypes,
             "operands": [(slot.shape, slot.pattern) for slot in self._slots],
             "orders": [slot.order and tuple(slot.order) for slot in self._slots],
+            "bound": dict(self._bound.fixed),
         }
         return _unpickle, (PICKLE_VERSION, state)
 
@@ -211,7 +269,8 @@ def _unpickle(version: int, state: dict[str, Any]) -> Frozen:
         _Slot(shape, pattern, order and ValueOrder(*order))
         for (shape, pattern), order in zip(state["operands"], orders, strict=True)
     ]
-    return Frozen(call, slots, state.get("dtypes", [np.dtype(options.dtype)] * len(slots)))
+    dtypes = state.get("dtypes", [np.dtype(options.dtype)] * len(slots))
+    return Frozen(call, slots, dtypes).bind(state.get("bound"))
 
 
 def freeze(

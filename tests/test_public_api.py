@@ -78,7 +78,7 @@ METHODS = {
     "SparseTensor.with_layout": "self, layout='csf', *, mode_order=None",
 }
 ATTRIBUTES = {
-    "Frozen": "dtype pattern",
+    "Frozen": "bind dtype pattern",
     "PathOptimizer": "effort threads",
     "Plan": "path report",
     "SparseTensor": (

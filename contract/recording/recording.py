@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import KEPT_COORDS_BYTES
+from fiberfuse.formats.stretches import copied
 from fiberfuse.kernels.crew import Calls
 from fiberfuse.kernels.loops.spec import LANES
 from fiberfuse.recording.recorder import Routine
@@ -38,7 +39,10 @@ def held_bytes(pattern: AnyPattern) -> int:
 
 
 class Recording:
-    """Keeps nothing that a later run reads, and may be run by several threads at once."""
+    """It may be run by several threads at once.
+
+    It holds no values but its `constants`: buffers that follow from the operands that are bound.
+    """
 
     def __init__(
         self,
@@ -47,22 +51,32 @@ class Recording:
         dtype: np.dtype[Any],
         results: Sequence[Result],
         sizes: Sequence[int],
+        constants: Mapping[int, Array] | None = None,
     ) -> None:
         self.routines = tuple(routines)
         self.dtype = dtype
         self.layouts = [result.layout for result in results]
         self.buffers = tuple(result.buffer for result in results)
         self.one = one_of(dtype)
-        self._operand_count, self._sizes = operand_count, sizes
+        self.operand_count, self.sizes, self.constants = operand_count, sizes, constants or {}
         # The tape that does everything, straight from the operands, if there is one.
         self.only_tape = None
-        if len(routines) == 1 and isinstance(routines[0], TapeRoutine):
+        if len(routines) == 1 and isinstance(routines[0], TapeRoutine) and not constants:
             straight = routines[0].inputs[:operand_count] == tuple(range(operand_count))
             if straight and routines[0].results == self.buffers:
                 self.only_tape = routines[0]
         # The same, if it also runs in one native call.
         tape = self.only_tape
         self.short_tape = tape.tape if tape is not None and tape.is_one_call else None
+
+    def with_routines(
+        self, routines: Sequence[Routine], constants: Mapping[int, Array]
+    ) -> Recording:
+        results = [*map(Result, self.buffers, self.layouts)]
+        return Recording(routines, self.operand_count, self.dtype, results, self.sizes, constants)
+
+    def bytes_of(self, buffers: Iterable[int]) -> int:
+        return self.dtype.itemsize * sum([self.sizes[buffer] for buffer in buffers])
 
     @computed_once
     def spent(self) -> list[list[int]]:
@@ -79,12 +93,14 @@ class Recording:
 
     @computed_once
     def peak_bytes(self) -> int:
-        held, peak, sizes, itemsize = 0, 0, self._sizes, self.dtype.itemsize
+        held = peak = 0
         for routine, spent in zip(self.routines, self.spent, strict=True):
-            held += itemsize * sum([sizes[buffer] for buffer in routine.results])
+            held += self.bytes_of(routine.results)
             scratch = routine.scratch_bytes if isinstance(routine, TapeRoutine) else 0
             peak = max(peak, held + scratch)
-            held -= itemsize * sum([sizes[b] for b in spent if b > self._operand_count])
+            held -= self.bytes_of(
+                b for b in spent if b > self.operand_count and b not in self.constants
+            )
         return peak
 
     @computed_once
@@ -102,6 +118,8 @@ class Recording:
         if self.only_tape is not None:
             return self.only_tape.run([*values, self.one])
         arrays = dict(enumerate([*values, self.one]))
+        for buffer, array in self.constants.items():
+            arrays[buffer] = copied(array) if buffer in self.buffers else array
         for routine, spent in zip(self.routines, self.spent, strict=True):
             arrays.update(
                 zip(routine.results, routine.run([arrays[b] for b in routine.inputs]), strict=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -90,7 +89,8 @@ class TapeRoutine:
         self.dtype, self.threads = dtype, threads
         operations, self.stretches, self.cost = divided(operations, threads)
         scratch = [b for b in dict.fromkeys(op.out for op in operations) if b not in results]
-        number = {b: n for n, b in enumerate(itertools.chain(inputs, results, scratch))} | {-1: -1}
+        self._buffers = *inputs, *results, *scratch
+        number = {b: n for n, b in enumerate(self._buffers)} | {-1: -1}
         offsets, size = _scratch_layout(operations, scratch, sizes)
         self.spec = TapeSpec(
             tuple([_renumbered(op, number) for op in operations]),
@@ -118,6 +118,11 @@ class TapeRoutine:
         tables = {id(x): x.nbytes for op in operations for x in op if type(x) is np.ndarray}
         self.nbytes = sum(tables.values()) + OPERATION_BYTES * len(operations)
         self.nbytes += self.scratch_bytes * keeps_scratch
+
+    def operations(self) -> list[Operation]:
+        """With their buffers numbered as in the recording."""
+        number = dict(enumerate(self._buffers)) | {-1: -1}
+        return [_renumbered(op, number) for op in self.spec.operations]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         if self.is_one_call:
