@@ -10,6 +10,7 @@ compared by norm and by a sum weighted by position; a difference makes the exit 
 """
 
 import argparse
+import importlib.util
 import json
 import pickle
 import subprocess
@@ -27,7 +28,9 @@ from timing import command_line
 from workloads import WORKLOADS, title
 
 SCRIPTS_ON_DATA = "variations", "first_calls", "orders", "planning", "estimates", "scale"
+PEER_OF_SCRIPT = {"coupled_cluster": "pyscf", "dmrg": "tenpy", "large_networks": "cotengra"}
 SCRIPTS = (
+    *PEER_OF_SCRIPT,
     "ccsd",
     "batch",
     "density",
@@ -114,7 +117,9 @@ def main() -> None:
         found = compare(args, Path(scratch))
     for name in SCRIPTS if args.all else ():
         print(f"\n## {name}", flush=True)
-        if run_script(
+        if name in PEER_OF_SCRIPT and not importlib.util.find_spec(PEER_OF_SCRIPT[name]):
+            print(f"Not available here: {PEER_OF_SCRIPT[name]}.")
+        elif run_script(
             name, *(["--data", args.data] if args.data and name in SCRIPTS_ON_DATA else [])
         ):
             found.append(f"{name}.py failed")

@@ -1,6 +1,7 @@
 """The nineteen problems of the main table."""
 
 import runpy
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,9 @@ TTTH, OPEN = "ac,bd,ef,cdef->ab", "ac,bd,cdef->abef"
 
 def load_example(name: str) -> SimpleNamespace:
     """What a script in examples/ defines."""
-    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / f"examples/{name}.py")))
+    folder = Path(__file__).parents[1] / "examples"
+    sys.path.append(str(folder))  # for the modules that the examples share
+    return SimpleNamespace(**runpy.run_path(str(folder / f"{name}.py")))
 
 
 def _rng() -> np.random.Generator:

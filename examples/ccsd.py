@@ -9,11 +9,11 @@ Nothing here knows about point groups or spin blocks: the zeros of the integrals
 
 import argparse
 import tempfile
-from collections import deque
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from diis import DIIS
 
 import fiberfuse as ff
 
@@ -144,33 +144,19 @@ def denominators(reference: Reference, t1: ff.SparseTensor, t2: ff.SparseTensor)
     return np.concatenate([singles, occupied[i] + occupied[j] - virtual[a] - virtual[b]])
 
 
-class DIIS:
-    """Pulay's extrapolation: the mixture of recent guesses whose mixed step is shortest."""
-
-    def __init__(self, depth: int = 8) -> None:
-        self.guesses: deque[np.ndarray] = deque(maxlen=depth)
-        self.steps: deque[np.ndarray] = deque(maxlen=depth)
-
-    def extrapolate(self, guess: np.ndarray, step: np.ndarray) -> np.ndarray:
-        self.guesses.append(guess)
-        self.steps.append(step)
-        changes = (np.array(self.steps)[:-1] - step).T
-        weights = np.linalg.lstsq(changes, -step)[0]
-        return guess + weights @ (np.array(self.guesses)[:-1] - guess)
-
-
 def solve(reference: Reference, tolerance: float = 1e-10, most_iterations: int = 200) -> Energies:
     _, f, g, spaces = reference
     t1, t2 = zero_amplitudes(reference)
     # With `onto`, the residuals come in the order of the amplitudes, so all else is flat arrays.
     residuals = ff.freeze(
         EQUATIONS, f=f, g=g, t1=t1, t2=t2, spaces=spaces, outputs=OUTPUTS, onto=(t1, t2, None)
-    )
+    ).bind(f=f, g=g)
     gaps = denominators(reference, t1, t2)
-    amplitudes, diis, energies = np.zeros(len(gaps)), DIIS(), []
+    amplitudes = np.zeros(len(gaps), residuals.dtype)
+    diis, energies = DIIS(amplitudes), []
     for iteration in range(most_iterations):
         singles, doubles = np.split(amplitudes, [t1.nnz])
-        r1, r2, energy = residuals(f=f.data, g=g.data, t1=singles, t2=doubles)
+        r1, r2, energy = residuals(t1=singles, t2=doubles)
         step = np.concatenate([r1, r2]) / gaps
         energies.append(float(energy.sum().real))
         print(f"{iteration:3}  energy {energies[-1]:15.12f}  step {np.linalg.norm(step):.1e}")

@@ -18,6 +18,8 @@ WATER = json.loads((EXAMPLES / "data" / "h2o.json").read_text())
 
 @pytest.fixture
 def run(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES)
+
     def printed_by(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
@@ -88,6 +90,7 @@ def test_ccsd_agrees_with_pyscf(run, pyscf, atom, basis, flags):
     clusters = field.CCSD().run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200)
     expected = [field.e_tot, field.MP2().run().e_corr, clusters.e_corr]
     assert_energies(run("ccsd.py", "--atom", atom, "--basis", basis, *flags), expected)
+    assert_energies(run("rccsd.py", "--atom", atom, "--basis", basis, *flags), expected[2:])
 
 
 def test_dmrg_finds_the_known_energies(run):
