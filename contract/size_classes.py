@@ -172,8 +172,9 @@ def _product_in_order(job: Job, operands: Sequence[Any]) -> InOrder | None:
         else:
             return None
     result = job.program.statements[0].indices
-    # One factor that sums nothing is no product.
-    return None if len(shapes) == 1 and len(result) == len(indices) else in_order(shapes, result)
+    # One factor needs no loops over its levels if it sums nothing, or everything.
+    needs_none = len(shapes) == 1 and len(result) in (0, len(indices))
+    return None if needs_none else in_order(shapes, result)
 
 
 def _has_gaps(pattern: Any) -> bool:

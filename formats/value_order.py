@@ -139,5 +139,5 @@ def values_on(pattern: AnyPattern | None, order: ValueOrder | None, given: Any, 
         if pattern is not None and found.shape == pattern.shape:
             found, values = convert_like(pattern, found, values)
     if pattern is None or found.fingerprint != pattern.fingerprint:
-        raise ShapeError(f"{name} does not have the pattern that was frozen")
+        raise ShapeError(f"{name} does not have the pattern that was frozen, in the same layout")
     return values

@@ -34,8 +34,9 @@ class HiddenBlockStage(Stage):
 
     @classmethod
     def settle(cls, chosen: Stage, factors: Factors, rival: Stage | None) -> Stage | None:
-        job, join = factors.recorder.job, factors.derived(join_of, chosen)
-        if join is None or len(factors.tensors) < 2 or job.tiny or not join.multiplies:
+        job = factors.recorder.job
+        join = None if len(factors.tensors) < 2 or job.tiny else factors.derived(join_of, chosen)
+        if join is None or not join.multiplies:
             return None
         if not _is_intense(join.multiplies, join.left.nnz + join.right.nnz, job):
             return None

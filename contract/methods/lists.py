@@ -73,7 +73,7 @@ class ListStage(Stage):
 
     @classmethod
     def settle(cls, chosen: Stage, factors: Factors, rival: Stage | None) -> Stage | None:
-        join = factors.derived(join_of, chosen)
+        join = None if rival else factors.derived(join_of, chosen)  # arrays need no list
         if join is None:
             return None
         longest = short_join(factors.recorder.job)

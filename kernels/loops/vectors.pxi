@@ -78,4 +78,13 @@ cdef value_t long_dot(value_t* a, value_t* b, i64 n) noexcept nogil:
 
 
 cdef inline value_t dot(value_t* a, value_t* b, i64 n) noexcept nogil:
-    return short_dot(a, b, n) if n <= LONGEST_DOT else long_dot(a, b, n)
+    cdef i64 start = 0, length = 32
+    if value_t is uint8_t:
+        # A sum of booleans ends at its first True. Growing stretches keep the looks for it few.
+        while n - start > 4 * length:
+            if short_dot(a + start, b + start, length):
+                return 1
+            start, length = start + length, 4 * length
+        return short_dot(a + start, b + start, n - start)
+    else:
+        return short_dot(a, b, n) if n <= LONGEST_DOT else long_dot(a, b, n)

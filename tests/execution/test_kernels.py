@@ -379,3 +379,36 @@ def test_hash_tables_that_are_drained_full_and_nearly_empty(lengths, extent):
     sums = np.bincount(places.ravel(), x.data * (x.coords[1] + 1))
     np.testing.assert_array_equal(result.data, sums)
     assert_identical(runner.run([x, np.arange(1, 6)])[0], result)
+
+
+@pytest.mark.parametrize("length", [1, 31, 128, 129, 161, 700, 3000, 11_000])
+def test_a_sum_of_booleans_finds_a_lone_true_anywhere(length):
+    places = np.unique(
+        np.r_[np.linspace(0, length - 1, 50), 31, 32, 159, 160, 671, 672].astype(int)
+    )
+    marks = np.arange(length) == places[:, None]
+    np.testing.assert_array_equal(ff.einsum("ij,kj->ik", marks, marks), marks @ marks.T)
+
+
+@pytest.mark.parametrize("dtype", EVERY_DTYPE)
+@pytest.mark.parametrize("shape", [(3, 4096), (7, 1301), (1, 9001, 1), (90, 50, 31)])
+def test_the_total_of_an_array_of_any_strides(shape, dtype, eager_threads):
+    (whole,) = operands_for(np.random.default_rng(0), "a", {"a": 2 * np.prod(shape)}, [None], dtype)
+    for run in (whole[::2], whole[1 : 1 + np.prod(shape)], whole[::-1][: np.prod(shape)]):
+        for array in (run.reshape(shape), run.reshape(shape).T):
+            expression = "ijk"[: array.ndim] + "->"
+            assert_right(ff.contract(expression, array, threads=2), expression, [array])
+
+
+@pytest.mark.parametrize("dtype", EVERY_DTYPE)
+@pytest.mark.parametrize("expression", ["ijk->", "iij->", "ijk,l->l", "ijk,lm->"])
+def test_a_total_is_that_of_the_values(expression, dtype):
+    extents = {"i": 60, "j": 60, "k": 50, "l": 7, "m": 9}
+    densities = [0.2] * (1 + expression.count(","))
+    operands = operands_for(np.random.default_rng(0), expression, extents, densities, dtype)
+    for _ in range(3):
+        assert_right(ff.contract(expression, *operands), expression, operands)
+    if expression == "ijk->":
+        assert [x["method"] for x in ff.plan(expression, *operands).report.to_dict()["steps"]] == [
+            "dense"
+        ]
