@@ -26,16 +26,27 @@ def record_blocks_of(recorder: Recorder, tensor: Sparse, blocks: BlockPattern) -
         return Blocked(tensor.buffer, tensor.indices, blocks, views)
     pads = blocks.nnz > tensor.nnz
     recorder.pads |= pads
-    buffer = recorder.zeros(blocks.nnz) if pads else recorder.buffer(blocks.nnz)
     places = narrowed(block_positions(tensor.pattern, blocks))
     starts = np.append(0, np.flatnonzero(places[1:] != places[:-1] + 1) + 1)
     if _LONG_RUN * len(starts) <= tensor.nnz:
-        ones = np.ones((1, len(starts)), np.int64)
+        buffer, ones = recorder.buffer(blocks.nnz), np.ones((1, len(starts)), np.int64)
         to, lengths = Views(places.take(starts), ones), np.diff(starts, append=tensor.nnz)
+        _zero_between(recorder, buffer, to.offsets, lengths)
         move_blocks(recorder, buffer, to, tensor.buffer, Views(starts, ones), lengths[None])
     else:
+        buffer = recorder.zeros(blocks.nnz) if pads else recorder.buffer(blocks.nnz)
         recorder.move(buffer, places, tensor.buffer, None, tensor.nnz)
     return Blocked(buffer, tensor.indices, blocks, compact(blocks))
+
+
+def _zero_between(recorder: Recorder, buffer: int, starts: Array, lengths: Array) -> None:
+    """What the runs leave of the buffer. Clearing it whole would be a second pass over memory."""
+    order = np.argsort(starts)
+    firsts = np.append(0, (starts + lengths).take(order))
+    gaps = np.append(starts.take(order), recorder.sizes[buffer]) - firsts
+    firsts, gaps = firsts[gaps > 0], gaps[None, gaps > 0]
+    to, one = Views(firsts, np.ones_like(gaps)), Views(0 * firsts, np.zeros_like(gaps))
+    move_blocks(recorder, buffer, to, recorder.one, one, gaps, coefficient=0)
 
 
 def record_entries_of(recorder: Recorder, tensor: Blocked) -> Dense | Sparse:

@@ -214,7 +214,7 @@ def test_a_loop_a_little_larger_than_the_cache_finds_most_calls(monkeypatch):
 @pytest.mark.parametrize("text", [PRODUCT, "ij,kj->ik", "ij,ij->ij"])
 def test_a_lent_matrix_may_change_after_any_call(format, text):
     rng = np.random.default_rng(9)
-    given = scipy.sparse.random_array((700, 700), density=0.15, format=format, rng=rng)
+    given = scipy.sparse.random_array((700, 700), density=0.15, format=format, random_state=rng)
     x = rng.normal(size=(700, 700 if text == "ij,ij->ij" else 3))
     x = x.T.copy() if "kj" in text else x
     results = []
@@ -229,7 +229,7 @@ def test_a_lent_matrix_may_change_after_any_call(format, text):
 
 
 def test_a_lent_matrix_is_not_copied():
-    given = scipy.sparse.random_array((3000, 3000), density=0.05, format="csr", rng=0)
+    given = scipy.sparse.random_array((3000, 3000), density=0.05, format="csr", random_state=0)
     x = np.ones(3000)
     ff.contract("ij,j->i", given[::-1].tocsr(), x)
     tracemalloc.start()

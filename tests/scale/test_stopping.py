@@ -87,14 +87,14 @@ def test_the_rest_of_a_block_that_is_too_large_is_not_run(monkeypatch, a):
 
 
 @pytest.fixture
-def in_many_blocks(monkeypatch):
-    """The tasks of several blocks are waiting at once."""
-    monkeypatch.setattr(counts, "_SMALL_BLOCK", 100)
+def in_many_pieces(monkeypatch):
+    """The tasks of several pieces are waiting at once."""
+    monkeypatch.setattr(counts, "_SMALL_PIECE", 100)
     divide = counts._divide_result
     monkeypatch.setattr(counts, "_divide_result", lambda m, n, overhead: divide(m, n, 100))
 
 
-def test_a_traceback_keeps_no_task_waiting(monkeypatch, in_many_blocks, a):
+def test_a_traceback_keeps_no_task_waiting(monkeypatch, in_many_pieces, a):
     full = MemoryLimitError("full")
     monkeypatch.setattr(GrowingTensor, "append", failing_once(GrowingTensor.append, full))
     executor = OnDemand()
@@ -104,7 +104,7 @@ def test_a_traceback_keeps_no_task_waiting(monkeypatch, in_many_blocks, a):
     assert_stopped(executor, a)
 
 
-def test_closing_the_blocks_cancels_the_rest(in_many_blocks, a):
+def test_closing_the_pieces_cancels_the_rest(in_many_pieces, a):
     executor = OnDemand()
     blocks = ff.contract_slices(SUM, a, executor=executor)
     next(blocks)
