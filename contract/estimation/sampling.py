@@ -27,6 +27,7 @@ from fiberfuse.formats.positions import (
 
 _ROWS = 2**15  # of a sample, which then stays in the cache
 _MOST_ROWS = 2**19  # to which joins may grow it before it is thinned
+_USUAL_MODES = 6  # the rows of so many are part of costs.SAMPLED_ESTIMATE
 _HUB_ENTRIES = 256  # the square of a shorter fiber cannot swamp a sample
 # Of the memory limit, for each row of a sample and each entry of a pattern that is read.
 _ROW_BYTES = 256
@@ -94,9 +95,11 @@ class Sampler:
     def reading_effort(
         self, factors: Sequence[tuple[Statistics, tuple[str, ...]]], kept: Collection[str]
     ) -> float:
-        """Of the passes over whole patterns that a sample is sure to need."""
+        """Of the passes over whole patterns, and the long rows, that a sample is sure to need."""
         read = {pattern for pattern, _ in self._lookups}
-        return sum(
+        rows = min(self._rows, *(known.nnz for known, _ in factors))
+        modes = max(len(indices) for _, indices in factors)
+        return rows * max(modes - _USUAL_MODES, 0) * costs.SAMPLED_ENTRY + sum(
             self._pass_effort(_Factor(known.pattern, indices), kept)
             for known, indices in factors
             if known.pattern and not known.dense and known.pattern not in read
