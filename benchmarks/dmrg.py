@@ -75,7 +75,7 @@ def compare(name: str, bond_size: int) -> None:
 
 if __name__ == "__main__":
     parser = command_line(__doc__)
-    parser.add_argument("sizes", nargs="*", type=int, default=[300, 1000], metavar="BOND_SIZE")
+    parser.add_argument("sizes", nargs="*", type=int, default=[200, 600], metavar="BOND_SIZE")
     sizes = parser.parse_args().sizes
     warnings.simplefilter("ignore")
     logging.disable()
