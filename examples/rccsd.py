@@ -63,11 +63,11 @@ def integrals(field: Any, irreps: np.ndarray) -> ff.SparseTensor:
 
 def solve(field: Any, tolerance: float = 1e-6) -> tuple[float, ff.SparseTensor, ff.SparseTensor]:
     """The correlation energy and the amplitudes, from a converged RHF."""
-    if np.ndim(field.mo_occ) != 1 or not np.isin(field.mo_occ, (0, 2)).all():
-        raise ValueError("this example needs restricted orbitals and a closed shell")
-    size, pairs = len(field.mo_occ), field.mol.nelectron // 2
-    # The last digit is the irrep in D2h or a subgroup of it.
-    irreps = np.asarray(field.get_orbsym()) % 10 if field.mol.symmetry else np.zeros(size, int)
+    size, pairs = np.shape(field.mo_occ)[-1], field.mol.nelectron // 2
+    if not np.array_equal(field.mo_occ, 2 * (np.arange(size) < pairs)):
+        raise ValueError("this example needs a closed shell, with its occupied orbitals first")
+    labels = field.get_orbsym() if hasattr(field, "get_orbsym") else np.zeros(size, int)
+    irreps = np.asarray(labels) % 10  # the last digit is the irrep in D2h or a subgroup of it
     occupied, virtual = np.split(irreps, [pairs])
     t1 = ff.SparseTensor.conserving([occupied, virtual], "xor")
     t2 = ff.SparseTensor.conserving([occupied, occupied, virtual, virtual], "xor")

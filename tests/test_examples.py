@@ -83,6 +83,7 @@ def test_ccsd_refuses_an_open_shell(run, tmp_path):
         ("Be 0 0 0", "6-31g", []),
         ("N 0 0 0; N 0 0 1.1", "sto-3g", []),
         ("O 0 0 0.1; H 0.1 0.8 -0.4; H 0 -0.7 -0.5", "sto-3g", ["--no-symmetry"]),
+        ("H 0 0 0; H 0 0.1 0.8; H 1.5 0 0.1; H 1.4 0.7 0.6", "6-31g", []),
     ],
 )
 def test_ccsd_agrees_with_pyscf(run, pyscf, atom, basis, flags):

@@ -82,6 +82,15 @@ def test_the_values_are_copied_and_the_original_call_is_unchanged():
     assert isinstance(bound, ff.Frozen)
 
 
+@pytest.mark.parametrize("dtype", ["uint64", "int8", "float16"])
+def test_values_that_are_computed_in_another_dtype(dtype):
+    largest = 60.5 if dtype == "float16" else np.iinfo(dtype).max
+    A, x = np.array([[largest, 1], [0, 2]], dtype), np.array([1, 0], dtype)
+    bound = ff.freeze(CHAIN, A, np.eye(2, dtype=dtype), x).bind(A=A, B=np.eye(2, dtype=dtype))
+    for call in (bound, pickle.loads(pickle.dumps(bound))):
+        assert_array_equal(call(x), A @ x, strict=True)
+
+
 def test_a_name_binds_each_of_its_factors():
     A, x = np.diag([1.0, 2.0]), np.ones(2)
     assert ff.freeze("A(i,j) A(j,k) x(k)", A, A, x).bind(A=A)(x).tolist() == [1, 4]
