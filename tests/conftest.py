@@ -1,8 +1,11 @@
+import gc
+import importlib
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fiberfuse as ff
@@ -10,6 +13,23 @@ from fiberfuse.methods.nest import parts as nests
 from fiberfuse.recording import sharing, tables, tapes
 
 TESTS = Path(__file__).resolve().parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def late_imports():
+    """What a process loads on first need would count in the peak of whichever test came first."""
+    for module in ("slicing.running", "slicing.statements", "ranges.rescue", "reporting.report"):
+        importlib.import_module(f"fiberfuse.{module}")
+    ff.contract("ij,jk", *np.ones((2, 300, 300)))  # BLAS
+    ff.clear_cache()
+
+
+@pytest.fixture
+def without_collections():
+    """An exception that a test raises in one of the garbage collector's callbacks is discarded."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

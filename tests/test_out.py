@@ -86,7 +86,7 @@ def interrupted_at(line, call):
     return False
 
 
-def test_an_interrupt_at_any_line_writes_all_or_nothing():
+def test_an_interrupt_at_any_line_writes_all_or_nothing(without_collections):
     large, small = np.arange(130.0**2).reshape(130, 130), np.eye(3)
     arrays = large, small, small, small
     results, outcomes = [tensor(large), small, tensor(small), tensor(small)], set()

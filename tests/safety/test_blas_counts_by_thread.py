@@ -100,7 +100,7 @@ def test_helpers_are_held_too_even_if_they_are_older_than_the_library(library):
     assert hold(counts_of_members, 3) == [1, 1, 1]
 
 
-def test_the_count_is_restored_wherever_control_c_lands(library):
+def test_the_count_is_restored_wherever_control_c_lands(library, without_collections):
     hold(int)
     for at in itertools.count():
         events = itertools.count()

@@ -176,7 +176,7 @@ def test_blas_is_held_and_restored_from_any_thread():
 
 
 @needs_blas_control
-def test_blas_is_restored_wherever_control_c_lands():
+def test_blas_is_restored_wherever_control_c_lands(without_collections):
     def interrupted(at):
         events = itertools.count()
 
