@@ -230,6 +230,8 @@ def test_a_lent_matrix_may_change_after_any_call(format, text):
 
 def test_a_lent_matrix_is_not_copied():
     given = scipy.sparse.random_array((3000, 3000), density=0.05, format="csr", random_state=0)
+    # Some versions of SciPy make 64-bit indices here, which would be narrowed.
+    given.indices, given.indptr = given.indices.astype(np.int32), given.indptr.astype(np.int32)
     x = np.ones(3000)
     ff.contract("ij,j->i", given[::-1].tocsr(), x)
     tracemalloc.start()
