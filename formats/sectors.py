@@ -99,6 +99,20 @@ class Sectors:
         every = np.arange(self.extent)
         return Sectors.of_labels(self.locate(every)[0] * other.count + other.locate(every)[0])
 
+    def tiled(self, side: int) -> Sectors:
+        """Each sector halved until no part is longer than `side`, so that any two tilings nest."""
+        if not self.count or int(self.sizes.max()) <= side:
+            return self
+        parts = 2 ** np.ceil(np.log2(-(-self.sizes // side))).astype(np.int64)
+        owners = np.repeat(np.arange(self.count), parts)
+        numbers = np.arange(len(owners)) - starts_of(parts).take(owners)
+        quotient, rest = np.divmod(self.sizes.take(owners), parts.take(owners))
+        sizes = quotient + (numbers + 1) * rest // parts.take(owners)
+        sizes -= numbers * rest // parts.take(owners)
+        if self.members is None:
+            return Sectors.of_sizes(sizes)
+        return Sectors.of_labels(np.repeat(np.arange(len(sizes)), sizes).take(self._places))
+
     def parents(self, finer: Sectors) -> tuple[Array, Array]:
         """For each sector of a finer partition: ours that holds it, and where it begins in that."""
         return self.locate(finer.firsts)

@@ -1,0 +1,136 @@
+"""Where the values of a symmetric tensor of blocks are: one for each orbit, tile by tile.
+
+Blocks are cut into tiles, and one tile of each orbit is stored. Most are plain boxes, which
+products read in place. A tile that some element maps onto itself keeps only its least cells.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.inclusions import Inclusion
+from fiberfuse.formats.keys import Array, index_dtype
+from fiberfuse.formats.sectors import starts_of
+from fiberfuse.formats.symmetry import Least, Symmetry
+from fiberfuse.runtime.lazy import computed_once
+
+_TILE_CELLS = 2**15
+MOST_TILES = 2**17  # of a whole tensor, unless it has that many blocks anyway
+
+
+def least_blocks(pattern: BlockPattern, symmetry: Symmetry, order: Sequence[int]) -> Least:
+    """The least image of each block, when the modes are compared in that order."""
+    least, back = symmetry.on(order).least(pattern.grid[list(order)]), np.argsort(order)
+    return least._replace(coords=least.coords[back], axes=np.array(order)[least.axes[back]])
+
+
+def tiling(pattern: BlockPattern, side: int) -> Inclusion:
+    return Inclusion(pattern, [sectors.tiled(side) for sectors in pattern.sectors])
+
+
+def tile_side(pattern: BlockPattern) -> int:
+    """Tiles long enough for quick loops, and few enough to plan with."""
+    side = max(2, int(_TILE_CELLS ** (1 / max(pattern.ndim, 1))))
+    cells = float(pattern.sizes.prod(axis=0, dtype=np.float64).sum())
+    side = max(side, int((cells / MOST_TILES) ** (1 / max(pattern.ndim, 1))))
+    longest = max([int(x.sizes.max(initial=0)) for x in pattern.sectors], default=0)
+    side = max(side, longest // MOST_TILES)
+    while side < longest and tiling(pattern, side).most_blocks() > max(MOST_TILES, pattern.count):
+        side += 1 + side // 8
+    return side
+
+
+class TileKind(NamedTuple):
+    """Tiles of one shape that the same elements map onto themselves. Cells count in row order.
+
+    Cell c is `signs[c]` times value `origins[c]` of its tile, and value v lies in cell `kept[v]`.
+    """
+
+    tiles: Array
+    kept: Array
+    origins: Array
+    signs: Array
+
+
+class PackedBlocks:
+    """`whole` must be mapped onto itself by the symmetry, and so have equal sectors on tied modes.
+
+    Tiles, and the cells in them, are compared and ordered in its `mode_order`. Nothing is checked.
+    """
+
+    borrowed = False
+
+    def __init__(self, whole: BlockPattern, symmetry: Symmetry, side: int | None = None) -> None:
+        self.whole, self.symmetry = whole, symmetry
+        self.side = tile_side(whole) if side is None else side
+        self.shape, self.ndim, self.mode_order = whole.shape, whole.ndim, whole.mode_order
+        fine = self.all_tiles()
+        is_least = (least_blocks(fine, symmetry, self.mode_order).coords == fine.grid).all(axis=0)
+        tiles = BlockPattern.of_blocks(fine.sectors, fine.grid[:, is_least], self.mode_order)[0]
+        counts = tiles.sizes.prod(axis=0)
+        for numbers, fixing in _stabilizers(tiles, symmetry):
+            counts[numbers] = fixing.orbit_counts(tiles.sizes[:, numbers])
+        self.tiles = BlockPattern(fine.sectors, tiles.grid[:, counts > 0], self.mode_order)
+        self.offsets = starts_of(counts[counts > 0])  # where each tile's values begin
+        self.nnz = int(self.offsets[-1])
+
+    def all_tiles(self) -> BlockPattern:
+        """Of the whole tensor, in no particular order."""
+        return tiling(self.whole, self.side).whole()[0]
+
+    def kinds(self) -> Iterator[TileKind]:
+        """Of the tiles that do not store all their cells. Each is worked out when it is reached."""
+        order = list(self.mode_order)
+        for numbers, fixing in _stabilizers(self.tiles, self.symmetry):
+            for members, shape in _equal_columns(self.tiles.sizes[order][:, numbers]):
+                yield TileKind(numbers.take(members), *_cell_orbits(shape, fixing.on(order)))
+
+    @computed_once
+    def fingerprint(self) -> bytes:
+        description = repr(("packed", self.symmetry, self.side)).encode()
+        return hashlib.sha256(description + self.whole.fingerprint).digest()
+
+
+def _equal_columns(rows: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:
+    """Each distinct column, after the places where it stands."""
+    order = np.lexsort(rows)
+    changes = np.flatnonzero(np.diff(rows[:, order], axis=1).any(axis=0)) + 1
+    for members in np.split(order, changes) if len(order) else ():
+        yield members, tuple(rows[:, members[0]].tolist())
+
+
+def _stabilizers(tiles: BlockPattern, symmetry: Symmetry) -> Iterator[tuple[Array, Symmetry]]:
+    """The tiles that some elements leave in place, with those elements."""
+    ties, alike = symmetry.ties, np.empty_like(tiles.grid)
+    for mode, row in enumerate(alike):
+        for other in range(mode, -1, -1):
+            if ties[other] == ties[mode]:
+                row[tiles.grid[other] == tiles.grid[mode]] = other
+    for numbers, colours in _equal_columns(alike):
+        if fixing := symmetry.keeping(colours):
+            yield numbers, fixing
+
+
+def _cell_orbits(shape: tuple[int, ...], symmetry: Symmetry) -> tuple[Array, Array, Array]:
+    """Each cell takes over the least label among its images. A label's last bit is a sign."""
+    cells = math.prod(shape)
+    labels = np.arange(0, 2 * cells, 2, dtype=index_dtype(2 * cells)).reshape(shape)
+    earlier = None
+    while earlier is None or not np.array_equal(labels, earlier):
+        earlier = labels
+        for axes, sign in symmetry.generators:
+            labels = np.minimum(labels, labels.transpose(axes) ^ (sign < 0), order="C")
+    is_kept = np.zeros(cells, bool)
+    is_kept[labels >> 1] = True
+    for axes, sign in symmetry.generators:
+        is_kept[labels[labels != labels.transpose(axes) ^ (sign < 0)] >> 1] = False
+    least = labels.ravel() >> 1
+    signs = (1 - 2 * (labels.ravel() & 1)).astype(np.int8) * is_kept.take(least)
+    origins = (np.cumsum(is_kept, dtype=labels.dtype) - 1).take(least)
+    return np.flatnonzero(is_kept).astype(labels.dtype), origins, signs
