@@ -121,7 +121,7 @@ class Executable:
         self.recording, self.keeps = recording, keeps
         self.schedule = schedule  # its size class's, until the first run has followed it
         self.slicing: Slicing | None = None
-        self.guard = Guard(job, trees, prepare) if job.has_long_products else None
+        self.guard = Guard(job, trees, prepare) if job.needs_guard else None
         self._unpadded: Executable | None = None
         self._converts = True  # until a run has shown that the values are readable as they come
 

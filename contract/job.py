@@ -10,7 +10,7 @@ import numpy as np
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.trees import Pairs
-from fiberfuse.expression import Program, Term
+from fiberfuse.expression import Program, Statement, Term
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.runtime.budget import Budget
@@ -71,7 +71,7 @@ class Job:
     def with_onto(self, onto: tuple[AnyPattern | None, ...]) -> Job:
         """For as many patterns. Nothing that a job has computed depends on which they are."""
         job = object.__new__(Job)
-        derived = {"lone_product": self.lone_product, "has_long_products": self.has_long_products}
+        derived = {"lone_product": self.lone_product, "needs_guard": self.needs_guard}
         vars(job).update(vars(self), onto=onto, **derived)
         return job
 
@@ -93,10 +93,15 @@ class Job:
         return None if any(factor.conjugate or factor.cuts for factor in term.factors) else term
 
     @computed_once
-    def has_long_products(self) -> bool:
-        """Whether three numbers meet in a product, so that it matters which two come first."""
+    def needs_guard(self) -> bool:
+        """Whether our order of the work may leave the range where the written order does not."""
         if not self.guarded or self.dtype.kind not in "fc":
             return False
+        return self.has_long_products or any(map(_may_add_first, self.program.statements))
+
+    @computed_once
+    def has_long_products(self) -> bool:
+        """Whether three numbers meet in a product, so that it matters which two come first."""
         degrees = [1] * len(self.program.operand_names)
         for statement in self.program.statements:
             degrees.append(0)
@@ -133,6 +138,18 @@ class Job:
     @property
     def planning_bytes(self) -> float:
         return self.budget.for_planning(self.nested)
+
+
+def _may_add_first(statement: Statement) -> bool:
+    """Whether a sum may be taken before its product: along an index that one factor has alone, or
+    over terms with a common factor."""
+    products = [t for t in statement.terms if len(t.factors) + (abs(t.coefficient) != 1) > 1]
+    return len(products) > 1 or any(
+        extent > 1 and sum([index in factor.indices for factor in term.factors]) == 1
+        for term in products
+        for index, extent in term.extents.items()
+        if index not in statement.indices
+    )
 
 
 def converted_positions(operands: Sequence[Any], dtype: np.dtype[Any]) -> list[int]:

@@ -14,8 +14,8 @@ PACKAGES = {"contract": "fiberfuse", "kernels": "fiberfuse.kernels", "formats": 
 # Each layer may import those before it. The public calls, above them all, may import any.
 LAYERS = [
     *("errors", "kernels", "runtime", "expression", "formats", "estimation", "job", "specs"),
-    *("recording", "operands", "methods", "planning", "scheduling", "thinning", "slicing"),
-    *("ranges", "reporting"),
+    *("recording", "operands", "methods", "planning", "scheduling", "thinning", "ranges"),
+    *("slicing", "reporting"),
 ]
 # A tensor's `@` and NumPy's functions on it are contractions, which it imports when asked for one.
 UPWARDS = "fiberfuse.formats.products"

@@ -31,12 +31,14 @@ from fiberfuse.planning.graph import (
 from fiberfuse.planning.lifting import lifted_operands
 from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
+from fiberfuse.runtime.native import is_single
 
 _WORTH_A_MASK = 100_000.0  # nanoseconds of work
 _WORTH_STAGES = 5e6  # that pays for scheduling a term both with its mask and without
 _SLIVERS = 64  # in a product; so small a share is quicker to compute alone, even against BLAS
 _MASK_SAMPLING = 0.2  # of the work of a term that runs a few times
 _SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree
+_LARGEST_SCALE = 2.0**126  # it and its inverse are normal numbers in single precision
 
 
 class Planned(NamedTuple):
@@ -350,6 +352,8 @@ class _Planner:
     def add_sum(
         self, addends: Sequence[tuple[Coefficient, Use]], indices: tuple[str, ...], term: int
     ) -> Use:
+        if is_single(self.job.working):
+            addends = [self.in_single_range(*addend, term) for addend in addends]
         key = (
             "sum",
             tuple(
@@ -362,6 +366,13 @@ class _Planner:
             estimate = sum_statistics(indices, known)
             self.graph.add(key, Sum(tuple(addends), indices), estimate, "", term)
         return Use(self.graph.numbers[key], indices)
+
+    def in_single_range(self, number: Coefficient, use: Use, term: int) -> tuple[Coefficient, Use]:
+        """A number that single precision cannot hold is applied in several steps."""
+        while number and not 1 / _LARGEST_SCALE <= abs(number) <= _LARGEST_SCALE:
+            step = _LARGEST_SCALE if abs(number) > 1 else 1 / _LARGEST_SCALE
+            number, use = number / step, self.add_sum([(step, use)], use.indices, term)
+        return number, use
 
     def add_group(self, group: Group, extents: dict[str, int]) -> Use:
         first = group.steps[0]

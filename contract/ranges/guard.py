@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Guard:
-    """Watches the runs of a job with long products. Each must start with `take_flags()`."""
+    """Watches the runs of a job that `needs_guard`. Each must start with `take_flags()`."""
 
     def __init__(self, job: Job, trees: tuple[Pairs, ...], prepare: Callable[..., Any]) -> None:
         self.job, self.trees, self.prepare = job, trees, prepare
@@ -42,7 +42,8 @@ class Guard:
             np.isfinite(run).all() for result in results for run in runs_of_cells(result)
         ):
             return False
-        return not flags & UNDERFLOW or self._loses_nothing(values, results)
+        amplified = flags & UNDERFLOW and self.job.has_long_products
+        return not amplified or self._loses_nothing(values, results)
 
     def _loses_nothing(self, values: Sequence[Array], results: Sequence[Array]) -> bool:
         """An underflow errs by the smallest number at most. Other factors multiply that by their
@@ -51,7 +52,7 @@ class Guard:
         sizes, counted = [array.size for array in values], self._counted
         if counted[0] != sizes:
             self._counted = counted = sizes, _count_bits(program, sizes)
-        gain = _gain_bits(program, [largest(array) for array in values])
+        gain = gain_bits(program, [largest(array) for array in values])
         error = normal - digits + gain + counted[1]
         if not error < -normal - digits:
             return False
@@ -93,7 +94,7 @@ def _bits(magnitude: float) -> float:
     return math.log2(magnitude) if magnitude > 1 else 0.0
 
 
-def _gain_bits(program: Program, magnitudes: Sequence[float]) -> float:
+def gain_bits(program: Program, magnitudes: Sequence[float]) -> float:
     """Bounds the product of any of the numbers that meet in one product."""
     gains = [*map(_bits, magnitudes)]
     for statement in program.statements:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -26,12 +27,13 @@ _VIEW_PART = 2**25  # bytes; work on so many dwarfs the planning of a slice
 
 
 class Slicing(NamedTuple):
-    """`job` is rewritten to run statement by statement. `statements` has, by number, those that
-    an output needs. `peak_bytes` is an estimate for the whole call."""
+    """`job` is the `given` one, rewritten to run statement by statement. `statements` has, by
+    number, those that an output needs. `peak_bytes` is an estimate for the whole call."""
 
     job: Job
     statements: dict[int, StatementSlices]
     peak_bytes: float
+    given: Job
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -59,6 +61,13 @@ class Slicing(NamedTuple):
         if self.refusal:
             raise MemoryLimitError(self.refusal)
         return self
+
+    def without(self, source: int, operands: Sequence[Statistics]) -> Slicing | None:
+        """With that statement written out where it is read, if that can be had."""
+        if source not in programs.last_readers(self.given.program):
+            return None
+        job = _inlined(self.given, source, operands)
+        return None if job is None else sliced(job, operands).unrefused()
 
 
 def plan_slices(planned: Planned) -> Slicing | None:
@@ -160,7 +169,8 @@ def _sliced(job: Job, operands: Sequence[Statistics], failed: bool, hopeful: boo
         room = job.budget.beside(before)
         slices = StatementSlicer(rewritten, number, sources, room).slices(failed)
         crowds = slices.refusal or slices.result_bytes > room.for_a_result
-        if crowds and source not in program.outputs and (other := _inlined(job, source, operands)):
+        is_returned = source in program.outputs or source in job.program.outputs
+        if crowds and not is_returned and (other := _inlined(job, source, operands)):
             return _sliced(other, operands, failed, hopeful)
         statements[number] = slices
         shape, copies = program.statements[number].result_shape, program.statements[number].copies
@@ -174,18 +184,21 @@ def _sliced(job: Job, operands: Sequence[Statistics], failed: bool, hopeful: boo
             held[source] = min(held[source], room.beside(slices.budget.limit).for_a_result)
         peak = max(peak, before + held[source] + max(term.peak_bytes for term in slices.terms))
         held = {s: nbytes for s, nbytes in held.items() if last_readers.get(s, number + 1) > number}
-    return Slicing(rewritten, statements, peak)
+    return Slicing(rewritten, statements, peak, job)
 
 
 def _inlined(job: Job, source: int, operands: Sequence[Statistics]) -> Job | None:
-    """The job without an intermediate that takes too much room, if that can be had."""
+    """The job in which nothing reads an intermediate, if that can be had."""
     program = job.program
     terms = [term for statement in program.statements for term in statement.terms]
     definition = program.statements[source - len(operands)]
     width = len(definition.terms)
     count = sum(width ** sum(factor.source == source for factor in t.factors) for t in terms)
-    if source in program.outputs or definition.copies or count > len(terms) + _MOST_INLINED_TERMS:
+    if definition.copies or count > len(terms) + _MOST_INLINED_TERMS:
+        return None
+    program = inlined(program, source)
+    if not all(cmath.isfinite(t.coefficient) for s in program.statements for t in s.terms):
         return None
     optimize = job.optimize if is_automatic(job.optimize) else None
-    job = replace(job, program=inlined(program, source), optimize=optimize, trees=None)
+    job = replace(job, program=program, optimize=optimize, trees=None)
     return replace(job, trees=plan_program(job, operands).trees)

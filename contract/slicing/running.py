@@ -19,6 +19,7 @@ from fiberfuse.formats.stretches import in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job, converted_positions
 from fiberfuse.operands import Operand, statistics_of, with_copied_modes
+from fiberfuse.ranges.intermediates import has_left_range
 from fiberfuse.recording.stored import full_pattern
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.slicing.cluster import Cluster
@@ -103,10 +104,13 @@ class _ProgramRun:
         workers: Workers,
         progress: Progress,
     ) -> None:
-        self.slicing, self.job = slicing, slicing.job
         self.workers, self.progress = workers, progress
-        self.first = len(operands)
-        self.sources: dict[int, Any] = dict(enumerate(operands))
+        self.operands, self.first = operands, len(operands)
+        self.start(slicing)
+
+    def start(self, slicing: Slicing) -> None:
+        self.slicing, self.job = slicing, slicing.job
+        self.sources: dict[int, Any] = dict(enumerate(self.operands))
         self.last_readers = last_readers(self.job.program)
 
     @property
@@ -136,7 +140,8 @@ class _ProgramRun:
         sources = {source: _array_if_full(self.sources[source]) for source in read}
         return Work(job, job.program.statements[number], slices, sources, onto, finish)
 
-    def store(self, number: int) -> None:
+    def store(self, number: int) -> Slicing | None:
+        """Gives the slices to start again with, if an intermediate has left the range."""
         work, source = self.work(number), self.first + number
         output = is_output(self.job.program, number)
         with closing(pieces_of(work, self.workers, self.progress)) as pieces:
@@ -145,30 +150,44 @@ class _ProgramRun:
             )
         if output or work.slices.foreseen:
             result = _typed(result, work, self.job, work.onto)
+        if not output and has_left_range(
+            self.job, self.operands, work.statement, work.sources, result
+        ):
+            known = [affordable(statistics_of(x), self.job.budget.limit) for x in self.operands]
+            if other := self.slicing.without(source, known):
+                return other
         self.sources[source] = with_copied_modes(result, work.statement.copies)
         for spent in [s for s in self.sources if self.last_readers.get(s) == number]:
             del self.sources[spent]
+        return None
+
+    def store_all(self, but_last: bool = False) -> None:
+        waiting = [*self.slicing.statements]
+        while len(waiting) > but_last:
+            if other := self.store(waiting.pop(0)):
+                self.progress(
+                    0, other.count - sum(self.slicing.statements[n].count for n in waiting)
+                )
+                self.start(other)
+                waiting = [*other.statements]
 
 
 def run_sliced(slicing: Slicing, operands: Sequence[Operand], workers: Workers) -> list[Any]:
     """One result for each output, already thinned."""
     with _watching(slicing) as progress:
         run = _ProgramRun(slicing, operands, workers, progress)
-        for number in slicing.statements:
-            run.store(number)
-    return [run.sources[source] for source in slicing.job.program.outputs]
+        run.store_all()
+    return [run.sources[source] for source in run.job.program.outputs]
 
 
 def stream_sliced(
     slicing: Slicing, operands: Sequence[Operand], workers: Workers
 ) -> Iterator[tuple[tuple[slice, ...], Any]]:
     """The pieces of the only output, each after its place in the whole."""
-    *earlier, last = slicing.statements
     with _watching(slicing) as progress:
         run = _ProgramRun(slicing, operands, workers, progress)
-        for number in earlier:
-            run.store(number)
-        work = run.work(last)
+        run.store_all(but_last=True)
+        work = run.work(max(run.slicing.statements))
         with closing(pieces_of(work, workers, progress)) as pieces:
             for _, piece, values in pieces:
                 place = tuple(slice(cut.start, cut.stop) for cut in work.ranges(piece.box))

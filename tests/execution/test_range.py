@@ -98,6 +98,57 @@ def test_a_program_with_numbers_shared_products_and_a_mask(seed, options):
     assert_rounds(got, wanted * mask, "float64")
 
 
+@pytest.mark.parametrize("number", [1e50, 1e-50, 1e300, 1e-300])
+@pytest.mark.parametrize("seed", range(4))
+def test_numbers_beyond_single_precision(number, seed):
+    rng = np.random.default_rng(seed)
+    arrays = [wild(rng, (4, 4), "float32") for _ in range(2)]
+    (A, B), operands = map(exact, arrays), some_sparse(rng, arrays)
+    for text, wanted in [
+        ("X(i,j) = {} A(i,j) + B(j,i)", Fraction(number) * A + B.T),
+        ("X(i,k) = {} A(i,j) B(j,k)", Fraction(number) * A @ B),
+    ]:
+        for _ in range(2):
+            assert_rounds(ff.contract(text.format(number), *operands), wanted, "float32")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sum_that_is_taken_before_its_product(dtype, seed):
+    rng, top = np.random.default_rng(seed), np.finfo(dtype).max
+    A, B, c = rng.uniform(0.6, 1, (3, 30, 30)).astype(dtype) * (rng.random((3, 30, 30)) < 0.9)
+    A, B, c = arrays = A * top, B * top, c / 2**20
+    a, b, small = some_sparse(rng, arrays)
+    for text, operands, wanted in [
+        ("ij,ik->i", (a, small), np.einsum("ij,ik->i", A, c)),
+        ("X(i) = 0.001 A(i,j)", (a,), (A / 1000).sum(1)),
+        ("X(i,k) = c(i,j) A(j,k) + c(i,j) B(j,k)", (small, a, b), c @ A + c @ B),
+    ]:
+        for _ in range(3):
+            np.testing.assert_allclose(dense(ff.contract(text, *operands)), wanted, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(6))
+def test_intermediates_of_a_sliced_call(dtype, seed):
+    rng = np.random.default_rng(seed)
+    text = """T(i,k) = A(i,j) B(j,k) + A(i,k) B(k,i)
+        s = T(i,i)
+        X(i,k) = (T(i,j) + s A(i,j)) C(j,k)"""
+    arrays = [wild(rng, (3, 3), dtype) for _ in range(3)]
+    (A, B, C), operands = map(exact, arrays), some_sparse(rng, arrays)
+    T = A @ B + A * B.T
+    X = (T + T.trace() * A) @ C
+    with ThreadPoolExecutor(1) as pool:
+        both = ff.contract(text, *operands, outputs=("T", "X"), executor=pool)
+    for got, wanted in zip(both, (T, X), strict=True):
+        assert_rounds(got, wanted, dtype)
+    pieces = np.zeros((3, 3), dtype)
+    for place, block in ff.contract_slices(text, *operands):
+        pieces[place] = dense(block)
+    assert_rounds(pieces, X, dtype)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "float64", "complex128"])
 @pytest.mark.parametrize("steps", [3, 150])
 def test_a_batch_of_chains_whose_scales_drift_apart(dtype, steps):
