@@ -20,6 +20,7 @@ from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.planning.search.paths import checked_paths, external_optimizer
 from fiberfuse.planning.search.strategy import is_automatic
+from fiberfuse.specs import TensorSpec, spec_pattern
 
 _MOST_THREADS = 1024  # more is a mistake, and each would get a stack and workspaces
 _NONES = itertools.repeat(None)
@@ -132,6 +133,7 @@ def _checked_optimize(optimize: Any) -> Any:
 def _patterns(onto: Any) -> tuple[AnyPattern | None, ...]:
     patterns: list[AnyPattern | None] = []
     for given in onto if isinstance(onto, list | tuple) else [onto]:
+        given = spec_pattern(given) if isinstance(given, TensorSpec) else given
         tensor = given if given is None or isinstance(given, AnyPattern) else as_operand(given)
         if isinstance(tensor, np.ndarray):
             raise OperandTypeError(

@@ -1,18 +1,20 @@
-"""Tensors known only by their size."""
+"""Tensors known only by their size, or by the labels that give their blocks."""
 
 from __future__ import annotations
 
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
-from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.statistics import Statistics, pattern_statistics, volume
+from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.conservation import Rules, conserving_pattern
 from fiberfuse.formats.layouts import checked_permutation
 from fiberfuse.formats.limits import checked_shape
 from fiberfuse.formats.values import checked_dtype
@@ -23,12 +25,17 @@ class TensorSpec:
     """Stands in for an operand of `plan`: `nnz` entries at random places, or dense if it is None.
 
     `mode_order` names the mode stored at each level, outermost first, as in `SparseTensor`.
+
+    >>> TensorSpec((10**6, 10**6), nnz=1e9).nnz
+    1000000000
     """
 
     shape: tuple[int, ...]
     nnz: int | None
     dtype: np.dtype[Any]
     mode_order: tuple[int, ...]
+    _pattern: BlockPattern | None = field(default=None, repr=False, compare=False)
+    _fingerprint: bytes = field(default=b"", repr=False)
 
     def __init__(
         self,
@@ -46,6 +53,25 @@ class TensorSpec:
             mode_order=checked_permutation(order, len(extents), "mode_order"),
         )
 
+    @staticmethod
+    def conserving(
+        labels: Sequence[ArrayLike],
+        rules: Rules,
+        signs: Sequence[int] | None = None,
+        total: int | Sequence[int] = 0,
+        dtype: DTypeLike = np.float64,
+    ) -> TensorSpec:
+        """Stands in for `SparseTensor.conserving` of the same arguments, and holds no values.
+
+        >>> irreps = np.arange(400) % 8
+        >>> TensorSpec.conserving([irreps] * 4, "xor").nnz
+        3200000000
+        """
+        pattern = conserving_pattern(labels, rules, signs, total)
+        spec = TensorSpec(pattern.shape, pattern.nnz, dtype)
+        vars(spec).update(_pattern=pattern, _fingerprint=pattern.fingerprint)
+        return spec
+
 
 def _checked_count(nnz: float, shape: tuple[int, ...]) -> int:
     """Floats are welcome, since large counts are written as 1e9 or as density times size."""
@@ -60,7 +86,15 @@ def _checked_count(nnz: float, shape: tuple[int, ...]) -> int:
     return round(count)
 
 
+def spec_pattern(spec: TensorSpec) -> BlockPattern:
+    if spec._pattern is None:
+        raise OperandTypeError("only a TensorSpec from labels has a pattern that onto can take")
+    return spec._pattern
+
+
 def spec_statistics(spec: TensorSpec) -> Statistics:
+    if spec._pattern is not None:
+        return pattern_statistics(spec._pattern)
     cells = volume(spec.shape)
     if spec.nnz is None:
         return Statistics(spec.shape, cells, spec.mode_order, dense=True)

@@ -76,6 +76,7 @@ METHODS = {
     "SparseTensor.transpose": "self, *axes",
     "SparseTensor.with_data": "self, data",
     "SparseTensor.with_layout": "self, layout='csf', *, mode_order=None",
+    "TensorSpec.conserving": f"labels, rules, signs=None, total=0, dtype={FLOAT64}",
 }
 ATTRIBUTES = {
     "Frozen": "bind dtype pattern",
