@@ -153,8 +153,9 @@ class Call(NamedTuple):
 
 def _result_dtype(program: Program, dtypes: Sequence[np.dtype[Any]]) -> np.dtype[Any]:
     """Numbers in the expression promote as Python's own numbers do in NumPy."""
-    terms = (term for statement in program.statements for term in statement.terms)
+    terms = (term for s in program.statements for term in s.terms + s.divisor)
     kinds = {type(term.coefficient) for term in terms if term.has_number}
+    kinds.update([float] * program.divides)
     return checked_dtype(np.result_type(*dict.fromkeys(dtypes), *(kind() for kind in kinds)))
 
 

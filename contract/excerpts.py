@@ -52,6 +52,8 @@ def excerpted(call: Call, operands: Sequence[Operand]) -> list[Operand] | None:
     if not (large := [n for n in large if converted_positions([operands[n]], dtype)]):
         return None
     job = call.job(operands)
+    if job.program.divides:
+        return None
     found = {n: tensor for n in large if (tensor := _excerpt(job, operands, n)) is not None}
     return [found.get(n, operand) for n, operand in enumerate(operands)] if found else None
 

@@ -88,7 +88,14 @@ class Job:
         statement, *others = self.program.statements
         term, *more = statement.terms
         special = self.optimize is not None or self.streamed or self.spread or self.nested
-        if others or more or special or term.coefficient != 1 or len(self.onto) > 1:
+        if (
+            others
+            or more
+            or special
+            or statement.divisor
+            or term.coefficient != 1
+            or len(self.onto) > 1
+        ):
             return None
         return None if any(factor.conjugate or factor.cuts for factor in term.factors) else term
 
@@ -102,6 +109,8 @@ class Job:
     @computed_once
     def has_long_products(self) -> bool:
         """Whether three numbers meet in a product, so that it matters which two come first."""
+        if self.program.divides:
+            return True
         degrees = [1] * len(self.program.operand_names)
         for statement in self.program.statements:
             degrees.append(0)

@@ -30,6 +30,8 @@ def worth_scanning(operands: Sequence[Any], planned: Planned) -> tuple[int, ...]
 
 
 def pays_for_reading(operands: Sequence[Any], planned: Planned) -> bool:
+    if planned.job.program.divides:  # a zero over a zero is NaN, where an absent entry stays so
+        return False
     values = sum([x.size for x in operands if isinstance(x, np.ndarray)])
     return planned.cost > max(_WORK_PER_VALUE * values, _LEAST_WORK)
 

@@ -12,56 +12,23 @@ import itertools
 from collections import Counter
 from collections.abc import Hashable, Sequence, Set
 from math import prod
-from typing import NamedTuple
 
 from fiberfuse.errors import ExpressionError
-from fiberfuse.expression.coefficients import ONE, Number
+from fiberfuse.expression.coefficients import ONE
+from fiberfuse.expression.flat import FlatFactor, FlatProgram, FlatStatement, FlatTerm
 from fiberfuse.expression.free_indices import free_indices
 from fiberfuse.expression.limits import MAX_EXPANDED_FACTORS, MAX_EXPANDED_TERMS, MAX_ORDER
 from fiberfuse.expression.messages import listed, shortened, term_error
+from fiberfuse.expression.numerators import numerator_of
 from fiberfuse.expression.program import Indices
 from fiberfuse.expression.syntax import (
     Bracket,
+    Divisor,
     Permutation,
     WrittenFactor,
     WrittenStatement,
     WrittenTerm,
 )
-
-
-class FlatFactor(NamedTuple):
-    """A factor. `source` is the `occurrence` of an input, or `~n` for statement n."""
-
-    source: int
-    name: str
-    indices: Indices
-    conjugate: bool = False
-    spaced_as: Indices | None = None  # the indices whose spaces it takes, if not its own
-
-
-class FlatTerm(NamedTuple):
-    coefficient: Number
-    factors: tuple[FlatFactor, ...]
-    text: str
-    position: int
-
-
-class FlatStatement(NamedTuple):
-    """An `anonymous` statement is a part of a later one, and is only ever read whole."""
-
-    name: str
-    indices: Indices
-    terms: tuple[FlatTerm, ...]
-    anonymous: bool
-    copies: tuple[int, ...] = ()
-
-
-class FlatProgram(NamedTuple):
-    """`assigned` gives each name's last statement; `permutations` are all that were applied."""
-
-    statements: list[FlatStatement]
-    assigned: dict[str, int]
-    permutations: list[Permutation]
 
 
 class Flattener:
@@ -85,9 +52,10 @@ class Flattener:
         self._left_side = {index: mode for mode, index in enumerate(indices)}
         terms = self._sum(products, frozenset(indices), False)
         for term in terms:
+            self._check_divided(term)
             if not term.factors:
                 raise self._error(term, "adds a plain number; a number can only scale a tensor")
-            held = _held(term)
+            held = term.held
             if not held.issuperset(indices):
                 missing = listed(index for index in indices if index not in held)
                 left_side = shortened(f"{name}({','.join(written)})")
@@ -95,6 +63,13 @@ class Flattener:
         if indices != written:
             indices, terms = self._on_a_diagonal(written, terms, updates)
         self.assigned[name] = self._append(FlatStatement(name, indices, tuple(terms), False))
+
+    def _check_divided(self, term: FlatTerm) -> None:
+        if lacking := sorted(term.divided_along - term.held):
+            problem = f"divides along index {listed(lacking)}, which none of its factors has"
+            raise self._error(term, problem)
+        if term.divisors:
+            raise self._error(term, "divides a plain number; a number can only scale a tensor")
 
     def _on_a_diagonal(
         self, written: Indices, terms: list[FlatTerm], updates: bool
@@ -172,6 +147,11 @@ class Flattener:
         for item in items:
             if isinstance(item, WrittenFactor):
                 sums.append([FlatTerm(ONE, (self._factor(item, conjugate),), "", 0)])
+            elif isinstance(item, Divisor):
+                terms = self._sum(item.terms, item.indices, conjugate != item.conjugate)
+                for term in terms:
+                    self._check_divided(term)
+                sums.append([FlatTerm(ONE, (), "", 0, (tuple(terms),))])
             else:
                 seen = {index for index in item.indices if index in visible or mentions[index] > 1}
                 terms = self._sum(item.terms, seen, conjugate != item.conjugate)
@@ -186,15 +166,43 @@ class Flattener:
                 coefficients = [c.times(term.coefficient) for c in coefficients for term in terms]
         except ExpressionError as error:
             raise self._error(product, f"cannot be multiplied out: {error}") from None
-        return [
+        terms = [
             FlatTerm(
                 coefficient,
                 tuple(factor for part in parts for factor in part.factors),
                 product.text,
                 product.position,
+                tuple(divisor for part in parts for divisor in part.divisors),
             )
             for coefficient, parts in zip(coefficients, itertools.product(*sums), strict=True)
         ]
+        return [self._divided(term, visible) if term.divisors else term for term in terms]
+
+    def _divided(self, term: FlatTerm, visible: Set[str]) -> FlatTerm:
+        """Each divisor and its numerator become a statement, if the term has their indices."""
+        while term.divisors and term.factors and term.divided_along <= term.held:
+            divisor, rest = term.divisors[0], term._replace(divisors=term.divisors[1:])
+            along, later = {i for part in divisor for i in part.held}, visible | rest.divided_along
+            chosen = numerator_of([{*factor.indices} for factor in term.factors], along, later)
+            numerator = FlatTerm(
+                ONE, tuple([term.factors[n] for n in chosen]), term.text, term.position
+            )
+            others = [factor for n, factor in enumerate(term.factors) if n not in chosen]
+            kept = along.union(later, *(factor.indices for factor in others))
+            others.insert(chosen[0], self._part([numerator], kept, divisor))
+            term = rest._replace(factors=tuple(others))
+        return term
+
+    def _part(
+        self, terms: Sequence[FlatTerm], kept: Set[str], divisor: tuple[FlatTerm, ...] = ()
+    ) -> FlatFactor:
+        """A statement of its own. It has the left side's order where that has one, so that adding
+        to that needs no transposition."""
+        written = dict.fromkeys(i for f in terms[0].factors for i in f.indices if i in kept)
+        indices = tuple(sorted(written, key=lambda i: self._left_side.get(i, MAX_ORDER)))
+        name = self._anonymous_name()
+        number = self._append(FlatStatement(name, indices, tuple(terms), True, (), divisor))
+        return FlatFactor(~number, name, indices)
 
     def _permuted(
         self, bundle: Sequence[WrittenTerm], visible: Set[str], conjugate: bool
@@ -212,7 +220,7 @@ class Flattener:
         self._spend(copies * len(terms), copies * _factor_count(terms), bundle[0])
         for operator in reversed(operators):
             terms = [
-                _renamed(term, renaming, negate)
+                term.renamed(renaming, negate)
                 for renaming, negate in operator.exchanges()
                 for term in terms
             ]
@@ -225,7 +233,7 @@ class Flattener:
         """
         alike: dict[frozenset[str] | None, list[FlatTerm]] = {}
         for term in terms:
-            key = frozenset(_held(term) & visible) if term.factors else None
+            key = frozenset(term.held & visible) if term.factors and not term.divisors else None
             alike.setdefault(key, []).append(term)
         gathered = []
         for held, members in alike.items():
@@ -233,14 +241,7 @@ class Flattener:
             if held is None or (len(members) == 1 and not (reused and len(first.factors) > 1)):
                 gathered += members
                 continue
-            # The left side's order where it has one, so that adding to it needs no transposition.
-            written = dict.fromkeys(
-                i for factor in first.factors for i in factor.indices if i in held
-            )
-            indices = tuple(sorted(written, key=lambda i: self._left_side.get(i, MAX_ORDER)))
-            name = self._anonymous_name()
-            number = self._append(FlatStatement(name, indices, tuple(members), True))
-            factor = FlatFactor(~number, name, indices)
+            factor = self._part(members, held)
             gathered.append(FlatTerm(ONE, (factor,), _joined_text(members), first.position))
         return gathered
 
@@ -281,9 +282,9 @@ def _effect(operators: Sequence[Permutation]) -> Hashable:
     return frozenset(sides) if len(set(indices)) == len(indices) else sides
 
 
-def _operands_of(product: WrittenTerm) -> list[WrittenFactor | Bracket]:
+def _operands_of(product: WrittenTerm) -> list[WrittenFactor | Bracket | Divisor]:
     """The items, with a permutation operator and all that follows it put in parentheses."""
-    items: list[WrittenFactor | Bracket] = []
+    items: list[WrittenFactor | Bracket | Divisor] = []
     for at, item in enumerate(product.items):
         if isinstance(item, Permutation):
             rest = product._replace(coefficient=ONE, items=product.items[at:])
@@ -293,21 +294,8 @@ def _operands_of(product: WrittenTerm) -> list[WrittenFactor | Bracket]:
     return items
 
 
-def _held(term: FlatTerm) -> set[str]:
-    return {index for factor in term.factors for index in factor.indices}
-
-
 def _factor_count(terms: Sequence[FlatTerm]) -> int:
-    return sum(len(term.factors) for term in terms)
-
-
-def _renamed(term: FlatTerm, renaming: dict[str, str], negate: bool) -> FlatTerm:
-    factors = tuple(
-        FlatFactor(source, name, tuple(map(renaming.get, indices, indices)), conjugate)
-        for source, name, indices, conjugate, _ in term.factors
-    )
-    coefficient = term.coefficient.negated() if negate else term.coefficient
-    return FlatTerm(coefficient, factors, term.text, term.position)
+    return sum(len(term.factors) + sum(map(_factor_count, term.divisors)) for term in terms)
 
 
 def _joined_text(terms: Sequence[FlatTerm]) -> str:

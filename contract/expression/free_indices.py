@@ -91,7 +91,7 @@ def _in_product(term: WrittenTerm) -> Occurrences:
         elif isinstance(item, WrittenFactor):
             for index in item.indices:
                 _add(total, index, _ONCE)
-        else:
+        elif isinstance(item, Bracket):  # a divisor frees no index and sums none
             for index, counts in _in_sum(item.terms).items():
                 _add(total, index, counts)
     return total

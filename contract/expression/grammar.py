@@ -3,7 +3,7 @@
 program    = statement {(";" | line break) statement}
 statement  = [tensor ("=" | "+=" | "-=")] sum
 sum        = product {("+" | "-") product}
-product    = {"+" | "-"} item {["*" {"+" | "-"}] item | "/" constant}
+product    = {"+" | "-"} item {["*" {"+" | "-"}] item | "/" {"+" | "-"} item}
 item       = number | tensor | permutation | "(" sum ")" | "conj(" sum ")"
 """
 
@@ -25,6 +25,7 @@ from fiberfuse.expression.limits import (
 from fiberfuse.expression.messages import syntax_error
 from fiberfuse.expression.syntax import (
     Bracket,
+    Divisor,
     Permutation,
     WrittenFactor,
     WrittenStatement,
@@ -39,7 +40,7 @@ _MOST_INNER_TEXT = 2000  # characters kept of a term in parentheses, since each 
 _TRIALS = (1000, 8000, 64_000)  # after so many tokens; later ones would cost more than they save
 _TOO_DEEP = f"the nesting is deeper than the limit of {MAX_NESTING}"
 
-_Items = list[WrittenFactor | Bracket | Permutation]
+_Items = list[WrittenFactor | Bracket | Divisor | Permutation]
 
 
 class Reader:
@@ -129,7 +130,7 @@ class Reader:
             if isinstance(item, Number):
                 coefficient = self._scaled(coefficient, operator, item, token)
             elif operator == "/":
-                raise self._error("only a number can follow '/'", token)
+                items.append(self._divisor(item, token))
             elif isinstance(item, list):
                 items += item
                 depth += len(item)
@@ -181,6 +182,14 @@ class Reader:
             groups = token.groups
             return [Permutation(groups[n - 1], sum(groups[n:], ())) for n in range(1, len(groups))]
         return self._bracket(token, depth + 1)
+
+    def _divisor(self, item: WrittenFactor | Bracket | list[Permutation], token: Token) -> Divisor:
+        if isinstance(item, list):
+            raise self._error("a permutation operator cannot follow '/'", token)
+        if isinstance(item, Bracket):
+            return Divisor(*item)
+        term = WrittenTerm(ONE, (item,), self._text_of(token.start, token.end), token.start)
+        return Divisor((term,), frozenset(item.indices), False)
 
     def _number(self, token: Token) -> Number:
         try:

@@ -6,7 +6,7 @@ Sizes cannot tell: two spaces may be equally long, and one may be as long as ano
 from __future__ import annotations
 
 from fiberfuse.errors import ShapeError
-from fiberfuse.expression.flattening import FlatFactor, FlatStatement
+from fiberfuse.expression.flat import FlatFactor, FlatStatement
 from fiberfuse.expression.program import Shape
 from fiberfuse.expression.spaces import Cuts, Space, Spaces, cuts_and_shape
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 Coefficient = int | float | complex
@@ -44,6 +44,9 @@ class Statement(NamedTuple):
 
     With `copies`, the result is a diagonal: after the indices' modes come more, each of which
     repeats the mode that is given. Such a statement is never an output.
+
+    With a `divisor`, each entry of the sum is divided by the sum of those terms. They hold any of
+    the indices and no others, and may have no factor.
     """
 
     name: str
@@ -51,6 +54,18 @@ class Statement(NamedTuple):
     shape: tuple[int, ...]
     terms: tuple[Term, ...]
     copies: tuple[int, ...] = ()
+    divisor: tuple[Term, ...] = ()
+
+    @property
+    def factors(self) -> Iterator[Factor]:
+        return (factor for term in self.terms + self.divisor for factor in term.factors)
+
+    def with_factors(self, new: Callable[[Factor], Factor]) -> Statement:
+        terms, divisor = (
+            tuple([term._replace(factors=tuple(map(new, term.factors))) for term in some])
+            for some in (self.terms, self.divisor)
+        )
+        return self._replace(terms=terms, divisor=divisor)
 
     @property
     def result_shape(self) -> Shape:
@@ -68,3 +83,14 @@ class Program(NamedTuple):
     operand_names: tuple[str, ...]
     statements: tuple[Statement, ...]
     outputs: tuple[int, ...]
+
+    @property
+    def divides(self) -> bool:
+        return any(statement.divisor for statement in self.statements)
+
+    @property
+    def undivided(self) -> set[int]:
+        """The statements that may be written out where they are read."""
+        numbered = list(enumerate(self.statements, len(self.operand_names)))
+        divisors = {f.source for _, s in numbered for term in s.divisor for f in term.factors}
+        return {source for source, statement in numbered if not statement.divisor} - divisors

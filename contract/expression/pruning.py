@@ -14,20 +14,15 @@ def needed_part(program: Program) -> Program:
     needed = {*range(len(names)), *outputs}
     for source, statement in reversed(numbered):
         if source in needed:
-            needed.update([factor.source for term in statement.terms for factor in term.factors])
+            needed.update([factor.source for factor in statement.factors])
     if len(needed) == len(names) + len(statements):
         return program
     moved = {source: rank for rank, source in enumerate(sorted(needed))}
-    kept = []
-    for source, statement in numbered:
-        if source in needed:
-            terms = [
-                term._replace(
-                    factors=tuple(f._replace(source=moved[f.source]) for f in term.factors)
-                )
-                for term in statement.terms
-            ]
-            kept.append(statement._replace(terms=tuple(terms)))
+    kept = [
+        statement.with_factors(lambda factor: factor._replace(source=moved[factor.source]))
+        for source, statement in numbered
+        if source in needed
+    ]
     return Program(names, tuple(kept), tuple(moved[source] for source in outputs))
 
 
@@ -39,7 +34,7 @@ def with_runs_joined(program: Program) -> Program:
     names, statements, outputs = program
     if len(statements) == 1:
         return program
-    reads = Counter(f.source for s in statements for term in s.terms for f in term.factors)
+    reads = Counter(f.source for statement in statements for f in statement.factors)
     reads.update(outputs)
     heads: dict[int, Statement] = {}
     sums: dict[int, list[Term]] = {}  # each belongs to the last statement of its run so far

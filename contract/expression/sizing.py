@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fiberfuse.errors import ExpressionError, OptionError, ShapeError
-from fiberfuse.expression.flattening import FlatProgram, FlatStatement, FlatTerm
+from fiberfuse.expression.flat import FlatProgram, FlatStatement, FlatTerm
 from fiberfuse.expression.intermediates import Intermediates
 from fiberfuse.expression.messages import counted, shortened
 from fiberfuse.expression.program import Factor, Shape, Statement, Term
@@ -57,7 +57,8 @@ class _Sizing:
     def survey(self, option: Mapping[Any, Any], keeps_spaces: bool) -> Spaces:
         """Show the spaces every size that is known before anything is cut."""
         factors = [
-            [written for term in flat.terms for written in term.factors] for flat in self._flat
+            [written for term in flat.terms + flat.divisor for written in term.factors]
+            for flat in self._flat
         ]
         spaces = Spaces(
             option, {index for some in factors for written in some for index in written.indices}
@@ -76,18 +77,18 @@ class _Sizing:
         return spaces
 
     def statement(self, flat: FlatStatement) -> Statement:
-        terms = tuple([self._term(term) for term in flat.terms])
+        terms, divisor = tuple(map(self._term, flat.terms)), tuple(map(self._term, flat.divisor))
         first = terms[0]
-        for term in terms[1:]:
+        for term in terms[1:] + divisor:
             for index in flat.indices:
-                if term.extents[index] != first.extents[index]:
+                if term.extents.get(index, first.extents[index]) != first.extents[index]:
                     raise ShapeError(
                         f"index {index} has extent {first.extents[index]} in "
                         f"{self._holder(first.factors, index)} but {term.extents[index]} in "
                         f"{self._holder(term.factors, index)}, in the term '{shortened(term.text)}'"
                     )
         shape = tuple([first.extents[index] for index in flat.indices])
-        statement = Statement(flat.name, flat.indices, shape, terms, flat.copies)
+        statement = Statement(flat.name, flat.indices, shape, terms, flat.copies, divisor)
         self._shapes.append(statement.result_shape)
         if self._intermediates:
             self._intermediates.assign(flat, shape)

@@ -49,11 +49,19 @@ class Bracket(NamedTuple):
     conjugate: bool
 
 
+class Divisor(NamedTuple):
+    """What follows a "/", unless that is a number."""
+
+    terms: tuple[WrittenTerm, ...]
+    indices: frozenset[str]
+    conjugate: bool
+
+
 class WrittenTerm(NamedTuple):
     """A term as written, with its numbers gathered. `position` is its offset in the text."""
 
     coefficient: Number
-    items: tuple[WrittenFactor | Bracket | Permutation, ...]
+    items: tuple[WrittenFactor | Bracket | Divisor | Permutation, ...]
     text: str
     position: int
 

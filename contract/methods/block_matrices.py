@@ -13,7 +13,7 @@ from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Views, numbered
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.sectors import starts_of
-from fiberfuse.recording.blocked import move_blocks
+from fiberfuse.recording.blocked import fastest_last, move_blocks
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
 
@@ -38,11 +38,6 @@ class Lines(NamedTuple):
         bounds = ends.take(starts_of(np.bincount(classes)))
         starts[order] = ends[:-1]
         return Lines(classes, starts - bounds.take(classes), np.diff(bounds))
-
-
-def fastest_last(tensor: Blocked) -> list[str]:
-    strides = abs(tensor.views.strides).sum(axis=1).tolist()
-    return [tensor.indices[m] for m in sorted(range(len(strides)), key=lambda m: -strides[m])]
 
 
 def packed_views(

@@ -24,11 +24,10 @@ from fiberfuse.methods.block_matrices import (
     Lines,
     Matrices,
     MatrixSide,
-    fastest_last,
     packed_views,
 )
 from fiberfuse.recording import tables
-from fiberfuse.recording.blocked import part_of
+from fiberfuse.recording.blocked import fastest_last, part_of
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
 from fiberfuse.runtime.native import is_single

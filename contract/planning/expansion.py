@@ -69,12 +69,13 @@ class _Sums:
         readers = Counter(
             source
             for statement in program.statements
-            for source in {f.source for term in statement.terms for f in term.factors}
+            for source in {factor.source for factor in statement.factors}
         )
+        movable = program.undivided.difference(program.outputs)
         self.entries = {
             source: entries
             for source, statement in self.statements.items()
-            if readers[source] == 1 and source not in program.outputs and not statement.copies
+            if readers[source] == 1 and source in movable and not statement.copies
             if (entries := max(estimate.nnz for estimate in known[source])) >= _NOTABLE_ENTRIES
         }
 

@@ -43,7 +43,22 @@ class Sum(NamedTuple):
     indices: tuple[str, ...]
 
 
-Node = Given | Selection | Conjugate | Product | Sum
+class Quotient(NamedTuple):
+    """Each of the divisor's terms is a number and any factors."""
+
+    numerator: Use
+    divisor: tuple[tuple[Coefficient, tuple[Use, ...]], ...]
+
+    @property
+    def indices(self) -> tuple[str, ...]:
+        return self.numerator.indices
+
+    @property
+    def uses(self) -> tuple[Use, ...]:
+        return self.numerator, *[use for _, factors in self.divisor for use in factors]
+
+
+Node = Given | Selection | Conjugate | Product | Sum | Quotient
 
 
 class Output(NamedTuple):
@@ -56,6 +71,8 @@ def sources_of(node: Node) -> list[int]:
         return [factor.node for factor in node.factors]
     if isinstance(node, Sum):
         return [use.node for _, use in node.addends]
+    if isinstance(node, Quotient):
+        return [use.node for use in node.uses]
     return [] if isinstance(node, Given) else [node.source]
 
 

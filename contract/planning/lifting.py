@@ -54,7 +54,12 @@ def _may_pad(job: Job) -> bool:
     program, first = job.program, len(job.program.operand_names)
     shapes = [program.statements[source - first].shape for source in program.outputs]
     fixed = all(onto or not shape for onto, shape in zip(job.onto, shapes, strict=True))
-    return job.padding and job.runs == "many" and (fixed or job.form == "array")
+    return (
+        job.padding
+        and not program.divides
+        and job.runs == "many"
+        and (fixed or job.form == "array")
+    )
 
 
 def _least_cells(pattern: Pattern) -> int:

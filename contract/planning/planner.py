@@ -24,6 +24,7 @@ from fiberfuse.planning.graph import (
     Given,
     Graph,
     Output,
+    Quotient,
     Sum,
     Use,
     canonical_product,
@@ -134,8 +135,7 @@ class _Planner:
             node = self.graph.add(position, Given(position), known, name, -1)
             self.sources.append((node, range(len(known.shape))))
         # A statement may be cut down to its mask only if nothing else wants the rest of it.
-        terms = (term for statement in program.statements for term in statement.terms)
-        read = {factor.source for term in terms for factor in term.factors} if any(job.onto) else ()
+        read = {f.source for s in program.statements for f in s.factors} if any(job.onto) else ()
         self.masks: dict[int, int] = {}
         for position, (source, mask) in enumerate(zip(program.outputs, job.onto, strict=True)):
             if mask is not None and source not in read and program.outputs.count(source) == 1:
@@ -150,6 +150,8 @@ class _Planner:
         for statement in self.program.statements:
             source = len(self.sources)
             use = self.add_statement(statement, self.masks.get(source))
+            if statement.divisor:
+                use = self.add_quotient(use, statement.divisor)
             self.graph.names[use.node] = self.graph.names[use.node] or statement.name
             node, modes = use.node, [statement.indices.index(i) for i in use.indices]
             if statement.copies:
@@ -373,6 +375,15 @@ class _Planner:
             step = _LARGEST_SCALE if abs(number) > 1 else 1 / _LARGEST_SCALE
             number, use = number / step, self.add_sum([(step, use)], use.indices, term)
         return number, use
+
+    def add_quotient(self, numerator: Use, divisor: Sequence[Term]) -> Use:
+        leaves = [map(self.leaf_of, term.factors) for term in divisor]
+        uses = [tuple([Use(leaf.node, leaf.indices) for leaf in some]) for some in leaves]
+        node = Quotient(numerator, tuple(zip([x.coefficient for x in divisor], uses, strict=True)))
+        graph, key = self.graph, ("quotient", node)
+        if key not in graph.numbers:
+            graph.add(key, node, graph.statistics[numerator.node], "", len(self.trees) - 1)
+        return Use(graph.numbers[key], numerator.indices)
 
     def add_group(self, group: Group, extents: dict[str, int]) -> Use:
         first = group.steps[0]

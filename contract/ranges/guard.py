@@ -96,6 +96,8 @@ def _bits(magnitude: float) -> float:
 
 def gain_bits(program: Program, magnitudes: Sequence[float]) -> float:
     """Bounds the product of any of the numbers that meet in one product."""
+    if program.divides:  # by a number that may be as small as any
+        return math.inf
     gains = [*map(_bits, magnitudes)]
     for statement in program.statements:
         gain = 0.0

@@ -19,11 +19,20 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand, readable, statistics_of, with_copied_modes
-from fiberfuse.planning.graph import Conjugate, Given, Graph, Product, Sum, Use, sources_of
+from fiberfuse.planning.graph import (
+    Conjugate,
+    Given,
+    Graph,
+    Product,
+    Quotient,
+    Sum,
+    Use,
+    sources_of,
+)
 from fiberfuse.planning.planner import plan_program
 from fiberfuse.planning.regions import region_factors
 from fiberfuse.ranges.products import product
-from fiberfuse.ranges.scaled import Scaled, added, split, values_at
+from fiberfuse.ranges.scaled import Scaled, added, divided, split, values_at
 from fiberfuse.recording.recording import ArrayLayout
 
 _MOST_FUSED_FACTORS = 6  # on each side of a step; they all share one range
@@ -94,6 +103,10 @@ class Rescue:
                 addends = [_used(tensors, use).times(c) for c, use in node.addends]
                 tensors[number] = added(addends, node.indices)
                 del addends
+            elif isinstance(node, Quotient):
+                terms = [(c, [_used(tensors, use) for use in uses]) for c, uses in node.divisor]
+                tensors[number] = divided(_used(tensors, node.numerator), terms)
+                del terms
             elif isinstance(node, Given):
                 tensors[number] = self._given(node.position, operands)
             elif isinstance(node, Conjugate):

@@ -115,6 +115,25 @@ def added(addends: Sequence[Scaled], indices: tuple[str, ...]) -> Scaled:
     return split(wrap(pattern, total), indices).raised(tops)
 
 
+def divided(numerator: Scaled, divisor: Sequence[tuple[Coefficient, Sequence[Scaled]]]) -> Scaled:
+    def lined_up(fractions: Any, exponents: Any) -> Scaled:
+        return split(numerator.holding(np.asarray(fractions)), numerator.indices).raised(exponents)
+
+    terms, none = [], np.zeros(numerator.fractions.shape, np.int32)
+    for coefficient, factors in divisor:
+        term = lined_up(np.ones(none.shape, numerator.fractions.dtype), 0)
+        for factor in factors:
+            fractions, exponents = (
+                values_at(factor._replace(fractions=x, exponents=np.asarray(0)), numerator)
+                for x in (factor.fractions, factor.exponents)
+            )
+            term = lined_up(term.fractions * fractions, term.exponents + exponents.astype(np.int32))
+        terms.append(term.times(coefficient))
+    total = added(terms, numerator.indices)
+    exponents = numerator.exponents - np.where(total.fractions != 0, total.exponents, none)
+    return lined_up(numerator.fractions / total.fractions, exponents)
+
+
 def _union(
     addends: Sequence[Scaled], indices: tuple[str, ...], shape: tuple[int, ...]
 ) -> tuple[AnyPattern | None, list[Any]]:

@@ -11,6 +11,7 @@ from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion, Views, compact, positions_at
 from fiberfuse.formats.keys import Array
+from fiberfuse.kernels.tape.spec import Kind
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored, narrowed
 from fiberfuse.recording.tables import record_boxes
@@ -30,6 +31,11 @@ def as_blocks(tensor: Stored) -> Blocked | None:
     offsets = np.arange(tensor.nnz) if tensor.positions is None else tensor.positions
     views = Views(offsets.astype(np.int64), np.ones_like(pattern.grid))
     return Blocked(tensor.buffer, tensor.indices, pattern, views)
+
+
+def fastest_last(tensor: Blocked) -> list[str]:
+    strides = abs(tensor.views.strides).sum(axis=1).tolist()
+    return [tensor.indices[m] for m in sorted(range(len(strides)), key=lambda m: -strides[m])]
 
 
 def part_of(
@@ -53,11 +59,18 @@ def part_of(
 def move_blocks(
     recorder: Recorder, out: int, to: Views, source: int, origin: Views, sizes: Array, **how: Any
 ) -> None:
+    combine_blocks(recorder, Kind.BOX_MOVE, sizes, (out, to), (source, origin), **how)
+
+
+def combine_blocks(
+    recorder: Recorder, kind: Kind, sizes: Array, *places: tuple[int, Views], **how: Any
+) -> None:
+    """Cell by cell. The `places` are those of out, left and perhaps right."""
     table = np.zeros((sizes.shape[1], 1 + len(sizes), 4), np.int64)
     table[:, 0, 0], table[:, 1:, 0] = how.get("accumulate", False), sizes.T
-    for column, views in enumerate((to, origin), start=1):
+    for column, (_, views) in enumerate(places, start=1):
         table[:, 0, column], table[:, 1:, column] = views.offsets, views.strides.T
-    record_boxes(recorder, (out, source), table, **how)
+    record_boxes(recorder, tuple([buffer for buffer, _ in places]), table, kind=kind, **how)
 
 
 def record_compact(recorder: Recorder, tensor: Blocked, **how: Any) -> Blocked:

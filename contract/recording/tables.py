@@ -76,7 +76,7 @@ def record_boxes(
         loops = 1 + strides.argmax(axis=1)
         start, table[rows, loops, 0] = cut.shares(table[rows, loops, 0], rows)
         table[rows, 0, 1:] += start[:, None] * table[rows, loops, 1:]
-    kind = Kind.BOX_PRODUCT if len(buffers) > 2 else Kind.BOX_MOVE
+    kind = how.pop("kind", Kind.BOX_PRODUCT if len(buffers) > 2 else Kind.BOX_MOVE)
     operation = cut.operation(kind, buffers, table.reshape(len(table), -1))
     recorder.pending.append(operation._replace(modes=table.shape[1] - 1, **how))
 

@@ -11,7 +11,7 @@ from fiberfuse.methods.nest.memory import workspace_bytes
 from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct, restricted, stored_order
 from fiberfuse.methods.nest.stage import NestStage
 from fiberfuse.methods.stages import EmptyStage, Stage
-from fiberfuse.planning.graph import Conjugate, Given, Sum
+from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum
 from fiberfuse.reporting.counts import Counts
 from fiberfuse.reporting.figures import FactorFigures, Reordering, StepFigures, count
 from fiberfuse.reporting.labels import Label, short_name, temporary_prefix
@@ -44,6 +44,8 @@ class StepList:
                 label = label._replace(name=f"conj {label.name}")
             elif isinstance(work, Sum):
                 label = self.add_sum(step.node, work)
+            elif isinstance(work, Quotient):
+                label = self.add_quotient(step.node, work)
             else:
                 label = self.add_stage(step, work)
             self.labels[step.target] = label
@@ -84,6 +86,15 @@ class StepList:
                 ),
             )
         )
+        return label
+
+    def add_quotient(self, number: int, node: Quotient) -> Label:
+        """Its factors are the numerator, and then the tensors of the divisor."""
+        label = self.add_sum(number, Sum(tuple([(1, use) for use in node.uses]), node.indices))
+        step = self.steps[-1]
+        del step["coefficients"]
+        step["method"], step["term"] = "divide", self.graph.terms[number] + 1
+        step["multiplies"] = step["nnz"]
         return label
 
     def add_stage(self, step: Step, stage: Stage) -> Label:

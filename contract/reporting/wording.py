@@ -46,4 +46,6 @@ def formula(step: StepFigures) -> str:
     if "coefficients" in step:
         scales = ({"1": "", "-1": "-"}.get(c, f"{c} ") for c in step["coefficients"])
         right = " + ".join(map(str.__add__, scales, factors)).replace(" + -", " - ")
+    elif step["method"] == "divide":
+        right = f"{factors[0]} / divisor of {', '.join(factors[1:])}"
     return f"{written(step['name'], step['indices'])} = {right}"

@@ -14,11 +14,12 @@ from fiberfuse.formats.inclusions import Views
 from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.methods.stages import Factors, LastUse, Stage
-from fiberfuse.planning.graph import Conjugate, Given, Sum, Use
+from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum, Use
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording import stored
 from fiberfuse.recording.blocked import part_of, record_compact
 from fiberfuse.recording.hidden import record_blocks_of, record_entries_of
+from fiberfuse.recording.quotients import record_quotient
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.recording import ArrayLayout, Recording, Result
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored
@@ -100,6 +101,8 @@ class Builder(Witness):
         elif isinstance(work, Sum):
             addends = [(coefficient, self.used(use)) for coefficient, use in work.addends]
             tensor = record_sum(self.recorder, addends, step.indices)
+        elif isinstance(work, Quotient):
+            tensor = self.divided(work)
         elif isinstance(work, Selection):
             tensor = self.selected(step, work)
         elif isinstance(work, Conjugate):
@@ -115,6 +118,14 @@ class Builder(Witness):
     def used(self, use: Use) -> Stored:
         tensor = self.tensors[use.node]
         return tensor if tensor.indices == use.indices else tensor._replace(indices=use.indices)
+
+    def divided(self, quotient: Quotient) -> Stored:
+        names = self.planned.graph.names
+        divisor = [
+            (coefficient, [(names[use.node], self.used(use)) for use in factors])
+            for coefficient, factors in quotient.divisor
+        ]
+        return record_quotient(self.recorder, self.used(quotient.numerator), divisor)
 
     def operand(self, step: Step, position: int) -> Stored:
         if position >= len(self.layouts):

@@ -27,7 +27,7 @@ from fiberfuse.expression.program import Indices
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.methods.joins import short_join
 from fiberfuse.methods.stages import Factors, Stage
-from fiberfuse.planning.graph import Conjugate, Given, Sum
+from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording.sums import KEYS_AT_ONCE
 from fiberfuse.scheduling.schedule import Schedule, Step, Witness
@@ -131,6 +131,8 @@ class _Accountant:
                 self.held[step.target] = self.product(step, work)
             elif isinstance(work, Sum):
                 self.held[step.target] = self.sum(step)
+            elif isinstance(work, Quotient):
+                self.held[step.target] = self.quotient(step)
             else:
                 self.held[step.target] = self.given(step, names[step.target])
             for spent in () if isinstance(work, Selection) else step.spent:  # it is a view
@@ -234,6 +236,15 @@ class _Accountant:
         assert held.values is not None
         ledger.backdate(held.values, start)
         return held
+
+    def quotient(self, step: Step) -> Holding:
+        """Two partial sums of the divisor are alive at a time. Entries gather each factor."""
+        ledger, known = self.ledger, step.result
+        gathered = known.nnz * known.is_indexed * len(step.reads)
+        ledger.scratch((2 * known.nnz + gathered) * ledger.itemsize, step.indices, replayed=True)
+        ledger.scratch(known.nnz * known.is_indexed * KEY * len(known.shape), step.indices)
+        ledger.recorded(gathered * POSITION, step.indices)
+        return ledger.store(known, step.indices)
 
     def result(self, position: int) -> Holding:
         ledger, onto, dense = self.ledger, self.job.onto[position], self.job.form == "array"

@@ -10,7 +10,7 @@ from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
 from fiberfuse.methods.stages import Factors, Stage
-from fiberfuse.planning.graph import Conjugate, Given, Sum, Use
+from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum, Use
 from fiberfuse.planning.planner import Planned
 
 
@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
     target: int
     node: int  # of the graph, that the step makes or works towards
-    work: Given | Selection | Conjugate | Sum | Stage
+    work: Given | Selection | Conjugate | Sum | Quotient | Stage
     reads: tuple[Use, ...]
     indices: Indices
     result: Statistics

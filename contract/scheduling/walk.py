@@ -14,7 +14,7 @@ from fiberfuse.expression.program import Indices
 from fiberfuse.methods.stages import EmptyStage, Factors, Stage
 from fiberfuse.methods.table import choose_stages, settled
 from fiberfuse.planning.factoring import sum_statistics
-from fiberfuse.planning.graph import Conjugate, Given, Product, Sum, Use
+from fiberfuse.planning.graph import Conjugate, Given, Product, Quotient, Sum, Use
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.regions import region_network
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
@@ -63,12 +63,15 @@ class _Walk:
         self.known[step.target] = result = self.witness.outcome(step, factors)
         return step if result is step.result else step._replace(result=result)
 
-    def plain_step(self, number: int, node: Given | Selection | Conjugate | Sum) -> Step:
+    def plain_step(self, number: int, node: Given | Selection | Conjugate | Sum | Quotient) -> Step:
         result = self.graph.statistics[number]
         if isinstance(node, Sum):
             reads = tuple([use for _, use in node.addends])
             result = sum_statistics(node.indices, [(self.known[n], names) for n, names in reads])
             return Step(number, number, node, reads, node.indices, result)
+        if isinstance(node, Quotient):
+            result = self.known[node.numerator.node]
+            return Step(number, number, node, node.uses, node.indices, result)
         reads = ()
         if not isinstance(node, Given):
             source = self.known[node.source]

@@ -194,7 +194,9 @@ def _inlined(job: Job, source: int, operands: Sequence[Statistics]) -> Job | Non
     definition = program.statements[source - len(operands)]
     width = len(definition.terms)
     count = sum(width ** sum(factor.source == source for factor in t.factors) for t in terms)
-    if definition.copies or count > len(terms) + _MOST_INLINED_TERMS:
+    if source not in program.undivided or definition.copies:
+        return None
+    if count > len(terms) + _MOST_INLINED_TERMS:
         return None
     program = inlined(program, source)
     if not all(cmath.isfinite(t.coefficient) for s in program.statements for t in s.terms):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -18,20 +18,16 @@ from fiberfuse.runtime.budget import Budget
 _UNIT = "·"
 
 
-def _factors(statements: Sequence[Statement]) -> Iterator[Factor]:
-    return (f for statement in statements for term in statement.terms for f in term.factors)
-
-
 def last_readers(program: Program) -> dict[int, int]:
     """For each source that is read, the number of the last statement that does."""
-    return {f.source: n for n, s in enumerate(program.statements) for f in _factors([s])}
+    return {f.source: n for n, s in enumerate(program.statements) for f in s.factors}
 
 
 def needed_statements(program: Program) -> list[int]:
     first, needed = len(program.operand_names), set(program.outputs)
     for number in reversed(range(len(program.statements))):
         if first + number in needed:
-            needed.update(factor.source for factor in _factors([program.statements[number]]))
+            needed.update(factor.source for factor in program.statements[number].factors)
     return sorted(source - first for source in needed if source >= first)
 
 
@@ -42,13 +38,13 @@ def with_separate_outputs(job: Job) -> Job:
     first = len(program.operand_names)
     statements, trees, outputs = list(program.statements), list(job.trees), []
     for source in program.outputs:
-        if source in read or program.outputs.count(source) > 1:
-            statement = statements[source - first]
+        statement = statements[source - first]
+        if source in read or program.outputs.count(source) > 1 or statement.divisor:
             name, indices, shape = statement[:3]
             extents = dict(zip(indices, shape, strict=True))
             copy = Term(1, (Factor(source, name, indices),), extents, name)
             source = first + len(statements)
-            statements.append(statement._replace(terms=(copy,)))
+            statements.append(statement._replace(terms=(copy,), divisor=()))
             trees.append(())
         outputs.append(source)
     program = Program(program.operand_names, tuple(statements), tuple(outputs))
@@ -60,6 +56,7 @@ def _with_unit_indices(program: Program) -> Program:
     first = len(program.operand_names)
     numbered = list(enumerate(program.statements, first))
     scalars = {n for n, s in numbered if not s.indices and n not in program.outputs}
+    scalars -= {f.source for _, s in numbered for term in s.divisor for f in term.factors}
     if not scalars:
         return program
 
@@ -103,14 +100,17 @@ def partial_dtype(job: Job) -> np.dtype[Any]:
 def term_job(
     job: Job, statement: Statement, term: Term, tree: Pairs, onto: AnyPattern | None, budget: Budget
 ) -> Job:
-    """One term as a job whose operands are its factors, already cut to the term's extents.
+    """One term as a job whose operands are its factors and then the divisor's, already cut.
 
     No two factors share an operand, so no product is stored only because two others read it.
     """
-    factors = tuple(f._replace(source=n, cuts=None) for n, f in enumerate(term.factors))
+    numbers = itertools.count()
     shape = tuple(term.extents[index] for index in statement.indices)
-    alone = Statement(statement.name, statement.indices, shape, (term._replace(factors=factors),))
-    program = Program(tuple(factor.name for factor in factors), (alone,), (len(factors),))
+    divisor = tuple([part._replace(extents=term.extents) for part in statement.divisor])
+    alone = Statement(statement.name, statement.indices, shape, (term,), (), divisor)
+    alone = alone.with_factors(lambda factor: factor._replace(source=next(numbers), cuts=None))
+    names = tuple([factor.name for factor in alone.factors])
+    program = Program(names, (alone,), (len(names),))
     # The tree is fixed, and an optimizer might not pickle. Any name keeps the tree as it is.
     optimize = "greedy" if callable(job.optimize) else job.optimize
     return Job(

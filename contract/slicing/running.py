@@ -120,7 +120,7 @@ class _ProgramRun:
 
     def work(self, number: int) -> Work:
         job, slices = self.job, self.slicing.statements[number]
-        read = {f.source for term in job.program.statements[number].terms for f in term.factors}
+        read = {factor.source for factor in job.program.statements[number].factors}
         if max(self.sources) >= self.first:
             # What was only estimated of the earlier results is known now.
             operands = {source: self.sources[source] for source in read}

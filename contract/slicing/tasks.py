@@ -109,7 +109,7 @@ class Work:
             for box in boxes(slices.cuts):
                 box.update(piece.box)
                 parts = []
-                for factor in term.factors:
+                for factor in self.statement._replace(terms=(term,)).factors:
                     cuts = factor.cuts or (None,) * len(factor.indices)
                     ranges = tuple(map(composed, cuts, map(box.get, factor.indices)))
                     parts.append(Part(factor.source, ranges))

@@ -71,7 +71,9 @@ class TermSurvey:
         operands = [self.factor_statistics(factor) for factor in term.factors]
         factors = tuple(f._replace(indices=tuple(dict.fromkeys(f.indices))) for f in term.factors)
         alone = term._replace(factors=factors)
-        job = term_job(self.job, self.statement, alone, tree, self.onto, budget)
+        job = term_job(
+            self.job, self.statement._replace(divisor=()), alone, tree, self.onto, budget
+        )
         converted = [n for n, factor in enumerate(factors) if factor.source in self.job.converted]
         planned = plan_program(replace(job, converted=converted), operands)
         found = foreseen_footprint(planned, thorough)

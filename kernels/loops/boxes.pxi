@@ -1,4 +1,4 @@
-# The BOX_MOVE and BOX_PRODUCT operations: nested loops over strided boxes of values.
+# The BOX operations: nested loops over strided boxes of values.
 
 cdef enum:
     MOST_EDGES = 130  # the modes of two factors, and two of length 1
@@ -75,6 +75,10 @@ cdef inline void move_edge(
             value = conjugated(source[i * edge.left]) if op.conjugate else source[i * edge.left]
             value = times(scale, value) if op.scaled else value
             out[i * edge.out] = plus(out[i * edge.out], value) if adds else value
+    elif edge.left == 0:
+        value = times(scale, source[0]) if op.scaled else source[0]
+        for i in range(edge.length):
+            out[i] = plus(out[i], value) if adds else value
     elif op.scaled and edge.left == 1:
         scale_run(out, source, 1, scale, edge.length, adds)
     elif op.scaled:
@@ -110,6 +114,38 @@ cdef inline void multiply_edge(
             out[i * edge.out] = plus(out[i * edge.out], value) if adds else value
 
 
+cdef inline value_t quotient(value_t x, value_t y) noexcept nogil:
+    """A complex divisor is scaled by its larger part (Smith, 1962), so that no square overflows."""
+    cdef double ratio, scale
+    cdef value_t result = x
+    if value_t is float or value_t is double:
+        result = x / y
+    elif value_t is complex64 or value_t is complex128:
+        if y.real == 0 and y.imag == 0:
+            result.real, result.imag = x.real / fabs(y.real), x.imag / fabs(y.real)
+        elif fabs(y.real) >= fabs(y.imag):
+            ratio = <double>y.imag / y.real
+            scale = y.real + y.imag * ratio
+            result.real = (x.real + x.imag * ratio) / scale
+            result.imag = (x.imag - x.real * ratio) / scale
+        else:
+            ratio = <double>y.real / y.imag
+            scale = y.imag + y.real * ratio
+            result.real = (x.real * ratio + x.imag) / scale
+            result.imag = (x.imag * ratio - x.real) / scale
+    return result
+
+
+cdef inline void divide_edge(value_t* out, value_t* left, value_t* right, Edge edge) noexcept nogil:
+    cdef i64 i
+    if edge.out == 1 and edge.left == 1 and edge.right == 1:
+        for i in range(edge.length):
+            out[i] = quotient(left[i], right[i])
+    else:
+        for i in range(edge.length):
+            out[i * edge.out] = quotient(left[i * edge.left], right[i * edge.right])
+
+
 cdef inline void run_plane(
     Operation* op, value_t* out, value_t* left, value_t* right, Edge inner, Edge outer, bint adds
 ) noexcept nogil:
@@ -120,6 +156,10 @@ cdef inline void run_plane(
         for j in range(outer.length):
             if op.kind == Kind.BOX_MOVE:
                 move_edge(op, out + j * outer.out, left + j * outer.left, inner, adds)
+            elif op.kind == Kind.BOX_QUOTIENT:
+                divide_edge(
+                    out + j * outer.out, left + j * outer.left, right + j * outer.right, inner
+                )
             else:
                 multiply_edge(
                     out + j * outer.out, left + j * outer.left, right + j * outer.right, inner, adds

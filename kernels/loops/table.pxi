@@ -1,7 +1,7 @@
 # Every loop that touches values, for each value type. Each `.pyx` here compiles this file for
 # one instruction set.
 
-from libc.math cimport isfinite
+from libc.math cimport fabs, isfinite
 from libc.stdint cimport INT64_MAX, int32_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, llabs, realloc
 from libc.string cimport memcpy, memmove, memset
@@ -71,6 +71,7 @@ cdef size_t new_table(value_t* _) except 0:
     table.operations[<int>Kind.FIND_NAN] = <TapeLoop>find_nan[value_t]
     table.operations[<int>Kind.BOX_MOVE] = <TapeLoop>run_boxes[value_t]
     table.operations[<int>Kind.BOX_PRODUCT] = <TapeLoop>run_boxes[value_t]
+    table.operations[<int>Kind.BOX_QUOTIENT] = <TapeLoop>run_boxes[value_t]
     table.batch_operations[<int>Kind.ZERO] = <BatchLoop>zero_lanes[value_t]
     table.batch_operations[<int>Kind.LIST] = <BatchLoop>multiply_listed_lanes[value_t]
     table.batch_operations[<int>Kind.MOVE] = <BatchLoop>move_lanes[value_t]

@@ -33,6 +33,7 @@ class Kind(IntEnum):
     # three strides. A loop that does not move in out is summed.
     BOX_MOVE = 6  # out (+)= c * left
     BOX_PRODUCT = 7  # out (+)= left * right
+    BOX_QUOTIENT = 8  # out = left / right, for floating point alone
 
 
 class Operation(NamedTuple):

@@ -278,7 +278,19 @@ def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_th
 def test_no_kernel_is_left_out():
     kinds = {"leaf": LeafKind, "workspace": WorkspaceKind, "operation": Kind}
     names = {f"{kind.name} {noun}" for noun, members in kinds.items() for kind in members}
-    assert names <= set().union(*(case[-1] for case in CASES.values()))
+    assert names - set().union(*(case[-1] for case in CASES.values())) == {"BOX_QUOTIENT operation"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+@pytest.mark.parametrize("order", "CF")
+def test_quotients_in_each_floating_dtype(dtype, order, eager_threads):
+    x, y = (np.random.default_rng(0).uniform(1, 2, (2, 37, 131, 2)) @ [1, 1j]).astype("complex128")
+    x, y = (np.asarray(z if "complex" in dtype else z.real, dtype) for z in (x, y))
+    runner, first = forced_runner(
+        "x(i,j) / y(i,j)", [x, np.asarray(y, order=order)], {"threads": 3}
+    )
+    assert "BOX_QUOTIENT operation" in features(runner)
+    np.testing.assert_allclose(first, x / y, rtol=4 * np.finfo(dtype).eps, strict=True)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -21,9 +21,17 @@ def evaluate(text, /, *positional, spaces=None, outputs=None, **named):
         assert len(set(statement.indices)) == len(statement.indices)
         parts = [_term(term, statement.indices, values) for term in statement.terms]
         assert {part.shape for part in parts} == {statement.shape}
-        values.append(sum(parts))
+        divisor = [_broadcast(term, statement, values) for term in statement.divisor]
+        values.append(sum(parts) / sum(divisor) if divisor else sum(parts))
     results = [values[source] for source in program.outputs]
     return results[0] if len(results) == 1 else results
+
+
+def _broadcast(term, statement, values):
+    assert set(term.extents) <= set(statement.indices)
+    held = [index for index in statement.indices if index in term.extents]
+    value = _term(term, held, values) if term.factors else term.coefficient
+    return np.reshape(value, [term.extents.get(index, 1) for index in statement.indices])
 
 
 def _term(term, output, values):

@@ -20,6 +20,13 @@ rng = np.random.default_rng(3)
 TENSORS = {f"T{n}": rng.standard_normal((2,) * n) * (1 + 0.5j) + 1 for n in range(4)}
 
 
+class Reciprocal(np.ndarray):
+    """Of a divisor, whose indices count as no occurrence."""
+
+    def __new__(cls, values):
+        return np.asarray(values).view(cls)
+
+
 def random_sum(choose, depth):
     """Text, and its multiplied-out terms as (coefficient, [(array, indices), ...])."""
     text, terms = "", []
@@ -36,9 +43,16 @@ def random_product(choose, depth):
     text = f"T{len(indices)}({','.join(indices)})"
     terms = [(1, [(TENSORS[f"T{len(indices)}"], indices)])]
     for _ in range(choose.randint(0, 3)):
-        kind = choose.choice(["number", "P", "group", "conj"] if depth else ["number", "P"])
+        kind = choose.choice(["number", "P", "/", "group", "conj"][: 5 if depth else 3])
         if kind == "number":
             text, terms = f"2j * {text}", [(2j * c, factors) for c, factors in terms]
+        elif kind == "/":
+            along = choose.choice(indices or [""])
+            text = f"(({text}) / (T{len(along)}({along}) + 3))"
+            terms = [
+                (c, [*fs, (Reciprocal(1 / (TENSORS[f"T{len(along)}"] + 3)), along)])
+                for c, fs in terms
+            ]
         elif kind == "P":
             a, b = choose.sample("ijk", 2)
             swap = str.maketrans(a + b, b + a)
@@ -53,6 +67,14 @@ def random_product(choose, depth):
     return text, terms
 
 
+def lacks_an_index(terms):
+    return any(
+        {index for _, i in fs for index in i}
+        != {index for x, i in fs if type(x) is not Reciprocal for index in i}
+        for _, fs in terms
+    )
+
+
 def test_random_trees_mean_their_multiplied_out_form():
     outcomes = Counter()
     for seed in range(1200):
@@ -60,7 +82,9 @@ def test_random_trees_mean_their_multiplied_out_form():
         text, terms = random_sum(choose, 1 + (seed % 4 == 0))
         if len(terms) > 150:
             continue
-        counts = [Counter("".join(i for _, i in factors)) for _, factors in terms]
+        counts = [
+            Counter("".join(i for x, i in fs if type(x) is not Reciprocal)) for _, fs in terms
+        ]
         output = choose.choice(["", "i", "ji", None])
         if output is None:
             free = {"".join(sorted(i for i in count if count[i] == 1)) for count in counts}
@@ -71,7 +95,7 @@ def test_random_trees_mean_their_multiplied_out_form():
         try:
             found = evaluate(text, TENSORS)
         except ExpressionError as error:
-            assert not valid or "permutes index" in str(error), text
+            assert not valid or "permutes index" in str(error) or lacks_an_index(terms), text
             outcomes["refused"] += 1
             continue
         assert valid, text
@@ -86,7 +110,21 @@ def test_random_trees_mean_their_multiplied_out_form():
 
 PIECES = [
     *"()=+-*/,;#.\n\r\t −'ijP2\\\0",
-    *["A(i,j)", "B(j)", "X(i) =", "+=", "P(i/j)", "conj(", "1e9", "1e", "2j", "0", "->", "..."],
+    *[
+        "A(i,j)",
+        "B(j)",
+        "X(i) =",
+        "+=",
+        "P(i/j)",
+        "conj(",
+        "/ B(j)",
+        "1e9",
+        "1e",
+        "2j",
+        "0",
+        "->",
+        "...",
+    ],
 ]
 
 

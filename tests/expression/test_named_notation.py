@@ -197,7 +197,7 @@ def test_mismatches(text, shapes, message):
         ("T(a)@)", "closes nothing"),
         ("X(a) = T(a) Y(a) @= T(a)", "a left side is one tensor"),
         ("X(a,a) = @T(b)", r"lacks index a of the left side X\(a,a\)"),
-        ("T(a) / @H(a)", "only a number"),
+        ("T(a,b) / @P(a/b) H(a,b)", "cannot follow"),
         ("T(a) / @(1 - 1)", "division by zero"),
         ("1.2@.3 T(a)", "after a number"),
         ("T(a@/b)", "only the permutation operator"),

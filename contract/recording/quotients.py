@@ -1,0 +1,164 @@
+"""A tensor over a divisor, which is worked out only where the tensor has an entry."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fiberfuse.errors import ShapeError
+from fiberfuse.estimation.grids import distinct_blocks
+from fiberfuse.expression.program import Coefficient, Indices
+from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.inclusions import Views, compact, find_blocks_in, positions_at
+from fiberfuse.formats.keys import Array, pack, ranks
+from fiberfuse.formats.stretches import concatenate
+from fiberfuse.kernels.tape.spec import Kind
+from fiberfuse.recording.blocked import (
+    add_where_stored,
+    as_blocks,
+    combine_blocks,
+    fastest_last,
+    zeros_on,
+)
+from fiberfuse.recording.recorder import Recorder
+from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored, contiguous, narrowed
+
+NamedTensor = tuple[str, Stored]
+DivisorTerm = tuple[Coefficient, Sequence[NamedTensor]]
+
+_ENTRIES = ("",)  # the one index of values that are lined up with a pattern's entries
+
+
+def record_quotient(
+    recorder: Recorder, numerator: Stored, divisor: Sequence[DivisorTerm]
+) -> Stored:
+    if not numerator.nnz:
+        return numerator
+    if isinstance(numerator, Sparse):
+        return _by_entries(recorder, numerator, divisor)
+    blocks = as_blocks(numerator)
+    assert blocks is not None
+    quotient = _Division(recorder, blocks).by(divisor)
+    if isinstance(numerator, Blocked):
+        return quotient
+    strides = tuple(quotient.views.strides[:, 0].tolist())
+    return Dense(quotient.buffer, numerator.indices, numerator.shape, strides)
+
+
+def _by_entries(recorder: Recorder, numerator: Sparse, divisor: Sequence[DivisorTerm]) -> Sparse:
+    count, coords = numerator.nnz, numerator.pattern.coords
+
+    def lined_up(name: str, tensor: Stored) -> NamedTensor:
+        if tensor.indices:
+            points = coords[[numerator.indices.index(index) for index in tensor.indices]]
+            buffer = recorder.gathered(
+                tensor.buffer, _positions(recorder, name, tensor, points), count
+            )
+            tensor = contiguous(buffer, _ENTRIES, (count,))
+        return name, tensor
+
+    values = numerator.buffer
+    if numerator.positions is not None:
+        values = recorder.gathered(values, numerator.positions, count)
+    terms = [(number, [lined_up(*factor) for factor in factors]) for number, factors in divisor]
+    quotient = record_quotient(recorder, contiguous(values, _ENTRIES, (count,)), terms)
+    return Sparse(quotient.buffer, numerator.indices, numerator.pattern)
+
+
+def _positions(recorder: Recorder, name: str, tensor: Stored, points: Array) -> Array:
+    """Among the tensor's values. It must store every point."""
+    if isinstance(tensor, Dense):
+        return narrowed(np.array(tensor.strides, np.int64) @ points + tensor.offset)
+    found = np.full(points.shape[1], -1)
+    if isinstance(tensor, Blocked):
+        inside, places = positions_at(tensor.pattern, tensor.views, points)
+        found[inside] = places
+    elif tensor.nnz:
+        own, asked = tensor.words(tensor.indices), pack(list(points), tensor.shape, len(found))
+        union, places = ranks([concatenate(x) for x in zip(own, asked, strict=True)], tensor.shape)
+        stored = np.full(len(union[0]), -1)
+        stored[places[: tensor.nnz]] = tensor.located(np.arange(tensor.nnz))
+        found = stored.take(places[tensor.nnz :])
+    if found.min() < 0:
+        point = ", ".join(map(str, points[:, (found < 0).argmax()].tolist()))
+        place = " of a slice" * recorder.job.nested
+        raise ShapeError(
+            f"the divisor {name} stores no entry at ({point}){place}, where the numerator has one; "
+            "a sparse divisor must store every entry that is needed"
+        )
+    return narrowed(found)
+
+
+class _Division:
+    """Every tensor on the way has the blocks that the numerator has on its indices."""
+
+    def __init__(self, recorder: Recorder, numerator: Blocked) -> None:
+        self.recorder, self.numerator = recorder, numerator
+        self.order = fastest_last(numerator)
+
+    def by(self, divisor: Sequence[DivisorTerm]) -> Blocked:
+        """The terms are added as written, each sum on the indices that it has so far."""
+        recorder, total = self.recorder, None
+        for coefficient, factors in divisor:
+            term = self.product(factors)
+            earlier, total = total, self.new({*term.indices, *(total.indices if total else ())})
+            into, sizes = (total.buffer, total.views), total.pattern.sizes
+            if earlier:
+                combine_blocks(recorder, Kind.BOX_MOVE, sizes, into, self.spread(earlier, total))
+            how: dict[str, Any] = {"coefficient": coefficient, "accumulate": earlier is not None}
+            combine_blocks(recorder, Kind.BOX_MOVE, sizes, into, self.spread(term, total), **how)
+        assert total is not None
+        return self.combined(Kind.BOX_QUOTIENT, self.numerator, total)
+
+    def product(self, factors: Sequence[NamedTensor]) -> Blocked:
+        one = "", Dense(self.recorder.one, (), (), ())
+        product, *others = [self.read(*factor) for factor in factors or [one]]
+        for other in others:
+            product = self.combined(Kind.BOX_PRODUCT, product, other)
+        return product
+
+    def combined(self, kind: Kind, left: Blocked, right: Blocked) -> Blocked:
+        out = self.new({*left.indices, *right.indices})
+        sides = (self.spread(side, out) for side in (left, right))
+        combine_blocks(self.recorder, kind, out.pattern.sizes, (out.buffer, out.views), *sides)
+        return out
+
+    def read(self, name: str, tensor: Stored) -> Blocked:
+        """A scalar that nothing reaches is zero, as it is when it is returned."""
+        indices, pattern = self.projection({*tensor.indices})
+        if indices and not isinstance(tensor, Dense):
+            own = pattern.permuted([indices.index(index) for index in tensor.indices])
+            if not (isinstance(tensor, Blocked) and _has_blocks(tensor.pattern, own)):
+                _positions(self.recorder, name, tensor, own.coords)
+        copy = zeros_on(self.recorder, pattern, indices)
+        add_where_stored(self.recorder, copy, tensor.transposed(indices))
+        return copy
+
+    def projection(self, held: set[str]) -> tuple[Indices, BlockPattern]:
+        whole, names = self.numerator.pattern, self.numerator.indices
+        indices = tuple([index for index in names if index in held])
+        modes = [names.index(index) for index in indices]
+        blocks = distinct_blocks([whole.sectors[mode] for mode in modes], whole.grid[modes])[0]
+        order = tuple([indices.index(index) for index in self.order if index in held])
+        return indices, BlockPattern(blocks.sectors, blocks.grid, order)
+
+    def new(self, held: set[str]) -> Blocked:
+        indices, pattern = self.projection(held)
+        return Blocked(self.recorder.buffer(pattern.nnz), indices, pattern, compact(pattern))
+
+    @staticmethod
+    def spread(tensor: Blocked, over: Blocked) -> tuple[int, Views]:
+        """Where each block of `over` finds its values in a tensor of some of its indices."""
+        modes = [over.indices.index(index) for index in tensor.indices]
+        blocks = find_blocks_in(tensor.pattern, over.pattern.grid[modes])
+        strides = np.zeros_like(over.pattern.grid)
+        strides[modes] = tensor.views.strides.take(blocks, axis=1)
+        return tensor.buffer, Views(tensor.views.offsets.take(blocks), strides)
+
+
+def _has_blocks(pattern: BlockPattern, wanted: BlockPattern) -> bool:
+    """A quick proof that it stores all their cells."""
+    alike = all(a.equals(b) for a, b in zip(pattern.sectors, wanted.sectors, strict=True))
+    return alike and bool(find_blocks_in(pattern, wanted.grid).min() >= 0)
