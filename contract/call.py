@@ -136,7 +136,7 @@ class Call(NamedTuple):
             program,
             dtype,
             "values" if frozen or self._gives_tensors(operands) else "array",
-            _checked_onto(program, options.onto),
+            _checked_onto(program, options.onto),  # type: ignore[arg-type]
             options.threads or (1 if spread else default_threads()),
             Budget.of(options.memory_limit),
             runs="many" if frozen or (is_equation and options.drop_tol is None) else "few",

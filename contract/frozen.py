@@ -18,6 +18,7 @@ from fiberfuse.expression import parse
 from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
+from fiberfuse.formats.packing import PackedPattern
 from fiberfuse.formats.stretches import copied, in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.value_order import (
@@ -303,7 +304,11 @@ def freeze(
     given, binding = parsed.bind(operands, named)
     read = [with_value_order(operand) for operand in given]
     slots = [
-        _Slot(x.shape, x.pattern.owned() if isinstance(x, SparseTensor) else None, order)
+        _Slot(x.shape, x.pattern.owned() if isinstance(x, SparseTensor) else None, order)  # type: ignore[arg-type]
         for x, order in read
     ]
+    if any(
+        isinstance(x, PackedPattern) for x in (*(options.onto or ()), *(x.pattern for x in slots))
+    ):
+        raise OptionError("freeze does not take packed tensors; call with_symmetry(None)")
     return Frozen(Call(parsed, binding, options.owning()), slots, [x.dtype for x, _ in read])

@@ -178,4 +178,4 @@ def _joined(dense_way: Any, operands: list[Any], shape: tuple[int, ...], axis: i
     if all(isinstance(operand, np.ndarray) for operand in operands):
         return dense_way(operands, axis)
     tensors = [x if isinstance(x, SparseTensor) else SparseTensor.from_dense(x) for x in operands]
-    return wrap(*stacking.joined([(x.pattern, x.data) for x in tensors], shape, axis))
+    return wrap(*stacking.joined([x._whole() for x in tensors], shape, axis))

@@ -30,7 +30,7 @@ def statistics_of(operand: Operand | TensorSpec) -> Statistics:
     if isinstance(operand, TensorSpec):
         return spec_statistics(operand)
     if isinstance(operand, SparseTensor):
-        return pattern_statistics(operand.pattern)
+        return pattern_statistics(operand.pattern)  # type: ignore[arg-type]
     return dense_statistics(operand.shape, operand.strides)
 
 
@@ -66,7 +66,7 @@ def layout_of(operand: Operand, values: Array) -> AnyPattern | ArrayLayout:
         raise ShapeError(
             f"a tensor of {operand.pattern.nnz} entries has data of shape {values.shape}"
         )
-    return operand.pattern
+    return operand.pattern  # type: ignore[return-value]
 
 
 def with_copied_modes(operand: Operand, copies: Sequence[int]) -> Operand:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.magnitudes import nearest_float
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.planning.search.paths import checked_paths, external_optimizer
@@ -33,7 +33,7 @@ class Options(NamedTuple):
     dtype: np.dtype[Any] | None = None
     format: str | None = None
     optimize: Any = None
-    onto: tuple[AnyPattern | None, ...] | None = None
+    onto: tuple[StoredPattern | None, ...] | None = None
     drop_tol: float | None = None
     spaces: Mapping[Any, Any] | None = None
     outputs: str | tuple[str, ...] | None = None
@@ -130,11 +130,11 @@ def _checked_optimize(optimize: Any) -> Any:
     return checked_paths(optimize)
 
 
-def _patterns(onto: Any) -> tuple[AnyPattern | None, ...]:
-    patterns: list[AnyPattern | None] = []
+def _patterns(onto: Any) -> tuple[StoredPattern | None, ...]:
+    patterns: list[StoredPattern | None] = []
     for given in onto if isinstance(onto, list | tuple) else [onto]:
         given = spec_pattern(given) if isinstance(given, TensorSpec) else given
-        tensor = given if given is None or isinstance(given, AnyPattern) else as_operand(given)
+        tensor = given if given is None or isinstance(given, StoredPattern) else as_operand(given)
         if isinstance(tensor, np.ndarray):
             raise OperandTypeError(
                 "onto must be a sparse tensor, whose pattern is taken; "

@@ -25,6 +25,7 @@ from fiberfuse.planning.search.paths import Path, path_of
 from fiberfuse.scanning import sparsified
 from fiberfuse.specs import TensorSpec
 from fiberfuse.ties import Ties
+from fiberfuse.unpacking import on_whole_tensors
 
 if TYPE_CHECKING:
     from fiberfuse.reporting.figures import Figures
@@ -191,7 +192,7 @@ def plan(
     specs = (TensorSpec(x.shape, None if is_dense(x) else x.nnz) for x in tensors)
     program, trees = planned.job.written(planned.trees)
     terms = [term for statement in program.statements for term in statement.terms]
-    scanned = tuple(n for n, tensor in enumerate(tensors) if tensor is not given[n])
+    scanned = tuple(n for n, tensor in enumerate(tensors) if is_dense(tensor) != is_dense(given[n]))
     figures = partial(_figures, expression, planned)
     # A pattern over a foreign buffer would keep the values in that buffer alive.
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
@@ -206,6 +207,7 @@ def plan(
 
 def _planned(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Planned]:
     """As `contract` would, which looks for ties and for arrays that are mostly zeros."""
+    call, operands = on_whole_tensors(call, operands)
     executable = prepare(call.job(operands), operands, first_sight=True)
     if executable.tying and (tied := call.after_tying(operands)):
         return _planned(tied, operands)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
-from fiberfuse.formats.assembly import convert_like
 from fiberfuse.formats.dense import from_dense
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.layouts import layout_of
+from fiberfuse.formats.packed_layouts import convert_like, stored_layout
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.positions import columns_at
 from fiberfuse.formats.store import overwrite
 from fiberfuse.formats.stretches import assign
@@ -67,8 +67,11 @@ def _require_castable(result: Any, dtype: np.dtype[Any]) -> None:
 def _write_to_tensor(result: Any, target: SparseTensor) -> Write:
     """The target keeps its layout, and where it can its pattern and its array of values."""
     own = target.pattern
+    pattern: StoredPattern
     if not isinstance(result, SparseTensor):
-        pattern, values = from_dense(np.asarray(result), layout_of(own)._replace(blocks=False), 0)
+        pattern, values = from_dense(
+            np.asarray(result), stored_layout(own)._replace(blocks=False), 0
+        )
     else:
         pattern, values = result.pattern, result.data
     if pattern is not own:
@@ -86,10 +89,12 @@ def _writes_to_array(result: Any, target: Array) -> list[Write]:
     if result.size <= _VALUES_AT_ONCE:
         return [partial(assign, target, result.todense())]
 
-    def scatter(start: int) -> None:
-        places = np.arange(start, min(start + _VALUES_AT_ONCE, result.nnz))
-        columns = columns_at(result.pattern, places, range(result.ndim))
-        target[tuple(columns[mode] for mode in range(result.ndim))] = result.data[places]
+    pattern, data = result._whole()
 
-    starts = range(0, result.nnz, _VALUES_AT_ONCE)
+    def scatter(start: int) -> None:
+        places = np.arange(start, min(start + _VALUES_AT_ONCE, len(data)))
+        columns = columns_at(pattern, places, range(result.ndim))
+        target[tuple(columns[mode] for mode in range(result.ndim))] = data[places]
+
+    starts = range(0, len(data), _VALUES_AT_ONCE)
     return [partial(assign, target, 0), *(partial(scatter, start) for start in starts)]

@@ -42,4 +42,4 @@ def _pruned(result: SparseTensor, tol: float) -> SparseTensor:
     kept = np.flatnonzero(significant(result.data, tol))
     if len(kept) == result.nnz:
         return result
-    return wrap(subset(pattern, kept), result.data.take(kept))
+    return wrap(subset(pattern, kept), result.data.take(kept))  # type: ignore[arg-type]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import SupportsInt, TypeAlias
+from typing import Any, SupportsInt, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockContent
 from fiberfuse.formats.dense import to_dense
 from fiberfuse.formats.keys import Array, Word, ranks, word_weights
 from fiberfuse.formats.limits import require_small
-from fiberfuse.formats.positions import stretch_keys
+from fiberfuse.formats.positions import Keyed, stretch_keys
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
 from fiberfuse.formats.values import checked_dtype
@@ -32,7 +32,7 @@ OPERATIONS = (*UPDATES, np.divide)
 def combine(operation: np.ufunc, left: Operand, right: Operand) -> AnyContent | Array:
     """One of `OPERATIONS`, or a power, of two operands, of which at least one is sparse."""
     if operation is np.power:
-        _require_positive(right)
+        require_positive(right)
     if isinstance(right, tuple):
         if isinstance(left, tuple):
             return _combine_sparse(operation, left, right)
@@ -43,7 +43,7 @@ def combine(operation: np.ufunc, left: Operand, right: Operand) -> AnyContent | 
     return _combine_mixed(operation, left, right, sparse_first=True)
 
 
-def _require_positive(exponent: Operand) -> None:
+def require_positive(exponent: Operand) -> None:
     if isinstance(exponent, tuple) or not np.all(np.asarray(exponent).real > 0):
         raise OperandTypeError(
             "the exponent must be dense and positive, or else the power would fill in the absent "
@@ -66,17 +66,26 @@ def _combine_mixed(
                 f"adding {dense} would fill in every absent entry; use todense(), or change .data"
             )
         return pattern, apply(data, dense)
-    shape = _broadcast(pattern.shape, dense.shape)
     if scales:
-        if shape != pattern.shape:
-            raise ShapeError(
-                f"an array of shape {dense.shape} does not broadcast to the sparse tensor's "
-                f"{pattern.shape}; use contract for outer products"
-            )
-        return pattern, apply(data, _gather(*_cells(dense, pattern), len(data)))
+        require_factors(dense, pattern.shape)
+        return pattern, apply(data, at_entries(dense, pattern))
+    shape = _broadcast(pattern.shape, dense.shape)
     if math.prod(shape) > dense.size:
         require_small(shape, f"adding an array of shape {dense.shape}")
     return apply(to_dense(pattern, data), dense)
+
+
+def require_factors(array: Array, shape: tuple[int, ...]) -> None:
+    if _broadcast(shape, array.shape) != shape:
+        raise ShapeError(
+            f"an array of shape {array.shape} does not broadcast to the sparse tensor's {shape}; "
+            "use contract for outer products"
+        )
+
+
+def at_entries(array: Array, pattern: Keyed) -> Array:
+    """The cell of a broadcast array for each stored value."""
+    return _gather(*_cells(array, pattern), pattern.nnz)
 
 
 def _broadcast(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]:
@@ -88,7 +97,7 @@ def _broadcast(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]
     return tuple(b if a == 1 else a for a, b in pairs)
 
 
-def _cells(array: Array, pattern: AnyPattern) -> tuple[Array, _Cells]:
+def _cells(array: Array, pattern: Keyed) -> tuple[Array, _Cells]:
     """A view of `array`, and along each of its axes the cell of each value of a stretch."""
     first = pattern.ndim - array.ndim
     modes = [mode for mode, extent in enumerate(array.shape, first) if extent != 1]
@@ -185,13 +194,13 @@ def _spread(values: Array, slots: Array, count: int) -> Array:
     return spread
 
 
-def map_values(function: np.ufunc, data: Array) -> Array | None:
-    """`function` of each value, or None unless it takes zero to zero and so keeps the pattern."""
+def keeps_zero(function: np.ufunc, dtype: np.dtype[Any]) -> bool:
+    """Whether it takes one zero to one zero, and so keeps a pattern."""
     if function.nin != 1 or function.nout != 1:
-        return None
+        return False
     with np.errstate(all="ignore"):
-        of_zero = function(data.dtype.type(0))
+        of_zero = function(dtype.type(0))
     if of_zero != 0:
-        return None
+        return False
     checked_dtype(of_zero.dtype)
-    return np.asarray(function(data))
+    return True

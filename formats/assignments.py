@@ -15,6 +15,7 @@ from fiberfuse.formats.indexing import find, selected_positions
 from fiberfuse.formats.keys import Array, Word, pack, ranks, run_starts, sort_words, unpack
 from fiberfuse.formats.layouts import natural_layout
 from fiberfuse.formats.limits import require_memory
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import arange, concatenate, full, put, select, take
 from fiberfuse.formats.subscripts import Gather, Selection
@@ -32,7 +33,7 @@ class Assignment(NamedTuple):
 
 
 def assignment(
-    pattern: AnyPattern, dtype: np.dtype[Any], selection: Selection, value: AnyContent | Array
+    pattern: StoredPattern, dtype: np.dtype[Any], selection: Selection, value: AnyContent | Array
 ) -> Assignment:
     """`value` broadcast over the part. An array's zeros are not stored."""
     if isinstance(value, np.ndarray):
@@ -57,7 +58,7 @@ def assignment(
     return Assignment(selection, words, values if order is None else take(values, order))
 
 
-def _words(pattern: AnyPattern, columns: list[Array], count: int) -> list[Word]:
+def _words(pattern: StoredPattern, columns: list[Array], count: int) -> list[Word]:
     order = pattern.mode_order
     return pack([columns[mode] for mode in order], [pattern.shape[mode] for mode in order], count)
 
@@ -138,11 +139,11 @@ class Assignments:
         self.size += _BOOKKEEPING + indices + len(assigned.values)
         self.waiting.append(assigned)
 
-    def add_entry(self, pattern: AnyPattern, point: tuple[int, ...], entry: np.generic) -> None:
+    def add_entry(self, pattern: StoredPattern, point: tuple[int, ...], entry: np.generic) -> None:
         words = _words(pattern, list(np.array(point, np.int64).reshape(-1, 1)), 1)
         self.add(Assignment(None, words, np.array([entry])))
 
-    def outweigh(self, pattern: AnyPattern) -> bool:
+    def outweigh(self, pattern: StoredPattern) -> bool:
         """Merging then keeps the memory in bounds, and the time of all merges linear."""
         return self.size > _ALWAYS_KEPT + 2 * pattern.nnz
 

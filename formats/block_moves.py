@@ -20,10 +20,7 @@ def cells_in(
 ) -> CellSums:
     """The positions of a part's cells among the source's values. The rest is as in `Inclusion`."""
     bases, strides = source.offsets.take(holders), source.strides.take(holders, axis=1)
-    for sectors, row, stride, table in zip(part.sectors, part.grid, strides, places, strict=True):
-        if table is None:
-            bases -= sectors.starts.take(row) * stride
-    return CellSums(part, bases, strides, places)
+    return CellSums.within(part, bases, strides, places)
 
 
 def move(out: Array, targets: CellSums, data: Array, sources: CellSums, count: int) -> None:
@@ -100,6 +97,4 @@ def projected(pattern: BlockPattern, gone: Sequence[int]) -> tuple[BlockPattern,
     strides = result.strides.take(numbers, axis=1)
     strides[list(gone)] = 0
     bases = result.offsets.take(numbers)
-    for sectors, row, stride in zip(pattern.sectors, pattern.grid, strides, strict=True):
-        bases -= sectors.starts.take(row) * stride
-    return result, CellSums(pattern, bases, strides, [None] * pattern.ndim)
+    return result, CellSums.within(pattern, bases, strides, [None] * pattern.ndim)

@@ -197,6 +197,18 @@ class CellSums:
             table = tables[mode]
             self._modes.append((row, starts, step, None if table is None else plain(table)))
 
+    @staticmethod
+    def within(
+        part: BlockPattern, bases: Array, strides: Array, places: Sequence[Array | None]
+    ) -> CellSums:
+        """Positions in strided boxes, one for each block. `places` is as in `Inclusion`."""
+        for sectors, row, stride, table in zip(
+            part.sectors, part.grid, strides, places, strict=True
+        ):
+            if table is None:
+                bases = bases - sectors.starts.take(row) * stride
+        return CellSums(part, bases, strides, places)
+
     def of(self, part: slice | None = None) -> Array:
         start, stop = (0, int(self._offsets[-1])) if part is None else (part.start, part.stop)
         if not self._modes:

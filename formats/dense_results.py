@@ -31,7 +31,8 @@ def _sum_or_mean(
 ) -> Reduced | None:
     if out is not None or rest or others:
         return None
-    return reduce(Groups(a.pattern, axis, keepdims), a.data, dtype)
+    pattern, data = a._whole()
+    return reduce(Groups(pattern, axis, keepdims), data, dtype)
 
 
 def _extreme(
@@ -45,17 +46,18 @@ def _extreme(
 ) -> Reduced | None:
     if out is not None or rest or others:
         return None
-    return reductions.extreme(Groups(a.pattern, axis, keepdims), a.data, choose)
+    pattern, data = a._whole()
+    return reductions.extreme(Groups(pattern, axis, keepdims), data, choose)
 
 
 def _norm(x: Store, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Reduced | None:
-    return norms.linalg_norm(x.pattern, x.data, ord, axis, keepdims)
+    return norms.linalg_norm(*x._whole(), ord, axis, keepdims)
 
 
 def _vector_norm(
     x: Store, axis: Any = None, keepdims: bool = False, ord: Any = 2
 ) -> Reduced | None:
-    return norms.vector_norm(x.pattern, x.data, ord, axis, keepdims)
+    return norms.vector_norm(*x._whole(), ord, axis, keepdims)
 
 
 def _matrix_norm(x: Store, keepdims: bool = False, ord: Any = "fro") -> Reduced | None:

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
-from fiberfuse.formats import arithmetic, array_functions, dense_results, foreign
-from fiberfuse.formats.block_pattern import AnyPattern
+from fiberfuse.formats import arithmetic, array_functions, dense_results, foreign, packed_arithmetic
 from fiberfuse.formats.dense import to_dense
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_small
+from fiberfuse.formats.packed_arithmetic import PARITIES, Operand, mapped
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.products import matmul
 from fiberfuse.formats.store import Store
 
@@ -45,7 +46,7 @@ class Operators(Store):
     __array_priority__ = 10.0  # above ndarray's; dask asks its chunks for it
 
     @abstractmethod
-    def _wrap(self, pattern: AnyPattern, data: Array) -> Any:
+    def _wrap(self, pattern: StoredPattern, data: Array) -> Any:
         """Makes the tensors that are returned."""
 
     __add__, __radd__, __iadd__ = _operators(np.add)
@@ -62,7 +63,7 @@ class Operators(Store):
         return self._wrap(self.pattern.owned(), self.data.copy())
 
     def __abs__(self) -> Any:
-        return self._wrap(self.pattern.owned(), np.abs(self.data))
+        return self._mapped(np.absolute, 1)
 
     def __eq__(self, other: Any) -> Any:
         return self._compared(np.equal, other)
@@ -81,7 +82,7 @@ class Operators(Store):
         if copy is False:
             raise OptionError("a SparseTensor cannot become an array without a copy")
         require_small(self.shape, "converting a SparseTensor to an array")
-        return np.asarray(to_dense(self.pattern, self.data), dtype)
+        return np.asarray(to_dense(*self._whole()), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__":
@@ -108,7 +109,11 @@ class Operators(Store):
         others = [given for given in types if not issubclass(given, Store)]
         return array_functions.call(function, others, args, kwargs)
 
-    def _wrapped(self, operand: arithmetic.Operand) -> Any:
+    def _mapped(self, function: Callable[[Array], Array], parity: int) -> Any:
+        pattern, values = mapped(function, parity, self.pattern, self.data)
+        return self._wrap(pattern.owned(), values)
+
+    def _wrapped(self, operand: Operand) -> Any:
         return self._wrap(*operand) if isinstance(operand, tuple) else np.asarray(operand)
 
     def _binary(self, operation: np.ufunc, first: Any, second: Any, owns: bool = True) -> Any:
@@ -118,7 +123,7 @@ class Operators(Store):
             return NotImplemented
         if operation is np.matmul:
             return matmul(self._wrapped(left), self._wrapped(right))
-        result = arithmetic.combine(operation, left, right)
+        result = packed_arithmetic.combine(operation, left, right)
         if not isinstance(result, tuple):
             return result
         pattern, values = result
@@ -143,8 +148,9 @@ class Operators(Store):
         if not options:
             if ufunc is np.matmul or ufunc in arithmetic.OPERATIONS:
                 return self._binary(ufunc, first, last)
-            values = arithmetic.map_values(ufunc, first.data) if len(inputs) == 1 else None
-            return NotImplemented if values is None else self._wrap(first.pattern.owned(), values)
+            if len(inputs) == 1 and arithmetic.keeps_zero(ufunc, self.dtype):
+                return self._mapped(ufunc, PARITIES.get(ufunc, 0))
+            return NotImplemented
         # `array += tensor` arrives with the array as the first input and as `out`.
         if (
             ufunc in arithmetic.UPDATES
@@ -154,7 +160,7 @@ class Operators(Store):
             and isinstance(last, Store)
             and first.shape == last.shape
         ):
-            arithmetic.update(ufunc, np.asarray(first), last.pattern, last.data)
+            arithmetic.update(ufunc, np.asarray(first), *last._whole())
             return first
         return NotImplemented
 
@@ -163,7 +169,7 @@ def _densified(operand: Any) -> Any:
     return np.asarray(operand) if isinstance(operand, Store) else operand
 
 
-def _operand(given: Any) -> arithmetic.Operand | None:
+def _operand(given: Any) -> Operand | None:
     """`given` in the form that arithmetic takes, or None if it is nothing like an array."""
     if isinstance(given, Store):
         return given.pattern, given.data

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.block_pattern import BlockPattern, CellSums
 from fiberfuse.formats.inclusions import Inclusion
-from fiberfuse.formats.keys import Array, index_dtype
+from fiberfuse.formats.keys import Array, Word, index_dtype
 from fiberfuse.formats.sectors import starts_of
+from fiberfuse.formats.stretches import stretches
 from fiberfuse.formats.symmetry import Least, Symmetry
 from fiberfuse.runtime.lazy import computed_once
 
@@ -74,27 +75,115 @@ class PackedBlocks:
         is_least = (least_blocks(fine, symmetry, self.mode_order).coords == fine.grid).all(axis=0)
         tiles = BlockPattern.of_blocks(fine.sectors, fine.grid[:, is_least], self.mode_order)[0]
         counts = tiles.sizes.prod(axis=0)
-        for numbers, fixing in _stabilizers(tiles, symmetry):
+        for numbers, fixing in _stabilizers(tiles.grid, symmetry):
             counts[numbers] = fixing.orbit_counts(tiles.sizes[:, numbers])
         self.tiles = BlockPattern(fine.sectors, tiles.grid[:, counts > 0], self.mode_order)
         self.offsets = starts_of(counts[counts > 0])  # where each tile's values begin
         self.nnz = int(self.offsets[-1])
+        self._kept: dict[int, Array | None] = {}  # of the tiles that `locate` has met
 
     def all_tiles(self) -> BlockPattern:
         """Of the whole tensor, in no particular order."""
         return tiling(self.whole, self.side).whole()[0]
 
-    def kinds(self) -> Iterator[TileKind]:
-        """Of the tiles that do not store all their cells. Each is worked out when it is reached."""
+    def kinds(self, among: Array | None = None) -> Iterator[TileKind]:
+        """Of the tiles that do not store all their cells, or of those among some.
+
+        Each is worked out when it is reached.
+        """
         order = list(self.mode_order)
-        for numbers, fixing in _stabilizers(self.tiles, self.symmetry):
-            for members, shape in _equal_columns(self.tiles.sizes[order][:, numbers]):
+        among = np.arange(self.tiles.count) if among is None else among
+        for found, fixing in _stabilizers(self.tiles.grid[:, among], self.symmetry):
+            numbers = among.take(found)
+            for members, shape in _equal_columns(self.tiles.sizes[:, numbers][order]):
                 yield TileKind(numbers.take(members), *_cell_orbits(shape, fixing.on(order)))
+
+    def least(self, point: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+        """The entry that would be stored for a point, and the sign between them, or 0."""
+        order, sectors = self.mode_order, self.tiles.sectors
+        labels = [(sectors[mode].locate_one(point[mode])[0], point[mode]) for mode in order]
+        least, sign = self.symmetry.on(order).least_point(labels, lambda x: [*zip(*x, strict=True)])
+        return tuple([least[order.index(mode)][1] for mode in range(self.ndim)]), sign
+
+    def locate(self, least: tuple[int, ...]) -> int:
+        """The position of the value at what `least` gave with a sign, or -1 if it is absent."""
+        if (cell := self.tiles.locate(least)) < 0:
+            return -1
+        tile = int(self.tiles.offsets.searchsorted(cell, "right")) - 1
+        cell -= int(self.tiles.offsets[tile])
+        if tile not in self._kept:
+            kinds = self.kinds(np.array([tile]))
+            self._kept[tile] = next((kind.kept for kind in kinds), None)
+        kept = self._kept[tile]
+        return int(self.offsets[tile]) + (cell if kept is None else int(kept.searchsorted(cell)))
+
+    def kept_cells(self) -> Array:
+        """Flags for the cells of `tiles` that hold a value."""
+        flags = np.ones(self.tiles.nnz, bool)
+        for kind in self.kinds():
+            own = np.zeros(len(kind.origins), bool)
+            own[kind.kept] = True
+            _write_rows(flags, self.tiles.offsets.take(kind.tiles), own)
+        return flags
+
+    def orbit_sizes(self) -> Array:
+        """How many entries of the whole tensor each stored value stands for."""
+        images = np.full(self.tiles.count, self.symmetry.order)
+        for numbers, fixing in _stabilizers(self.tiles.grid, self.symmetry):
+            images[numbers] //= fixing.order
+        sizes = np.repeat(images, np.diff(self.offsets))
+        for kind in self.kinds():
+            own = np.bincount(kind.origins[kind.signs != 0]) * images[kind.tiles[0]]
+            _write_rows(sizes, self.offsets.take(kind.tiles), own)
+        return sizes
+
+    @property
+    def coords(self) -> Word:
+        """One read-only row for each mode, lined up with the values."""
+        coords, kept = np.empty((self.ndim, self.nnz), np.int64), self.kept_cells()
+        for row, weights in zip(coords, np.eye(self.ndim, dtype=np.int64).tolist(), strict=True):
+            self._select(self.tiles.key_sums(weights), kept, row)
+        coords.setflags(write=False)
+        return coords
+
+    def keys(self, weights: Sequence[int]) -> Word:
+        """For each stored value, the sum over the modes of coordinate * weight."""
+        keys = np.empty(self.nnz, np.int64)
+        self._select(self.tiles.key_sums(weights), self.kept_cells(), keys)
+        return keys
+
+    @staticmethod
+    def _select(sums: CellSums, kept: Array, out: Array) -> None:
+        for part in stretches(len(kept)):
+            some = sums.of(part)[kept[part]]
+            out[: len(some)], out = some, out[len(some) :]
+
+    @property
+    def nbytes(self) -> int:
+        return self.whole.nbytes + self.tiles.nbytes + self.offsets.nbytes
+
+    def permuted(self, axes: Sequence[int]) -> PackedBlocks:
+        """The pattern whose mode k is our mode `axes[k]`. Values keep their order."""
+        return PackedBlocks(self.whole.permuted(axes), self.symmetry.on(axes), self.side)
+
+    def owned(self) -> PackedBlocks:
+        return self
+
+    @property
+    def glance(self) -> bytes:
+        return self.fingerprint
+
+    size_class = glance
 
     @computed_once
     def fingerprint(self) -> bytes:
         description = repr(("packed", self.symmetry, self.side)).encode()
         return hashlib.sha256(description + self.whole.fingerprint).digest()
+
+
+def _write_rows(array: Array, starts: Array, row: Array) -> None:
+    windows = np.lib.stride_tricks.sliding_window_view(array, len(row), writeable=True)
+    windows[starts] = row
 
 
 def _equal_columns(rows: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:
@@ -105,13 +194,13 @@ def _equal_columns(rows: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:
         yield members, tuple(rows[:, members[0]].tolist())
 
 
-def _stabilizers(tiles: BlockPattern, symmetry: Symmetry) -> Iterator[tuple[Array, Symmetry]]:
+def _stabilizers(grid: Array, symmetry: Symmetry) -> Iterator[tuple[Array, Symmetry]]:
     """The tiles that some elements leave in place, with those elements."""
-    ties, alike = symmetry.ties, np.empty_like(tiles.grid)
+    ties, alike = symmetry.ties, np.empty_like(grid)
     for mode, row in enumerate(alike):
         for other in range(mode, -1, -1):
             if ties[other] == ties[mode]:
-                row[tiles.grid[other] == tiles.grid[mode]] = other
+                row[grid[other] == grid[mode]] = other
     for numbers, colours in _equal_columns(alike):
         if fixing := symmetry.keeping(colours):
             yield numbers, fixing

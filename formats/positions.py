@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -36,8 +37,20 @@ def _parents(pos: Array, children: Array) -> Array:
     return np.repeat(parents, sizes).take(children - low)
 
 
+class Keyed(Protocol):
+    """Any pattern, packed or not."""
+
+    shape: tuple[int, ...]
+    ndim: int
+
+    @property
+    def nnz(self) -> int: ...
+
+    def keys(self, weights: Sequence[int]) -> Array: ...
+
+
 def stretch_keys(
-    pattern: AnyPattern, weights: Sequence[Sequence[int]]
+    pattern: Keyed, weights: Sequence[Sequence[int]]
 ) -> Callable[[slice], tuple[Array, ...]]:
     """Gives a stretch of the `keys` under each list of weights. Blocks never hold them all."""
     if isinstance(pattern, BlockPattern):

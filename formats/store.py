@@ -1,6 +1,7 @@
 """What a tensor holds: a pattern, its values, and the edits that wait to be merged into them."""
 
 import math
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
+from fiberfuse.formats import packed_edits
 from fiberfuse.formats.assignments import Assignments, assignment, written_in_place
-from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
+from fiberfuse.formats.block_pattern import AnyContent
 from fiberfuse.formats.edits import Inserts
 from fiberfuse.formats.foreign import without_torch
 from fiberfuse.formats.keys import Array, Word
+from fiberfuse.formats.packed_layouts import stored_layout
+from fiberfuse.formats.packing import PackedPattern, StoredPattern, unpacked
 from fiberfuse.formats.stretches import put
 from fiberfuse.formats.subscripts import Selection
 from fiberfuse.formats.values import as_values, narrowed
@@ -25,12 +29,12 @@ class Store:
     # The kernels' `Recall` reads and fills these too. Other libraries take an attribute named
     # `_data` or `_values` for the whole array.
     __slots__ = ("__weakref__", "_entry_values", "_inserts", "_pattern")
-    _pattern: AnyPattern
+    _pattern: StoredPattern
     _entry_values: Array
     _inserts: Inserts | Assignments | None
 
     @property
-    def pattern(self) -> AnyPattern:
+    def pattern(self) -> StoredPattern:
         """Where the entries are: immutable, and shared with other tensors."""
         if self._inserts is not None:
             self._merge_inserts()
@@ -88,14 +92,26 @@ class Store:
                     return self._pattern.nnz + len(inserts.entries)
         return self.pattern.nnz
 
+    def _whole(self) -> AnyContent:
+        """The pattern and values, unpacked if they are packed."""
+        return unpacked(self.pattern, self.data)
+
     def _merge_inserts(self) -> None:
         inserts = self._inserts
         if inserts is not None:
             with inserts.lock:
-                if self._inserts is inserts:
-                    overwrite(self, *inserts.merged(self._pattern, self._entry_values))
+                if self._inserts is not inserts:
+                    return
+                pattern, values = self._pattern, self._entry_values
+                if isinstance(pattern, PackedPattern):
+                    assert isinstance(inserts, Inserts)
+                    overwrite(self, *packed_edits.with_inserts(pattern, values, inserts))
+                else:
+                    overwrite(self, *inserts.merged(pattern, values))
 
     def _read_entry(self, point: tuple[int, ...]) -> Any:
+        if isinstance(self._pattern, PackedPattern):
+            return self._read_tied(point)
         inserts = self._inserts
         if isinstance(inserts, Inserts):
             with inserts.lock:
@@ -104,6 +120,18 @@ class Store:
         if inserts is not None:
             self._merge_inserts()
         return self._stored_value(point)
+
+    def _read_tied(self, point: tuple[int, ...]) -> Any:
+        inserts = self._inserts
+        # A merge may change which entry of an orbit is the stored one.
+        with nullcontext() if inserts is None else inserts.lock:
+            assert isinstance(self._pattern, PackedPattern)
+            least, sign = self._pattern.least(point)
+            if not sign:
+                return self.dtype.type(0)
+            waiting = self._inserts.entries if isinstance(self._inserts, Inserts) else {}
+            value = waiting[least] if least in waiting else self._stored_value(least)
+        return value if sign > 0 else np.negative(value)
 
     def _stored_value(self, point: tuple[int, ...]) -> Any:
         position, values = self._pattern.locate(point), self._entry_values
@@ -116,6 +144,11 @@ class Store:
 
     def _write_entry(self, point: tuple[int, ...], entry: np.generic) -> None:
         inserts = self._inserts
+        if isinstance(self._pattern, PackedPattern):
+            least, sign = self._pattern.least(point)
+            if not sign:
+                return packed_edits.require_zero(point, entry)
+            point, entry = least, entry if sign > 0 else np.negative(entry)
         if isinstance(inserts, Assignments):
             inserts.add_entry(self._pattern, point, entry)
             self._merge_if_due(inserts)
@@ -130,7 +163,10 @@ class Store:
         assigned = assignment(self._pattern, self.dtype, selection, value)
         waiting = self._inserts
         if not isinstance(waiting, Assignments):
-            written = written_in_place(self.pattern, assigned)
+            pattern = self.pattern
+            if isinstance(pattern, PackedPattern):
+                return self._replace(*packed_edits.with_assignment(pattern, self.data, assigned))
+            written = written_in_place(pattern, assigned)
             if written is not None:
                 complete([partial(put, self._writable_values(), *written)])
                 return
@@ -143,7 +179,7 @@ class Store:
         if waiting.outweigh(self._pattern):
             self._merge_inserts()
 
-    def _replace(self, pattern: AnyPattern, values: Array) -> None:
+    def _replace(self, pattern: StoredPattern, values: Array) -> None:
         """Take over the result of an operator, but keep the shape and dtype."""
         if pattern.shape != self.shape:
             raise ShapeError(f"a result of shape {pattern.shape} cannot be stored in {self.shape}")
@@ -156,11 +192,12 @@ class Store:
             overwrite(self, pattern if pattern is self.pattern else pattern.owned(), values)
 
 
-def _has_dense_blocks(pattern: AnyPattern) -> bool:
-    return isinstance(pattern, BlockPattern) or pattern.dense[-1:] == (True,)
+def _has_dense_blocks(pattern: StoredPattern) -> bool:
+    layout = stored_layout(pattern)
+    return layout.blocks or layout.dense[-1:] == (True,)
 
 
-def overwrite(tensor: Store, pattern: AnyPattern, data: Array) -> None:
+def overwrite(tensor: Store, pattern: StoredPattern, data: Array) -> None:
     """Replace all that `tensor` holds, pending inserts included. Nothing is checked."""
     tensor._pattern = pattern
     tensor._entry_values = data

@@ -12,6 +12,7 @@ from fiberfuse.formats import foreign
 from fiberfuse.formats.block_pattern import AnyContent, AnyPattern
 from fiberfuse.formats.keys import Array, ranks, sort_words, unpack
 from fiberfuse.formats.limits import checked_shape, require_memory
+from fiberfuse.formats.packing import StoredPattern, unpacked
 from fiberfuse.formats.stretches import select
 
 # The coordinates of one mode that are selected: a slice's, or else sorted and distinct.
@@ -72,8 +73,8 @@ def _read(item: Any) -> Any:
     if isinstance(item, np.integer):
         return int(item)
     stored: AnyContent | Array | None = None
-    if isinstance(getattr(item, "pattern", None), AnyPattern):
-        stored = item.pattern, item.data
+    if isinstance(getattr(item, "pattern", None), StoredPattern):
+        stored = unpacked(item.pattern, item.data)
     elif isinstance(item, list | tuple | range) or hasattr(item, "shape"):
         stored = foreign.read(item, "a subscript")
     elif hasattr(item, "__index__") and not isinstance(item, bool):  # NumPy reads True as a mask

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -53,7 +53,12 @@ class Symmetry(NamedTuple):
 
     @property
     def generators(self) -> tuple[Element, ...]:
-        return (*self._swaps(), *self.cosets[1:])
+        """Few, however many the cosets are."""
+        return (*self._swaps(), *self.cosets[1:]) if len(self.cosets) < 3 else _few_generators(self)
+
+    @property
+    def has_signs(self) -> bool:
+        return any(sign < 0 for _, sign in (*self.classes, *self.cosets))
 
     def _swaps(self, colours: Sequence[Hashable] | None = None) -> Iterator[Element]:
         for modes, sign in self.classes:
@@ -84,6 +89,26 @@ class Symmetry(NamedTuple):
             for axes, sign in self.cosets:
                 yield tuple([axes[mode] for mode in moved]), own * sign
 
+    def steps(self) -> Iterator[Sequence[Element]]:
+        """Each element is the product of one from every step."""
+        if len(self.cosets) > 1:
+            yield self.cosets
+        for modes, sign in self.classes:
+            for count, mode in enumerate(modes[1:], 1):
+                yield [self.cosets[0], *((swap(self.ndim, a, mode), sign) for a in modes[:count])]
+
+    def common(self, other: Symmetry, product: bool = False) -> Symmetry:
+        """The elements that both have with equal signs, or with any: those of an entrywise product.
+
+        Only this group's generators and the other's are tried, so a few may be missed.
+        """
+        shared = []
+        for axes, _ in (*self.generators, *other.generators):
+            ours, theirs = self.sign_of(axes), other.sign_of(axes)
+            if ours and theirs and (product or ours == theirs):
+                shared.append((axes, ours * theirs if product else ours))
+        return generated(self.ndim, tuple(shared))
+
     def sign_of(self, axes: Sequence[int]) -> int:
         """0 if that permutation is no element."""
         normal, sign = _sorted_within(self.classes, axes)
@@ -97,6 +122,21 @@ class Symmetry(NamedTuple):
             found.append((arranged, -own * sign))
         arranged, negated = min(found)
         return arranged, -negated
+
+    def least_point(
+        self, labels: Sequence[Any], key: Callable[[tuple[Any, ...]], Any] = tuple
+    ) -> tuple[tuple[Any, ...], int]:
+        """As `least_labels`, but the sign is 0 if an element with the sign -1 changes nothing.
+
+        The key must order arrangements that differ within one class as tuples are ordered.
+        """
+        signs: dict[tuple[Any, ...], int] = {}
+        for axes, sign in self.cosets:
+            arranged, own = _sorted_within(self.classes, [labels[axis] for axis in axes])
+            signs[arranged] = own * sign if signs.get(arranged, own * sign) == own * sign else 0
+        least = min(signs, key=key)
+        repeats = any(s < 0 and len({least[m] for m in x}) < len(x) for x, s in self.classes)
+        return least, 0 if repeats else signs[least]
 
     def keeping(self, colours: Sequence[Hashable]) -> Symmetry:
         """The elements that exchange only modes of one colour."""
@@ -143,7 +183,8 @@ class Symmetry(NamedTuple):
                 equal &= row == rival
             best.vanishes[equal & (signs != best.signs)] = True
             best.orbit_sizes[equal] += 1
-            for array, new in zip(best, (rows, origins, signs, False, 1), strict=True):
+            fresh: tuple[Any, ...] = rows, origins, signs, False, 1
+            for array, new in zip(best, fresh, strict=True):
                 np.copyto(array, new, where=less)
         assert best is not None
         fixing = best.orbit_sizes
@@ -220,6 +261,16 @@ def generated(ndim: int, generators: tuple[Element, ...]) -> Symmetry:
                 raise OverflowError
         else:
             return Symmetry(ndim, classes, tuple(sorted(cosets.items())))
+
+
+@lru_cache(maxsize=256)
+def _few_generators(symmetry: Symmetry) -> tuple[Element, ...]:
+    generators, reached = tuple(symmetry._swaps()), {symmetry.cosets[0]}
+    for coset in symmetry.cosets:
+        if coset not in reached:
+            generators += (coset,)
+            reached = set(generated(symmetry.ndim, generators).cosets)
+    return generators
 
 
 def _classes(

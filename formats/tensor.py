@@ -1,7 +1,7 @@
 """The sparse tensor: a shared pattern and its values. The work is done in the other modules."""
 
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -17,12 +17,14 @@ from fiberfuse.formats import (
     foreign,
     given_blocks,
     indexing,
-    magnitudes,
+    packed_arithmetic,
+    packed_layouts,
+    packing,
     reductions,
     reshaping,
     subscripts,
 )
-from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.edits import as_entry
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import (
@@ -30,16 +32,19 @@ from fiberfuse.formats.layouts import (
     checked_layout,
     checked_mode,
     checked_permutation,
-    layout_of,
 )
 from fiberfuse.formats.limits import checked_shape, integers, require_memory
 from fiberfuse.formats.operators import Operators
+from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.reductions import Groups
 from fiberfuse.formats.store import overwrite
+from fiberfuse.formats.symmetry import checked_symmetry
 from fiberfuse.formats.values import as_values, checked_dtype
 from fiberfuse.kernels.index.concatenation import concatenate
 
 Axes = int | Sequence[int] | None
+Generators = Mapping[tuple[int, ...], int]
 
 
 class SparseTensor(Operators):
@@ -124,18 +129,22 @@ class SparseTensor(Operators):
         signs: Sequence[int] | None = None,
         total: int | Sequence[int] = 0,
         dtype: DTypeLike = np.float64,
+        symmetry: Generators | None = None,
     ) -> "SparseTensor":
         """Zeros in every block whose labels, each times its mode's sign, combine to `total`.
 
         A mode's labels are integers of shape (extent,) or (extent, k). Each of the k rules is
-        "xor", "sum", or a number n for a sum modulo n.
+        "xor", "sum", or a number n for a sum modulo n. `symmetry` is as in `with_symmetry`.
 
         >>> SparseTensor.conserving([[0, 1, 0], [0, 1]], "sum", signs=(1, -1)).coords
         array([[0, 2, 1],
                [0, 0, 1]])
         """
         held = checked_dtype(dtype)
-        pattern = conservation.conserving_pattern(labels, rules, signs, total)
+        blocks = conservation.conserving_pattern(labels, rules, signs, total)
+        group = checked_symmetry({} if symmetry is None else symmetry, blocks.shape)
+        packing.require_signed(group, held)
+        pattern = packing.packed_pattern(blocks, group)
         require_memory(pattern.nnz * held.itemsize, "the blocks that these labels allow")
         return wrap(pattern, np.zeros(pattern.nnz, held))
 
@@ -152,15 +161,25 @@ class SparseTensor(Operators):
     @property
     def layout(self) -> str | tuple[str, ...]:
         """The name of the layout, or the kind of each level where the layout has no name."""
-        return layout_of(self._pattern).description
+        return packed_layouts.stored_layout(self._pattern).description
 
     @property
     def mode_order(self) -> tuple[int, ...]:
         """The mode stored at each level, outermost first."""
         return self._pattern.mode_order
 
+    @property
+    def symmetry(self) -> dict[tuple[int, ...], int] | None:
+        """Generators of the symmetry under which it is packed, as `with_symmetry` takes them.
+
+        >>> SparseTensor((2, 2)).with_symmetry({(1, 0): -1}).symmetry
+        {(1, 0): -1}
+        """
+        return dict(packing.symmetry_of(self._pattern).generators) or None
+
     def __repr__(self) -> str:
-        return f"SparseTensor(shape={self.shape}, dtype={self.dtype}, nnz={self.nnz})"
+        packed = f", symmetry={self.symmetry}" if self.symmetry else ""
+        return f"SparseTensor(shape={self.shape}, dtype={self.dtype}, nnz={self.nnz}{packed})"
 
     # Entries
 
@@ -168,7 +187,8 @@ class SparseTensor(Operators):
         """One entry as a NumPy scalar, or a copy of a part. Subscripts are those of NumPy."""
         place = subscripts.parse(key, self._pattern.shape)
         if isinstance(place, subscripts.Selection):
-            return wrap(*indexing.part(self.pattern, self.data, place))
+            content = packed_layouts.excerpt(self.pattern, self.data, place.wanted)
+            return wrap(*indexing.part(*content, place))
         return self._read_entry(place)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -177,7 +197,7 @@ class SparseTensor(Operators):
         if not isinstance(place, subscripts.Selection):
             self._write_entry(place, as_entry(value, self.dtype))
         elif isinstance(value, SparseTensor):
-            self._write_part(place, (value.pattern, value.data))
+            self._write_part(place, value._whole())
         elif isinstance(value, int | float | complex):
             self._write_part(place, np.asarray(as_entry(value, self.dtype)))
         else:
@@ -190,10 +210,15 @@ class SparseTensor(Operators):
     def blocks(self) -> Iterator[tuple[tuple[Array, ...], Array]]:
         """Each stored block's coordinates on every mode, and a view of its values.
 
+        A packed tensor gives read-only copies of all the blocks of the whole.
+
         >>> list(SparseTensor.from_dense([4, 0, 5], layout="blocks").blocks())
         [((array([0, 2]),), array([4, 5]))]
         """
         pattern = self.pattern
+        if isinstance(pattern, PackedBlocks):
+            copies = packed_layouts.block_copies(pattern, self.data)
+            return zip(pattern.whole.places(), copies, strict=True)
         if not isinstance(pattern, BlockPattern):
             raise OptionError(
                 f"a tensor of layout {self.layout!r} has no blocks; call with_layout('blocks')"
@@ -219,6 +244,8 @@ class SparseTensor(Operators):
         """A tensor with the same pattern and other values. It views `data` where it can."""
         pattern = self.pattern
         values = as_values(foreign.without_torch(data), pattern.nnz)
+        if isinstance(pattern, packing.PackedPattern):
+            packing.require_signed(pattern.symmetry, values.dtype)
         if np.may_share_memory(values, self._entry_values):
             return _derived(pattern, values.copy())  # An edit of one must not show in the other.
         return _derived(pattern, values.view())  # The caller may still reshape its array.
@@ -228,10 +255,25 @@ class SparseTensor(Operators):
     ) -> "SparseTensor":
         """A copy in another layout."""
         stored = checked_layout(layout, mode_order, self.ndim)
-        return _derived(*assembly.convert(self.pattern, self.data, stored))
+        return _derived(*packed_layouts.convert(self.pattern, self.data, stored))
+
+    def with_symmetry(self, generators: Generators | None) -> "SparseTensor":
+        """A copy that stores one entry of each set that a symmetry ties, or all for None.
+
+        `generators` maps axes to the sign for which `t.transpose(axes)` equals `sign * t`.
+
+        >>> t = SparseTensor.from_dense([[0, 2], [-2, 0]]).with_symmetry({(1, 0): -1})
+        >>> t.data, int(t[1, 0])
+        (array([2]), -2)
+        """
+        group = checked_symmetry({} if generators is None else generators, self.shape)
+        return _derived(*packing.with_symmetry(self.pattern, self.data, group))
 
     def astype(self, dtype: DTypeLike) -> "SparseTensor":
-        return _derived(self.pattern, self.data.astype(checked_dtype(dtype)))
+        held = checked_dtype(dtype)
+        parity = {"b": 1, "u": 0}.get(held.kind, -1)
+        converted: SparseTensor = self._mapped(lambda values: values.astype(held), parity)
+        return converted
 
     def conj(self) -> "SparseTensor":
         data = self.data
@@ -257,7 +299,7 @@ class SparseTensor(Operators):
 
     def prune(self, tol: float = 0.0) -> "SparseTensor":
         """A copy without the entries whose magnitude is at most `tol`."""
-        return _derived(*magnitudes.prune(self.pattern, self.data, tol))
+        return _derived(*packed_arithmetic.prune(self.pattern, self.data, tol))
 
     def transpose(self, *axes: Any) -> "SparseTensor":
         """A copy with permuted modes, as in NumPy. Only `mode_order` changes: nothing is sorted."""
@@ -286,7 +328,7 @@ class SparseTensor(Operators):
         >>> SparseTensor((1, 3, 1)).squeeze(0).shape
         (3, 1)
         """
-        return wrap(*reshaping.squeeze(self.pattern, self.data, axis))
+        return wrap(*reshaping.squeeze(*self._whole(), axis))
 
     def flatten(self, order: str = "C") -> "SparseTensor":
         """A copy with one mode.
@@ -303,11 +345,11 @@ class SparseTensor(Operators):
             return self.T.reshape(extents[::-1]).T
         if order != "C":
             raise OptionError(f"order must be 'C' or 'F', not {order!r}")
-        return wrap(*reshaping.reshape(self.pattern, self.data, extents))
+        return wrap(*reshaping.reshape(*self._whole(), extents))
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "SparseTensor":
         """A copy of a diagonal, which becomes the last mode, as in NumPy."""
-        return wrap(*reshaping.diagonal(self.pattern, self.data, offset, axis1, axis2))
+        return wrap(*reshaping.diagonal(*self._whole(), offset, axis1, axis2))
 
     # Reductions give a tensor, or a NumPy scalar if no mode is left. Absent entries count as 0.
 
@@ -319,7 +361,7 @@ class SparseTensor(Operators):
         >>> SparseTensor.from_dense([[1, 2], [0, 0]]).sum(axis=1).todense()
         array([3, 0])
         """
-        return _reduced(reductions.total(Groups(self.pattern, axis, keepdims), self.data, dtype))
+        return self._reduced(reductions.total, axis, keepdims, dtype)
 
     def mean(
         self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
@@ -329,7 +371,7 @@ class SparseTensor(Operators):
         >>> float(SparseTensor.from_dense([3, 0]).mean())
         1.5
         """
-        return _reduced(reductions.mean(Groups(self.pattern, axis, keepdims), self.data, dtype))
+        return self._reduced(reductions.mean, axis, keepdims, dtype)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
         """The largest cell along some modes, or all.
@@ -337,8 +379,7 @@ class SparseTensor(Operators):
         >>> SparseTensor.from_dense([[-1, -2], [-3, 0]]).max(axis=1).todense()
         array([-1,  0])
         """
-        groups = Groups(self.pattern, axis, keepdims)
-        return _reduced(reductions.extreme(groups, self.data, np.maximum))
+        return self._reduced(reductions.extreme, axis, keepdims, np.maximum)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
         """The smallest cell along some modes, or all.
@@ -346,45 +387,51 @@ class SparseTensor(Operators):
         >>> SparseTensor.from_dense([[1, 2], [3, 0]]).min(axis=1).todense()
         array([1, 0])
         """
-        groups = Groups(self.pattern, axis, keepdims)
-        return _reduced(reductions.extreme(groups, self.data, np.minimum))
+        return self._reduced(reductions.extreme, axis, keepdims, np.minimum)
+
+    def _reduced(
+        self, reduce: Callable[..., reductions.Reduced], axis: Axes, keepdims: bool, option: Any
+    ) -> Any:
+        pattern, data = self._whole()
+        result = reduce(Groups(pattern, axis, keepdims), data, option)
+        return wrap(*result) if isinstance(result, tuple) else result
 
     def norm(self) -> float:
         """The Frobenius norm."""
-        return magnitudes.norm(self.data)
+        return packed_arithmetic.norm(self.pattern, self.data)
 
     # Other forms
 
     def todense(self) -> Array:
-        return dense.to_dense(self.pattern, self.data)
+        return dense.to_dense(*self._whole())
 
     def to_scipy(self) -> Any:
         """A `csr_array` or `csc_array` for those layouts, and otherwise a `coo_array`."""
-        return export.to_scipy(self.pattern, self.data)
+        return export.to_scipy(*self._whole())
 
     def to_pydata(self) -> Any:
         """A `sparse.COO`."""
-        return export.to_pydata(self.pattern, self.data)
+        return export.to_pydata(*self._whole())
 
     def to_torch(self) -> Any:
         """A torch tensor: CSR or CSC for those layouts, and otherwise coalesced COO."""
-        return export.to_torch(self.pattern, self.data)
+        return export.to_torch(*self._whole())
 
     def to_bytes(self) -> bytes:
         """The tensor in the versioned format of a `.csf` file."""
-        return concatenate(encoding.encode(self.pattern, self.data))
+        return concatenate(encoding.encode(*self._whole()))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        header, parts = encoding.encode_parts(self.pattern, self.data)
+        header, parts = encoding.encode_parts(*self._whole())
         if int(protocol) >= 5:
             return _unpickle, (header, *map(pickle.PickleBuffer, parts))
         return _unpickle, (header, *map(bytes, parts[:-1]), bytearray(parts[-1]))
 
-    def _wrap(self, pattern: AnyPattern, data: Array) -> "SparseTensor":
+    def _wrap(self, pattern: StoredPattern, data: Array) -> "SparseTensor":
         return wrap(pattern, data)
 
 
-def wrap(pattern: AnyPattern, data: Array) -> SparseTensor:
+def wrap(pattern: StoredPattern, data: Array) -> SparseTensor:
     """A tensor of `pattern.nnz` contiguous, aligned and native values. Nothing is checked."""
     tensor = object.__new__(SparseTensor)
     tensor._pattern = pattern
@@ -393,7 +440,7 @@ def wrap(pattern: AnyPattern, data: Array) -> SparseTensor:
     return tensor
 
 
-def _derived(pattern: AnyPattern, data: Array) -> SparseTensor:
+def _derived(pattern: StoredPattern, data: Array) -> SparseTensor:
     """A tensor with new values, which must not depend on a buffer that the pattern borrows."""
     return wrap(pattern.owned(), data)
 
@@ -401,7 +448,3 @@ def _derived(pattern: AnyPattern, data: Array) -> SparseTensor:
 def _unpickle(header: bytes, *buffers: Any) -> SparseTensor:
     # Stored pickles refer to this function by name.
     return wrap(*encoding.decode_parts(header, buffers))
-
-
-def _reduced(result: reductions.Reduced) -> Any:
-    return wrap(*result) if isinstance(result, tuple) else result

@@ -8,10 +8,10 @@ import numpy as np
 
 from fiberfuse.errors import OptionError, ShapeError
 from fiberfuse.formats import foreign
-from fiberfuse.formats.assembly import convert_like
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.foreign_entries import Compressed
 from fiberfuse.formats.keys import Array, pack, run_starts, sort_words
+from fiberfuse.formats.packed_layouts import convert_like
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.stretches import STRETCH, arange, take
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.totals import sums_of_runs
@@ -113,7 +113,7 @@ def with_value_order(given: Any) -> tuple[SparseTensor | Array, ValueOrder | Non
 
 def pattern_in_own_order(given: Any, name: str) -> Any:
     """`given` as our tensor if it is another library's, whose values must lie as ours do."""
-    if given is None or isinstance(given, AnyPattern):
+    if given is None or isinstance(given, StoredPattern):
         return given
     tensor, order = with_value_order(given)
     if order is not None and not (
@@ -127,7 +127,9 @@ def pattern_in_own_order(given: Any, name: str) -> Any:
     return tensor
 
 
-def values_on(pattern: AnyPattern | None, order: ValueOrder | None, given: Any, name: str) -> Array:
+def values_on(
+    pattern: StoredPattern | None, order: ValueOrder | None, given: Any, name: str
+) -> Array:
     """What was passed for a frozen operand, in the order of `pattern`. A dense one has none."""
     if isinstance(given, SparseTensor):
         found, values = given.pattern, given.data

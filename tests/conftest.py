@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fiberfuse as ff
+from fiberfuse.formats import packed_blocks
 from fiberfuse.methods.nest import parts as nests
 from fiberfuse.recording import sharing, tables, tapes
 
@@ -54,6 +55,12 @@ def eager_threads(monkeypatch):
     ff.clear_cache()
     yield
     ff.clear_cache()
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Small packed tensors have several tiles in a block, as large ones do."""
+    monkeypatch.setattr(packed_blocks, "_TILE_CELLS", 16)
 
 
 @pytest.fixture

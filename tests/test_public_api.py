@@ -53,7 +53,8 @@ METHODS = {
     "SparseTensor.flatten": "self, order='C'",
     "SparseTensor.from_bytes": "buffer",
     "SparseTensor.from_blocks": "blocks, sectors",
-    "SparseTensor.conserving": "labels, rules, signs=None, total=0, dtype=<class 'numpy.float64'>",
+    "SparseTensor.conserving": f"labels, rules, signs=None, total=0, dtype={FLOAT64}, "
+    "symmetry=None",
     "SparseTensor.blocks": "self",
     "SparseTensor.from_coo": f"coords, data, shape, {LAYOUT}",
     "SparseTensor.from_dense": f"array, tol=0.0, {LAYOUT}",
@@ -76,6 +77,7 @@ METHODS = {
     "SparseTensor.transpose": "self, *axes",
     "SparseTensor.with_data": "self, data",
     "SparseTensor.with_layout": "self, layout='csf', *, mode_order=None",
+    "SparseTensor.with_symmetry": "self, generators",
     "TensorSpec.conserving": f"labels, rules, signs=None, total=0, dtype={FLOAT64}",
 }
 ATTRIBUTES = {
@@ -83,7 +85,7 @@ ATTRIBUTES = {
     "PathOptimizer": "effort threads",
     "Plan": "path report",
     "SparseTensor": (
-        "T coords data dtype imag layout mode_order nbytes ndim nnz pattern real shape size"
+        "T coords data dtype imag layout mode_order nbytes ndim nnz pattern real shape size symmetry"
     ),
     "TensorSpec": "dtype mode_order nnz shape",
 }

@@ -67,7 +67,7 @@ def split(tensor: Any, indices: tuple[str, ...]) -> Scaled:
         fractions = shifted(values, -exponents)
     else:
         fractions, exponents = np.frexp(values)
-    return Scaled(indices, pattern, np.asarray(fractions), np.asarray(exponents))
+    return Scaled(indices, pattern, np.asarray(fractions), np.asarray(exponents))  # type: ignore[arg-type]
 
 
 def shifted(values: Array, exponents: Array) -> Array:

@@ -72,7 +72,7 @@ def _sum_of(tensors: Sequence[SparseTensor], limit: float) -> SparseTensor:
             f"adding up a result's partial sums would take {nbytes:,} bytes, "
             f"and the memory limit leaves {limit:,.0f}"
         )
-    return _assembled(shape, [t.pattern.words(range(len(shape))) for t in present], present)
+    return _assembled(shape, [t.pattern.words(range(len(shape))) for t in present], present)  # type: ignore[union-attr]
 
 
 def interleaved(

@@ -29,7 +29,7 @@ def part_of(operand: Operand, ranges: Ranges) -> Operand:
         cuts = [slice(None) if cut is None else as_slice(cut) for cut in ranges[: operand.ndim]]
         view: Array = operand[(*cuts, ..., *[None] * added)]
         return view
-    part = located_part(operand.pattern, ranges[: operand.ndim])
+    part = located_part(operand.pattern, ranges[: operand.ndim])  # type: ignore[arg-type]
     if part.pattern is operand.pattern and not added:
         return operand
     return wrap(with_unit_modes(part.pattern, added), part.take(operand.data))

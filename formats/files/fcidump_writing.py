@@ -98,6 +98,7 @@ class _Integrals:
     def __init__(self, given: object, name: str) -> None:
         operand = as_operand(given)
         tensor = operand if isinstance(operand, SparseTensor) else SparseTensor.from_dense(operand)
+        tensor = tensor.with_symmetry(None) if tensor.symmetry else tensor
         precision = np.finfo(tensor.dtype).eps if tensor.dtype.kind in "fc" else 0.0
         self.name = name
         self.is_complex = tensor.dtype.kind == "c" and bool(tensor.data.imag.any())

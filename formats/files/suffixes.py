@@ -28,6 +28,7 @@ class _Format(NamedTuple):
     options: tuple[str, ...] = ()  # of `load`, which `read` takes by keyword
     text: bool = False
     dense: bool = False  # whether `write` takes a NumPy array as it is
+    packed: bool = False  # whether it holds a symmetry
 
 
 _MATRIX_MARKET = _Format(matrix_market.read, matrix_market.write, ("base",), text=True)
@@ -37,7 +38,7 @@ _FORMATS = {
     ".ttx": _MATRIX_MARKET,
     ".npz": _Format(npz.read, npz.write),
     ".npy": _Format(npy.read, npy.write, dense=True),
-    ".csf": _Format(csf.read, csf.write, ("mmap",)),
+    ".csf": _Format(csf.read, csf.write, ("mmap",), packed=True),
 }
 
 
@@ -90,6 +91,8 @@ def save(path: PathLike, tensor: object) -> None:
     operand = as_operand(tensor)
     if not isinstance(operand, SparseTensor) and not file_format.dense:
         operand = SparseTensor.from_dense(operand)
+    elif isinstance(operand, SparseTensor) and operand.symmetry and not file_format.packed:
+        operand = operand.with_symmetry(None)
     with replacing(name) as stream:
         file_format.write(stream, operand)
 

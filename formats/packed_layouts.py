@@ -1,0 +1,135 @@
+"""Tensors that may be packed, in another layout or cut down to a part of their entries."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fiberfuse.formats import assembly
+from fiberfuse.formats.block_cover import is_long
+from fiberfuse.formats.block_moves import combined, common_sectors
+from fiberfuse.formats.block_pattern import AnyContent, BlockPattern
+from fiberfuse.formats.inclusions import Inclusion
+from fiberfuse.formats.keys import Array, pack
+from fiberfuse.formats.layouts import Layout, layout_of
+from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packed_entries import PackedEntries
+from fiberfuse.formats.packed_moves import kept_values, plain_values, signed
+from fiberfuse.formats.packing import (
+    PackedPattern,
+    StoredContent,
+    StoredPattern,
+    symmetry_of,
+    unpacked,
+    with_symmetry,
+)
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.positions import places_in
+from fiberfuse.formats.sectors import Sectors
+from fiberfuse.formats.stretches import STRETCH, concatenate, stretches, take
+from fiberfuse.formats.subsets import subset
+from fiberfuse.formats.symmetry import Symmetry
+
+
+def stored_layout(pattern: StoredPattern) -> Layout:
+    if isinstance(pattern, PackedEntries):
+        return layout_of(pattern.stored)
+    return layout_of(pattern.whole if isinstance(pattern, PackedBlocks) else pattern)
+
+
+def from_orbits(
+    shape: tuple[int, ...], layout: Layout, symmetry: Symmetry, coords: Array, values: Array
+) -> tuple[PackedEntries, Array]:
+    """From any one entry of each orbit, of which none is forced to zero."""
+    order = list(layout.mode_order)
+    extents, ordered = [shape[mode] for mode in order], symmetry.on(order)
+    words, least_values = [], []
+    for part in stretches(len(values)) if len(values) else [slice(0, 0)]:
+        least = ordered.least(coords[order, part])
+        count = len(least.signs)
+        words.append(pack(least.coords, extents, count))
+        least_values.append(signed(values[part], np.arange(count), least.signs))
+    keys = [concatenate(each) for each in zip(*words, strict=True)]
+    stored, values = assembly.assemble_words(shape, layout, keys, concatenate(least_values))
+    assert isinstance(stored, Pattern)
+    return PackedEntries(stored, symmetry), values
+
+
+def convert(pattern: StoredPattern, data: Array, layout: Layout) -> StoredContent:
+    """With values of their own. A dense last level holds every cell, and so cannot be packed."""
+    if not isinstance(pattern, PackedPattern) or layout.dense[-1]:
+        return assembly.convert(*unpacked(pattern, data), layout)
+    if layout._replace(pads=False) == stored_layout(pattern):
+        return pattern, data.copy()
+    if not layout.blocks:
+        return from_orbits(pattern.shape, layout, pattern.symmetry, pattern.coords, data)
+    if isinstance(pattern, PackedEntries):
+        # Only the whole pattern shows its sectors.
+        return with_symmetry(*assembly.convert(*unpacked(pattern, data), layout), pattern.symmetry)
+    whole = BlockPattern.of_blocks(pattern.whole.sectors, pattern.whole.grid, layout.mode_order)[0]
+    target = PackedBlocks(whole, pattern.symmetry)
+    return target, kept_values(target, pattern, data)
+
+
+def convert_like(model: StoredPattern, pattern: StoredPattern, data: Array) -> StoredContent:
+    """As `assembly.convert_like`, and under the model's symmetry, which the values must have."""
+    if not isinstance(model, PackedPattern):
+        return assembly.convert_like(model, *unpacked(pattern, data))
+    if pattern is model or pattern.fingerprint == model.fingerprint:
+        return model, data
+    if symmetry_of(pattern) != model.symmetry:
+        pattern, data = with_symmetry(pattern, data, model.symmetry)
+    if isinstance(model, PackedEntries):
+        return convert(pattern, data, stored_layout(model))
+    if not isinstance(pattern, PackedBlocks):
+        blocks = assembly.convert_like(model.whole, *unpacked(pattern, data))
+        pattern, data = with_symmetry(*blocks, model.symmetry)
+        assert isinstance(pattern, PackedBlocks)
+    ours, theirs = model.whole, pattern.whole
+    # Equal counts leave only cells that are forced to zero to differ.
+    sectors = common_sectors(ours, theirs) if pattern.nnz == model.nnz else None
+    if sectors and PackedBlocks(combined(ours, theirs, sectors, True), model.symmetry).nnz == len(
+        data
+    ):
+        return model, kept_values(model, pattern, data)
+    return convert(pattern, data, stored_layout(model))
+
+
+def excerpt(pattern: StoredPattern, data: Array, wanted: Sequence[range | Array]) -> AnyContent:
+    """Unpacked, and of the same shape. It may lack entries that are not wanted on some mode."""
+    if isinstance(pattern, PackedEntries):
+        ties, coords, meets = pattern.symmetry.ties, pattern.coords, np.ones(pattern.nnz, bool)
+        for mode, kept in enumerate(wanted):
+            tied = [row for row, tie in zip(coords, ties, strict=True) if tie == ties[mode]]
+            meets &= np.logical_or.reduce([_among(row, kept) for row in tied])
+        positions = np.flatnonzero(meets)
+        some = PackedEntries(subset(pattern.stored, positions), pattern.symmetry)
+        whole, values = unpacked(some, take(data, positions))
+        return assembly.convert_like(pattern.stored, whole, values)
+    if not isinstance(pattern, PackedBlocks):
+        return pattern, data
+    whole = pattern.whole
+    if any(is_long(extent, whole.nnz) for extent in whole.shape):
+        return unpacked(pattern, data)
+    flags = [_among(np.arange(n), kept) for n, kept in zip(whole.shape, wanted, strict=True)]
+    sectors = [a.meet(Sectors.of_labels(b)) for a, b in zip(whole.sectors, flags, strict=True)]
+    grid = Inclusion(whole, sectors).whole()[0].grid
+    for mode, (own, is_wanted) in enumerate(zip(sectors, flags, strict=True)):
+        grid = grid.compress(is_wanted.take(own.firsts).take(grid[mode]), axis=1)
+    part = BlockPattern.of_blocks(sectors, grid, whole.mode_order)[0]
+    return part, plain_values(part, pattern, data)
+
+
+def _among(column: Array, kept: range | Array) -> Array:
+    return places_in(kept, column)[1] if isinstance(kept, range) else np.isin(column, kept)
+
+
+def block_copies(pattern: PackedBlocks, data: Array) -> Iterator[Array]:
+    """Of the whole tensor's blocks, read-only. A few are unpacked at a time."""
+    whole, first = pattern.whole, 0
+    while first < whole.count:
+        end = int(whole.offsets.searchsorted(whole.offsets[first] + max(STRETCH, len(data))))
+        some = BlockPattern(whole.sectors, whole.grid[:, first:end], whole.mode_order)
+        values = plain_values(some, pattern, data)
+        values.setflags(write=False)
+        yield from some.views(values)
+        first = end
