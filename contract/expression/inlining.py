@@ -24,12 +24,13 @@ def written_out(term: Term, source: int, definition: Statement) -> Iterator[Term
     if all(factor.source != source for factor in term.factors):
         yield term
         return
-    choices = [
-        [_substituted(t, definition, f, f"{source}.{n}") for t in definition.terms]
-        if f.source == source
-        else [Term(1, (f,), term.extents, "")]
-        for n, f in enumerate(term.factors)
-    ]
+    choices, taken = [], set(term.extents)
+    for factor in term.factors:
+        if factor.source == source:
+            summed = _free_names(definition, taken)
+            choices.append([_substituted(t, definition, factor, summed) for t in definition.terms])
+        else:
+            choices.append([Term(1, (factor,), term.extents, "")])
     for chosen in itertools.product(*choices):
         coefficient, extents = term.coefficient, dict(term.extents)
         for part in chosen:
@@ -39,11 +40,22 @@ def written_out(term: Term, source: int, definition: Statement) -> Iterator[Term
         yield Term(coefficient, factors, extents, term.text)
 
 
-def _substituted(term: Term, definition: Statement, use: Factor, mark: str) -> Term:
+def _free_names(definition: Statement, taken: set[str]) -> dict[str, str]:
+    """For its summed indices, with primes where their own are taken. Reports show them."""
+    names = {}
+    for index in dict.fromkeys(index for term in definition.terms for index in term.extents):
+        if index not in definition.indices:
+            names[index] = index
+            while names[index] in taken:
+                names[index] += "'"
+            taken.add(names[index])
+    return names
+
+
+def _substituted(term: Term, definition: Statement, use: Factor, summed: dict[str, str]) -> Term:
     """One of the definition's terms under a reader's indices, cuts and conjugation."""
-    names = {index: f"{index}'{mark}" for index in term.extents}
-    extents = {names[i]: n for i, n in term.extents.items() if i not in definition.indices}
-    names.update(zip(definition.indices, use.indices, strict=True))
+    extents = {summed[i]: n for i, n in term.extents.items() if i in summed}
+    names = summed | dict(zip(definition.indices, use.indices, strict=True))
     outer = dict(zip(definition.indices, use.cuts or (), strict=False))
     factors = []
     for factor in term.factors:

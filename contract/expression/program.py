@@ -94,3 +94,8 @@ class Program(NamedTuple):
         numbered = list(enumerate(self.statements, len(self.operand_names)))
         divisors = {f.source for _, s in numbered for term in s.divisor for f in term.factors}
         return {source for source, statement in numbered if not statement.divisor} - divisors
+
+    def owner(self, number: int) -> str:
+        """The name of a statement, or of the one that it is a part of."""
+        later = self.statements[number:]
+        return next((s.name for s in later if not s.is_anonymous), later[0].name)

@@ -57,6 +57,7 @@ class ScaledFootprint:
         self.work = self.work or [(footprint.cost, footprint.results[0].indices)]
         self.leaves = [node.leaf for node in nodes if node.leaf is not None]
         self.multiplied = [c.leaf for n in nodes if n.size.dense for c in n.children if c.leaf]
+        self._costs: dict[frozenset[tuple[str, int]], float] = {}
 
     def shrink_result(self, share: float) -> None:
         free = set(self.footprint.results[0].indices)
@@ -122,6 +123,12 @@ class ScaledFootprint:
 
     def cost(self, counts: Counts) -> float:
         """Of all slices together: work that lacks a cut index is repeated for each of its parts."""
+        key = frozenset(counts.items())
+        if key not in self._costs:
+            self._costs[key] = self._cost(counts)
+        return self._costs[key]
+
+    def _cost(self, counts: Counts) -> float:
         slices = math.prod(counts.values())
 
         def repeats(indices: Iterable[str]) -> float:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.runtime.budget import Budget
+from fiberfuse.slicing.refusals import Refusal
 
 
 class Cut(NamedTuple):
@@ -40,6 +41,7 @@ class TermSlices(NamedTuple):
     peak_bytes: float
     outside_bytes: float
     trusted: bool
+    cost: float  # of all its slices
 
     @property
     def parts(self) -> int:
@@ -61,7 +63,7 @@ class StatementSlices(NamedTuple):
     least_share: float  # of that estimate, which the result is sure to take
     budget: Budget
     shared_budget: Budget
-    refusal: str | None
+    refusal: Refusal | None
 
     @property
     def pieces(self) -> int:

@@ -8,15 +8,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fiberfuse.errors import MemoryLimitError
+from fiberfuse.estimation.ledger import tensor_bytes
+from fiberfuse.estimation.outlines import pattern_of
 from fiberfuse.estimation.statistics import Statistics, block_statistics, volume
+from fiberfuse.expression import Program
 from fiberfuse.expression.inlining import inlined
+from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.job import Job
 from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.scheduling.footprint import ceiling_bytes, foreseen_footprint
 from fiberfuse.scheduling.scaling import THINNING_BYTES
-from fiberfuse.slicing import programs
+from fiberfuse.slicing import programs, refusals
 from fiberfuse.slicing.cuts import StatementSlices
 from fiberfuse.slicing.hubs import hub_entries
 
@@ -28,12 +32,16 @@ _VIEW_PART = 2**25  # bytes; work on so many dwarfs the planning of a slice
 
 class Slicing(NamedTuple):
     """`job` is the `given` one, rewritten to run statement by statement. `statements` has, by
-    number, those that an output needs. `peak_bytes` is an estimate for the whole call."""
+    number, those that an output needs. `peak_bytes` is an estimate for the whole call.
+
+    Once there is a `cause` to refuse the job, no more slices are looked for.
+    """
 
     job: Job
     statements: dict[int, StatementSlices]
     peak_bytes: float
     given: Job
+    cause: refusals.Refusal | None = None
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -50,7 +58,7 @@ class Slicing(NamedTuple):
     @property
     def refusal(self) -> str | None:
         """The message of the MemoryLimitError that a run would raise at once."""
-        return next((s.refusal for s in self.statements.values() if s.refusal), None)
+        return self.cause and self.cause.message
 
     @property
     def cuts_nothing(self) -> bool:
@@ -66,13 +74,15 @@ class Slicing(NamedTuple):
         """With that statement written out where it is read, if that can be had."""
         if source not in programs.last_readers(self.given.program):
             return None
-        job = _inlined(self.given, source, operands)
-        return None if job is None else sliced(job, operands).unrefused()
+        program = _inlined(self.given.program, source)
+        return program and sliced(_replanned(self.given, program, operands), operands).unrefused()
 
 
 def plan_slices(planned: Planned) -> Slicing | None:
     """None if the job runs whole."""
     job = planned.job
+    if cause := _hopeless(planned):
+        return Slicing(job, {}, cause.least_bytes, job, cause)
     if slicing := _without_copies_of_views(planned):
         return slicing
     watched = job.watched and planned.cost > _LONG_WORK
@@ -80,6 +90,40 @@ def plan_slices(planned: Planned) -> Slicing | None:
         return None
     slicing = sliced(replace(job, trees=planned.trees, watched=watched), planned.operands)
     return None if slicing.cuts_nothing else slicing
+
+
+def _hopeless(planned: Planned) -> refusals.Refusal | None:
+    """Results that cannot fit spare a program the search for slices, which is long.
+
+    Only patterns can show an estimate to be wrong, and a single term has the time to ask them.
+    """
+    job, graph, program = planned.job, planned.graph, planned.job.program
+    if len(planned.trees) == 1 or job.streamed or job.drop_tol is not None:
+        return None
+    held, sure = {}, 0.0
+    for source, (use, _), onto in zip(program.outputs, graph.outputs, job.onto, strict=True):
+        known = graph.statistics[use.node]
+        held[source] = output_bytes(job, known, onto)
+        if job.form == "array" or onto is not None or not known.is_indexed:
+            sure += held[source]
+        elif not any(map(pattern_of, planned.operands)):
+            sure += known.nnz * job.dtype.itemsize / refusals.GUESS_ERROR
+        else:
+            held[source] = 0.0
+    if sure <= job.budget.limit:
+        return None
+    cause = refusals.too_large(program, held, job.budget.limit)
+    blamed = program.statements[cause.source - len(program.operand_names)]
+    return cause.saying(refusals.ADVICE * bool(blamed.shape))
+
+
+def output_bytes(job: Job, known: Statistics, onto: AnyPattern | None) -> float:
+    """Of a result as it is returned, without a pattern that the caller has already."""
+    if job.form == "array" or not known.shape:
+        return volume(known.shape) * job.dtype.itemsize
+    if onto is not None:
+        return onto.nnz * job.dtype.itemsize
+    return tensor_bytes(known.nnz, known.shape, job.dtype.itemsize, not known.is_indexed)
 
 
 def _without_copies_of_views(planned: Planned) -> Slicing | None:
@@ -150,29 +194,39 @@ def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Sl
     """The job must have its trees. `failed` says that it has run out of memory in one piece."""
     slicing = _sliced(job, operands, failed, hopeful=False)
     # Earlier results may be far smaller than feared. A run slices anew once it knows them.
-    if slicing.refusal and len(slicing.statements) > 1:
+    if slicing.cause and len(slicing.statements) > 1:
         return _sliced(job, operands, failed, hopeful=True)
     return slicing
 
 
 def _sliced(job: Job, operands: Sequence[Statistics], failed: bool, hopeful: bool) -> Slicing:
+    """An intermediate that takes too much room is written out where it is read, which changes no
+    earlier statement. Trees are searched again only when a changed one is reached."""
     from fiberfuse.slicing.statements import StatementSlicer
 
-    rewritten = programs.with_separate_outputs(job)
-    program, first = rewritten.program, len(operands)
-    sources, last_readers = dict(enumerate(operands)), programs.last_readers(program)
+    rewritten, wanted, first = programs.with_separate_outputs(job), job.program, len(operands)
+    sources, last_readers = dict(enumerate(operands)), programs.last_readers(rewritten.program)
     statements: dict[int, StatementSlices] = {}
     held: dict[int, float] = {}
     peak = 0.0
-    for number in programs.needed_statements(program):
-        source, before = first + number, sum(held.values())
-        room = job.budget.beside(before)
-        slices = StatementSlicer(rewritten, number, sources, room).slices(failed)
-        crowds = slices.refusal or slices.result_bytes > room.for_a_result
-        is_returned = source in program.outputs or source in job.program.outputs
-        if crowds and not is_returned and (other := _inlined(job, source, operands)):
-            return _sliced(other, operands, failed, hopeful)
-        statements[number] = slices
+    for number in programs.needed_statements(rewritten.program):
+        if wanted.statements[number : number + 1] != job.program.statements[number : number + 1]:
+            job = _replanned(job, wanted, operands)
+            rewritten = programs.with_separate_outputs(job)
+        source, program = first + number, rewritten.program
+        slicer = StatementSlicer(rewritten, number, sources, held)
+        room, is_returned = slicer.room, source in program.outputs + job.program.outputs
+        fits = is_returned or slicer.known_bytes <= room.for_a_result
+        slices = slicer.slices(failed) if fits else None
+        crowds = slices is None or slices.refusal or slices.result_bytes > room.for_a_result
+        if crowds and not is_returned and (other := _inlined(wanted, source)):
+            wanted = other
+            for read, reader in programs.last_readers(other).items():
+                last_readers[read] = max(last_readers[read], reader)
+            continue
+        statements[number] = slices = slices or slicer.slices(failed)
+        if slices.refusal:
+            return Slicing(rewritten, statements, slices.refusal.least_bytes, job, slices.refusal)
         shape, copies = program.statements[number].result_shape, program.statements[number].copies
         order, share = tuple(range(len(shape))), slices.least_share if hopeful else 1.0
         nnz = slices.result_nnz * (1.0 if slices.dense else share)
@@ -182,16 +236,15 @@ def _sliced(job: Job, operands: Sequence[Statistics], failed: bool, hopeful: boo
         held[source] = slices.result_bytes * share
         if source in program.outputs and (job.drop_tol is not None or job.streamed):
             held[source] = min(held[source], room.beside(slices.budget.limit).for_a_result)
-        peak = max(peak, before + held[source] + max(term.peak_bytes for term in slices.terms))
+        peak = max(peak, sum(held.values()) + max(term.peak_bytes for term in slices.terms))
         held = {s: nbytes for s, nbytes in held.items() if last_readers.get(s, number + 1) > number}
     return Slicing(rewritten, statements, peak, job)
 
 
-def _inlined(job: Job, source: int, operands: Sequence[Statistics]) -> Job | None:
-    """The job in which nothing reads an intermediate, if that can be had."""
-    program = job.program
+def _inlined(program: Program, source: int) -> Program | None:
+    """The program in which nothing reads an intermediate, if that can be had."""
     terms = [term for statement in program.statements for term in statement.terms]
-    definition = program.statements[source - len(operands)]
+    definition = program.statements[source - len(program.operand_names)]
     width = len(definition.terms)
     count = sum(width ** sum(factor.source == source for factor in t.factors) for t in terms)
     if source not in program.undivided or definition.copies:
@@ -199,8 +252,11 @@ def _inlined(job: Job, source: int, operands: Sequence[Statistics]) -> Job | Non
     if count > len(terms) + _MOST_INLINED_TERMS:
         return None
     program = inlined(program, source)
-    if not all(cmath.isfinite(t.coefficient) for s in program.statements for t in s.terms):
-        return None
+    finite = all(cmath.isfinite(t.coefficient) for s in program.statements for t in s.terms)
+    return program if finite else None
+
+
+def _replanned(job: Job, program: Program, operands: Sequence[Statistics]) -> Job:
     optimize = job.optimize if is_automatic(job.optimize) else None
     job = replace(job, program=program, optimize=optimize, trees=None)
     return replace(job, trees=plan_program(job, operands).trees)

@@ -23,7 +23,7 @@ def pieces_of(work: Work, workers: Workers, progress: Progress) -> Finished:
     Whoever stops early closes the generator, which cancels its tasks. A traceback may hold it long.
     """
     if work.slices.refusal:
-        raise MemoryLimitError(work.slices.refusal)
+        raise MemoryLimitError(work.slices.refusal.message)
     return _results(work, workers, progress, None)
 
 

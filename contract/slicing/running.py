@@ -114,9 +114,12 @@ class _ProgramRun:
         self.last_readers = last_readers(self.job.program)
 
     @property
+    def held(self) -> dict[int, int]:
+        return {source: x.nbytes for source, x in self.sources.items() if source >= self.first}
+
+    @property
     def room(self) -> Budget:
-        held: int = sum(x.nbytes for source, x in self.sources.items() if source >= self.first)
-        return self.job.budget.beside(held)
+        return self.job.budget.beside(sum(self.held.values()))
 
     def work(self, number: int) -> Work:
         job, slices = self.job, self.slicing.statements[number]
@@ -128,7 +131,7 @@ class _ProgramRun:
             known = {source: affordable(statistics_of(x), limit) for source, x in operands.items()}
             converted = [listed[n] for n in converted_positions([*operands.values()], job.dtype)]
             foreseen = slices.count
-            slicer = StatementSlicer(replace(job, converted=converted), number, known, self.room)
+            slicer = StatementSlicer(replace(job, converted=converted), number, known, self.held)
             slices = slicer.slices()
             self.progress(0, slices.count - foreseen)
         dtype = job.dtype if is_output(job.program, number) else partial_dtype(job)

@@ -17,10 +17,10 @@ from fiberfuse.slicing.cuts import Cut, StatementSlices, TermSlices
 from fiberfuse.slicing.cutting import Cutting, TermCutting, must_fit
 from fiberfuse.slicing.hubs import hub_entries
 from fiberfuse.slicing.programs import is_output, statement_job
+from fiberfuse.slicing.refusals import GUESS_ERROR, SAMPLE_ERROR
 from fiberfuse.slicing.terms import TermSurvey
 
 _MARGIN = 0.8  # of a slice's budget, so that few slices need a second cut when they are run
-_SAMPLE_ERROR, _GUESS_ERROR = 1.5, 256  # how many times too high an estimate of entries may be
 # A result that takes most of the room is refused if the slices that fit beside it are slow: so many
 # times the time of roomy ones, and so many nanoseconds more.
 _SLOW_RATIO, _SLOW_TIME = 2.0, 5e8
@@ -39,21 +39,22 @@ class _ResultSize(NamedTuple):
 
 
 class StatementSlicer:
-    """`room` is what the limit leaves for the statement's result and for its slices."""
+    """`room` is what the `held` results leave for the statement's own and for its slices."""
 
     def __init__(
         self,
         job: Job,
         number: int,
         sources: Mapping[int, Statistics],
-        room: Budget,
+        held: refusals.Held,
     ) -> None:
         assert job.trees is not None
         self.statement = statement = job.program.statements[number]
         start = sum(len(earlier.terms) for earlier in job.program.statements[:number])
         self.trees = list(job.trees[start : start + len(statement.terms)])
         self.is_output = is_output(job.program, number)
-        self.room = room
+        self.source, self.held = len(job.program.operand_names) + number, held
+        self.room = room = job.budget.beside(sum(held.values()))
         self.dense = any(
             all(sources[f.source].dense for f in term.factors) and all(term.extents.values())
             for term in statement.terms
@@ -71,6 +72,12 @@ class StatementSlicer:
         if self.dense and self.onto is None and self.job.drop_tol is None:
             self.job = replace(self.job, form="array")
         self.survey = TermSurvey(self.job, statement, self.onto, sources, room.limit)
+
+    @property
+    def known_bytes(self) -> float:
+        """Of the result, if that is known without an estimate; else 0."""
+        cells = volume(self.statement.shape) * (self.job.form == "array")
+        return (cells if self.onto is None else self.onto.nnz) * self.job.dtype.itemsize
 
     def slices(self, failed: bool = False) -> StatementSlices:
         """`failed` says that the statement has already run out of memory in one piece."""
@@ -118,6 +125,7 @@ class StatementSlicer:
                 cutting.peak_bytes(term),
                 cutting.outside_bytes(term, cutting.all_counts(term)),
                 trusted=term.footprint.measured or hoped < 1,
+                cost=cutting.cost(term, cutting.all_counts(term)),
             )
             for tree, term in zip(self.trees, cutting.terms, strict=True)
         )
@@ -183,7 +191,7 @@ class StatementSlicer:
         # The upper levels may take next to nothing.
         each = self.job.dtype.itemsize + POSITION
         least = each * max(
-            found.results[0].known.nnz / (_SAMPLE_ERROR if found.measured else _GUESS_ERROR)
+            found.results[0].known.nnz / (SAMPLE_ERROR if found.measured else GUESS_ERROR)
             for found in (term.footprint for term in cutting.terms)
         )
         for term in self.statement.terms:
@@ -194,23 +202,29 @@ class StatementSlicer:
 
     def refusal(
         self, cutting: Cutting, size: _ResultSize, least: float, budget: float, too_slow: bool
-    ) -> str | None:
+    ) -> refusals.Refusal | None:
         """What is not refused here runs until it really passes the limit."""
-        statement, room = self.statement, self.room.limit
-        if cutting.must_fit and least > room:
-            cause = refusals.too_large(statement, max(size.nbytes, least), room)
+        program, limit = self.job.program, self.job.budget.limit
+
+        def held(nbytes: float) -> refusals.Held:
+            return {**self.held, self.source: nbytes}
+
+        if cutting.must_fit and least > self.room.limit:
+            cause = refusals.too_large(program, held(max(size.nbytes, least)), limit)
         elif too_slow:
-            cause = refusals.crowding(statement, size.likely_bytes, room)
+            cause = refusals.crowding(program, held(size.likely_bytes), limit)
         elif any(cutting.slice_count(term) > MOST_SLICES for term in cutting.terms):
-            peak = max(map(cutting.peak_bytes, cutting.terms))
-            return refusals.too_many_slices(MOST_SLICES, peak, budget) + self.largest_step(cutting)
+            peak, beside = max(map(cutting.peak_bytes, cutting.terms)), held(least)
+            cause = refusals.too_many_slices(program, beside, MOST_SLICES, peak, budget)
+            return cause.saying(self.largest_step(cutting))
         else:
             return None
-        streamable = self.is_output and not self.job.nested and bool(statement.shape)
-        return cause + self.largest_step(cutting) + refusals.ADVICE * streamable
+        streamable = self.is_output and not self.job.nested and bool(self.statement.shape)
+        return cause.saying(self.largest_step(cutting) + refusals.ADVICE * streamable)
 
     def largest_step(self, cutting: Cutting) -> str:
         pairs = zip(
             (term.footprint.largest for term in cutting.terms), self.statement.terms, strict=True
         )
-        return refusals.largest_step(*max(pairs, key=lambda pair: pair[0].nbytes))
+        step, term = max(pairs, key=lambda pair: pair[0].nbytes)
+        return refusals.largest_step(step.known.nnz, step.indices, term)
