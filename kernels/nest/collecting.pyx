@@ -13,7 +13,9 @@ from fiberfuse.kernels.arrays cimport indices_of, new_array
 from fiberfuse.kernels.nest.interpreter cimport Node, run_nest
 from fiberfuse.kernels.nest.interrupts cimport overwrite, stops_at
 from fiberfuse.kernels.nest.loading cimport Nest
-from fiberfuse.kernels.nest.strands cimport Strand, begin_part, outcome_of, writes_in_place
+from fiberfuse.kernels.nest.strands cimport (
+    NestTask, Strand, begin_part, outcome_of, writes_in_place,
+)
 from fiberfuse.kernels.nest.structs cimport OUT_OF_MEMORY, RUNNING, Hits, Run, State, Workspace
 from fiberfuse.kernels.scalars cimport Indices, i64, set_index
 from fiberfuse.kernels.signals cimport STRETCH, answer_signals, copy_bytes, heed_signals
@@ -224,7 +226,7 @@ cdef Outcome place_piece(Task* task, int number, long part) noexcept nogil:
 
 @cython.final
 @cython.no_gc_clear
-cdef class Collection:
+cdef class Collection(NestTask):
     """Run it as a task, call `make_room`, and run it again. Each member has an attached strand.
 
     Part n runs the outermost loop from `bounds[n]` to `bounds[n + 1]`.
@@ -236,10 +238,8 @@ cdef class Collection:
     """
 
     cdef readonly cnp.ndarray keys, values, fiber_keys, fiber_bounds, root_bounds
-    cdef Task task
     cdef Harvest harvest
     cdef Nest nest
-    cdef list strands
     cdef cnp.ndarray memory
     cdef long part_count
 
@@ -301,13 +301,8 @@ cdef class Collection:
         self.values = new_array(keys * self.nest.result_width, self.nest.dtype.type_num)
         self.harvest.values = <char*>cnp.PyArray_DATA(self.values)
 
-    @property
-    def address(self):
-        return <size_t>&self.task
-
     def check(self):
-        for strand in self.strands:
-            (<Strand>strand).check_status()
+        NestTask.check(self)
         if self.harvest.overgrown:
             raise MemoryError(f"a step's result has grown past {self.harvest.most_bytes:,} bytes")
 

@@ -7,7 +7,9 @@ from libc.stdint cimport int32_t, uint32_t
 from fiberfuse.kernels.arrays cimport indices_of, new_array
 from fiberfuse.kernels.nest.interpreter cimport Node, run_nest
 from fiberfuse.kernels.nest.loading cimport Nest
-from fiberfuse.kernels.nest.strands cimport Strand, begin_part, outcome_of, writes_in_place
+from fiberfuse.kernels.nest.strands cimport (
+    NestTask, Strand, begin_part, outcome_of, writes_in_place,
+)
 from fiberfuse.kernels.nest.structs cimport Hits, Run, State, Workspace
 from fiberfuse.kernels.scalars cimport i64
 from fiberfuse.kernels.tasks cimport GO_ON, Outcome, Task
@@ -80,14 +82,12 @@ cdef Outcome fill_part(Task* task, int member, long number) noexcept nogil:
 
 
 @cython.final
-cdef class Replay:
-    """Writes the result's `values`, with an attached strand for each member of the crew."""
+cdef class Replay(NestTask):
+    """Writes the result's `values`."""
 
     cdef readonly cnp.ndarray values
-    cdef Task task
     cdef Filling filling
     cdef Parts parts
-    cdef list strands
     cdef cnp.ndarray states
 
     def __init__(self, Parts parts not None, list strands not None):
@@ -104,11 +104,3 @@ cdef class Replay:
         for member in range(len(strands)):
             self.filling.states[member] = &(<Strand?>strands[member]).state
         self.task = Task(fill_part, &self.filling)
-
-    @property
-    def address(self):
-        return <size_t>&self.task
-
-    def check(self):
-        for strand in self.strands:
-            (<Strand>strand).check_status()

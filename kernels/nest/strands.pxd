@@ -3,7 +3,7 @@ from fiberfuse.kernels.nest.memory cimport APART
 from fiberfuse.kernels.nest.spec cimport ORDERED
 from fiberfuse.kernels.nest.structs cimport INTERRUPTED, RUNNING, State, Workspace
 from fiberfuse.kernels.scalars cimport i64
-from fiberfuse.kernels.tasks cimport GO_ON, RAISED, STOP, Outcome
+from fiberfuse.kernels.tasks cimport GO_ON, RAISED, STOP, Outcome, Task
 
 
 cdef class Strand:
@@ -15,6 +15,12 @@ cdef class Strand:
     cdef bint loaded
 
     cdef check_status(self)
+
+
+cdef class NestTask:
+    cdef Task task
+    cdef list strands
+
 
 cdef void begin_part(State* state, int level_count, i64 start, i64 stop) noexcept nogil
 

@@ -195,3 +195,15 @@ cdef class Strand:
             raise RuntimeError("a loop nest gave more entries than its pattern holds")
         if self.state.status == INTERRUPTED:
             pending_exception()
+
+
+cdef class NestTask:
+    """A task for `crew.Crew`, with an attached strand for each of its members."""
+
+    @property
+    def address(self):
+        return <size_t>&self.task
+
+    def check(self):
+        for strand in self.strands:
+            (<Strand>strand).check_status()
