@@ -27,6 +27,7 @@ NOTED_ENTRY = 3.0  # draining a key that the first run has noted
 NOTED_HIT = 1.4  # a multiply of two fibers whose meeting it has noted
 
 # Not measured apart: set by comparing planned with measured times of whole nests.
+LANE_MULTIPLY = 0.25  # of a list that runs on many rows side by side
 LEAF_CALL = 25.0
 LOOP_TURN = 6.0
 LOOP_CALL = 8.0

@@ -61,10 +61,10 @@ def join_of(factors: Factors, stage: Stage) -> Join | None:
     most = min(OVERRUN * max(foreseen, short_join(recorder.job)), 2**31 - 1)
     if left.nnz + right.nnz > most or (isinstance(left, Dense) and isinstance(right, Dense)):
         return None
-    return Join(_listable(recorder, left), _listable(recorder, right))
+    return Join(listable(recorder, left), listable(recorder, right))
 
 
-def _listable(recorder: Recorder, tensor: Stored) -> Sparse:
+def listable(recorder: Recorder, tensor: Stored) -> Sparse:
     """Lists hold positions in 32 bits."""
     sparse = as_sparse(tensor)
     if sparse.positions is None or sparse.positions.itemsize == 4:

@@ -11,6 +11,7 @@ from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
+from fiberfuse.methods.batches import BatchStage
 from fiberfuse.methods.blocks import BlockStage
 from fiberfuse.methods.dense import DenseStage
 from fiberfuse.methods.hidden_blocks import HiddenBlockStage
@@ -19,7 +20,14 @@ from fiberfuse.methods.nest.stage import NestStage
 from fiberfuse.methods.stages import NO_CHOICE, Choice, Factors, Stage
 
 # From the most particular to the one that can do any step.
-METHODS: Sequence[type[Stage]] = (BlockStage, DenseStage, ListStage, HiddenBlockStage, NestStage)
+METHODS: Sequence[type[Stage]] = (
+    BlockStage,
+    DenseStage,
+    BatchStage,
+    ListStage,
+    HiddenBlockStage,
+    NestStage,
+)
 
 _REACH = 6  # how far below a step its wishes for an order are passed on
 _EFFORT = 0.08  # of a run's time, that choosing its stages may take

@@ -63,12 +63,12 @@ def _with_hubs_apart(op: Operation) -> list[tuple[Operation, int]]:
         return [(op, int(counts.max()))]
     of_hubs = np.isin(places, distinct[is_hub])
     chosen, others = np.flatnonzero(of_hubs), np.flatnonzero(~of_hubs)
-    hubs = _part(op, chosen.take(np.argsort(places.take(chosen), kind="stable")))
-    rest = [(_part(op, others), int(counts[~is_hub].max()))] if len(others) else []
+    hubs = part_of_list(op, chosen.take(np.argsort(places.take(chosen), kind="stable")))
+    rest = [(part_of_list(op, others), int(counts[~is_hub].max()))] if len(others) else []
     return [*rest, (hubs._replace(in_runs=True), 1)]
 
 
-def _part(op: Operation, products: Array) -> Operation:
+def part_of_list(op: Operation, products: Array) -> Operation:
     return op._replace(
         inner_count=len(products),
         out_inner=np.take(op.out_inner, products),

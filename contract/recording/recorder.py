@@ -120,14 +120,17 @@ class Recorder:
             self._run_pending(live, last)
         self.arrays = {b: array for b, array in self.arrays.items() if b <= self.one or b in live}
 
+    def take_pending(self, results: Sequence[int]) -> list[Operation]:
+        """As a tape should run them, for these results."""
+        operations, self.pending = simplified(self.pending, results, self.sizes), []
+        if is_single(self.dtype):
+            return with_short_sums(operations, self.sizes, self.buffer)
+        return operations
+
     def _run_pending(self, live: Iterable[int], last: bool) -> None:
         written = {op.out for op in self.pending}
         results = [buffer for buffer in live if buffer in written]
-        operations = simplified(self.pending, results, self.sizes)
-        if is_single(self.dtype):
-            operations = with_short_sums(operations, self.sizes, self.buffer)
-        self.pending = []
-        if operations:
+        if operations := self.take_pending(results):
             read = [b for op in operations for b in (op.left, op.right) if b in self.arrays]
             # A lone tape takes the operands as they come, which spares each call their sorting.
             lone = last and not self.routines

@@ -9,6 +9,7 @@ from fiberfuse.estimation.bounds import nnz_bounds
 from fiberfuse.estimation.networks import Network, Samples
 from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Tree
+from fiberfuse.methods.batches import BatchStage
 from fiberfuse.methods.nest.assignments import Assignment
 from fiberfuse.methods.nest.stage import NestStage
 from fiberfuse.methods.stages import EmptyStage, Stage
@@ -76,7 +77,9 @@ class Counts:
         assert isinstance(stage, Stage)
         if isinstance(stage, NestStage):
             return list(self._nest_rows(step, stage.assignment, stage.method))
-        return [Row(stage.tree, stage.method, self.multiplies[stage.tree])]
+        inner = stage.steps[:-1] if isinstance(stage, BatchStage) else ()
+        fused = [Row(tree, "fused", self.multiplies[tree]) for tree in inner]
+        return [*fused, Row(stage.tree, stage.method, self.multiplies[stage.tree])]
 
     def _nest_rows(self, step: Step, assignment: Assignment, method: str) -> Iterator[Row]:
         for read in assignment.reads:

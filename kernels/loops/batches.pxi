@@ -59,7 +59,7 @@ cdef void add_runs_in_lanes(
         store_lanes(out, place, &x[0])
 
 
-cdef void multiply_listed_lanes(
+cdef inline void add_products_in_lanes(
     Operation* op, Lanes out, Lanes left, Lanes right, value_t* _
 ) noexcept nogil:
     cdef int32_t* o = <int32_t*>op.out_inner.table.data
@@ -69,9 +69,6 @@ cdef void multiply_listed_lanes(
     cdef value_t scale = coefficient_of(op, &x[0])
     cdef i64 i
     cdef int lane
-    if is_single(scale) and op.in_runs:
-        add_runs_in_lanes(op, out, left, right, _)
-        return
     for i in range(op.inner_count):
         load_lanes(left, a[i], &x[0])
         load_lanes(right, b[i], &y[0])
@@ -82,6 +79,25 @@ cdef void multiply_listed_lanes(
         for lane in range(LANES):
             total[lane] = plus(total[lane], times(x[lane], y[lane]))
         store_lanes(out, o[i], &total[0])
+
+
+cdef inline bint is_scratch(Lanes buffer) noexcept nogil:
+    return buffer.entry_stride == LANES and buffer.lane_stride == 1
+
+
+cdef void multiply_listed_lanes(
+    Operation* op, Lanes out, Lanes left, Lanes right, value_t* _
+) noexcept nogil:
+    """Strides that the compiler knows spare the loop its branches."""
+    cdef Lanes sums = Lanes(out.data, LANES, 1), others = Lanes(right.data, LANES, 1)
+    if op.in_runs and is_single(coefficient_of(op, _)):
+        add_runs_in_lanes(op, out, left, right, _)
+    elif is_scratch(out) and is_scratch(right) and is_scratch(left):
+        add_products_in_lanes(op, sums, Lanes(left.data, LANES, 1), others, _)
+    elif is_scratch(out) and is_scratch(right) and left.lane_stride == 0:
+        add_products_in_lanes(op, sums, Lanes(left.data, left.entry_stride, 0), others, _)
+    else:
+        add_products_in_lanes(op, out, left, right, _)
 
 
 cdef void move_lanes(
