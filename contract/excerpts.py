@@ -48,12 +48,13 @@ def excerpted(call: Call, operands: Sequence[Operand]) -> list[Operand] | None:
     ]
     if not large:
         return None
-    dtype = call.options.dtype or np.result_type(*{x.dtype for x in operands})
-    if not (large := [n for n in large if converted_positions([operands[n]], dtype)]):
+    dtype = np.result_type(*{x.dtype for x in operands})
+    if call.options.dtype is None and not converted_positions([operands[n] for n in large], dtype):
         return None
     job = call.job(operands)
     if job.program.divides:
         return None
+    large = [n for n in large if n in job.converted]
     found = {n: tensor for n in large if (tensor := _excerpt(job, operands, n)) is not None}
     return [found.get(n, operand) for n, operand in enumerate(operands)] if found else None
 

@@ -239,7 +239,7 @@ class Executable:
         given = values_of(operands)
         if not self._converts:
             return given
-        values = [readable(array, self.job.dtype) for array in given]
+        values = [readable(array, self.job.working) for array in given]
         self._converts = any(map(operator.is_not, given, values))
         return values
 

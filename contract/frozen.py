@@ -36,7 +36,6 @@ from fiberfuse.recording.hoisting import hoisted
 from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.results import checked_targets, write_results
-from fiberfuse.runtime.native import working_dtype
 from fiberfuse.slicing.decision import plan_slices
 from fiberfuse.specs import TensorSpec
 
@@ -104,7 +103,7 @@ class Frozen(Shortcut):
             TensorSpec(x.shape, None, t) for x, t in zip(self._slots, self._dtypes, strict=True)
         ]
         job = call.job(specs, frozen=True)
-        zeros = [x.holding(np.zeros(x.length, working_dtype(job.dtype))) for x in self._slots]
+        zeros = [x.holding(np.zeros(x.length, job.working)) for x in self._slots]
         executable = prepare(job, zeros)
         if executable.recording is None:
             planned = executable.take_plan(zeros)
@@ -150,7 +149,9 @@ class Frozen(Shortcut):
         recording, executable = self._recording, self._executable
         if recording.only_tape is not None and recording.only_tape.cost < _WORTH_HOISTING:
             return recording
-        fixed = {position: readable(array, self.dtype) for position, array in bound.fixed.items()}
+        fixed = {
+            position: readable(array, recording.dtype) for position, array in bound.fixed.items()
+        }
         take_flags()
         try:
             rest = hoisted(recording, fixed, executable.job.budget.limit)
@@ -206,7 +207,7 @@ class Frozen(Shortcut):
                 f"{name} takes {slot.length} values, or (batch, {slot.length}), "
                 f"not shape {array.shape}"
             )
-        array = readable(array, self.dtype)
+        array = readable(array, self._recording.dtype)
         return array if array.strides[-1] == array.itemsize else copied(array, order="C")
 
     def _run(self, arrays: Sequence[Array]) -> list[Array]:

@@ -15,7 +15,7 @@ from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.lazy import computed_once
-from fiberfuse.runtime.native import working_dtype
+from fiberfuse.runtime.native import is_read_as, working_dtype
 
 # "array": every result is dense. "values": those of a sparse tensor, on a pattern of its own.
 Form = Literal["array", "values"]
@@ -76,7 +76,7 @@ class Job:
         return job
 
     def on(self, operands: Sequence[Any]) -> Job:
-        converted = converted_positions(operands, self.dtype)
+        converted = converted_positions(operands, self.working)
         overlapping = [n for n, operand in enumerate(operands) if _overlaps_itself(operand)]
         if not (converted or overlapping):
             return self
@@ -125,7 +125,7 @@ class Job:
 
     @computed_once
     def working(self) -> np.dtype[Any]:
-        return working_dtype(self.dtype)
+        return working_dtype(self.dtype if self.exact is None else self.exact)
 
     @computed_once
     def itemsize(self) -> int:
@@ -167,8 +167,7 @@ def converted_positions(operands: Sequence[Any], dtype: np.dtype[Any]) -> list[i
     return [
         position
         for position, operand in enumerate(operands)
-        if operand.dtype != working and not (operand.dtype == np.int64 and working == np.uint64)
-        if not _is_broadcast(operand)
+        if not (is_read_as(operand.dtype, working) or _is_broadcast(operand))
     ]
 
 

@@ -14,7 +14,7 @@ from fiberfuse.formats.keys import Array
 from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.recording.recording import ArrayLayout
-from fiberfuse.runtime.native import working_dtype
+from fiberfuse.runtime.native import is_read_as, working_dtype
 from fiberfuse.specs import TensorSpec, spec_statistics
 
 Operand = SparseTensor | Array
@@ -43,7 +43,7 @@ def readable(values: Array, dtype: np.dtype[Any]) -> Array:
     working = working_dtype(dtype)
     if values.dtype is working and values.flags.carray:
         return values
-    if values.dtype == np.int64 and working == np.uint64:
+    if values.dtype != working and is_read_as(values.dtype, working):
         values = values.view(working)
     if (
         values.dtype == working

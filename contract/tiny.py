@@ -15,7 +15,7 @@ from fiberfuse.methods.listing import Listing, listed_product
 from fiberfuse.recording.long_sums import short_lists
 from fiberfuse.recording.recording import Recording, Result
 from fiberfuse.recording.tapes import TapeRoutine
-from fiberfuse.runtime.native import is_single, working_dtype
+from fiberfuse.runtime.native import is_single
 
 
 def tiny_recording(job: Job, operands: Sequence[Any]) -> tuple[Pairs, Recording] | None:
@@ -38,7 +38,7 @@ def tiny_recording(job: Job, operands: Sequence[Any]) -> tuple[Pairs, Recording]
 def _recording(listing: Listing, sources: Sequence[int], count: int, job: Job) -> Recording:
     """`sources` has the operand that each factor reads, of `count` in all."""
     sizes = [0] * (count + 1) + [step.size for step in listing.steps]
-    dtype = working_dtype(job.dtype)
+    dtype = job.working
     made = range(count + 1, len(sizes))
     buffers, operations = [*sources, *made], []
     for out, (left, right, size, places, lefts, rights) in zip(made, listing.steps, strict=True):

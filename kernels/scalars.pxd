@@ -1,6 +1,6 @@
-# The arithmetic of the six value types, and index arrays of either width.
+# The arithmetic of the seven value types, and index arrays of either width.
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 
@@ -14,13 +14,14 @@ ctypedef int64_t i64
 ctypedef float complex complex64
 ctypedef double complex complex128
 
-# Every integer dtype runs as uint64, whose wrapping agrees with theirs; uint8 is bool.
+# Integers run as uint32 or uint64, whose wrapping agrees with theirs; uint8 is bool.
 ctypedef fused value_t:
     float
     double
     complex64
     complex128
     uint64_t
+    uint32_t
     uint8_t
 
 cdef struct Indices:

@@ -18,7 +18,6 @@ from fiberfuse.kernels.ranges import OVERFLOW, UNDERFLOW, largest, take_flags
 from fiberfuse.operands import Operand
 from fiberfuse.recording.recording import ArrayLayout
 from fiberfuse.runtime.lazy import computed_once
-from fiberfuse.runtime.native import working_dtype
 
 if TYPE_CHECKING:
     from fiberfuse.ranges.rescue import Rescue
@@ -69,7 +68,7 @@ class Guard:
     @computed_once
     def _precision(self) -> tuple[int, int]:
         """The bits of a fraction, and the exponent of the smallest normal number."""
-        info = np.finfo(working_dtype(self.job.dtype))
+        info = np.finfo(self.job.working)
         return info.nmant, info.minexp
 
     def mend(

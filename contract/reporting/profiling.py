@@ -51,7 +51,7 @@ class _Timed:
 
 
 def profiled(expression: str, planned: Planned, operands: Sequence[Operand]) -> Figures:
-    values = [readable(array, planned.job.dtype) for array in values_of(operands)]
+    values = [readable(array, planned.job.working) for array in values_of(operands)]
     builder = _StageByStage(planned, [*map(layout_of, operands, values)], values)
     builder.ends = {}
     start = time.perf_counter()

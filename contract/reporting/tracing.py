@@ -15,7 +15,6 @@ from fiberfuse.planning.graph import Given
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording.recording import ArrayLayout
 from fiberfuse.recording.stored import row_major_strides
-from fiberfuse.runtime.native import working_dtype
 from fiberfuse.scheduling.building import Builder
 from fiberfuse.scheduling.schedule import Step
 
@@ -30,7 +29,7 @@ class Tracer:
         self.work_left = _MOST_WORK
         self.most_entries = min(_MOST_ENTRIES, job.planning_bytes / _ENTRY_BYTES)
         operands = [known if self.can_hold(known) else None for known in planned.operands]
-        zeros = [np.zeros(int(x.nnz) if x else 0, working_dtype(job.dtype)) for x in operands]
+        zeros = [np.zeros(int(x.nnz) if x else 0, job.working) for x in operands]
         self.builder = Builder(planned, [*map(_layout, planned.operands)], zeros)
 
     def can_hold(self, known: Statistics) -> bool:

@@ -17,10 +17,17 @@ _MODULE = "fiberfuse.kernels.loops."
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Integers wrap alike at every width, so they all run in 64 bits."""
+    """Integers wrap alike at every width, so those of one size run as one type, and short ones
+    in 32 bits."""
     if dtype.kind in "iu":
-        return np.dtype(np.uint64)
+        return np.dtype(np.uint64 if dtype.itemsize == 8 else np.uint32)
     return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def is_read_as(dtype: np.dtype[Any], working: np.dtype[Any]) -> bool:
+    """Whether values have the bits that they would have in that working dtype."""
+    is_integer = dtype.kind == "i" and working.kind == "u" and dtype.isnative
+    return dtype == working or (is_integer and dtype.itemsize == working.itemsize)
 
 
 def is_single(dtype: np.dtype[Any]) -> bool:

@@ -129,7 +129,7 @@ class _ProgramRun:
             operands = {source: self.sources[source] for source in read}
             limit, listed = job.budget.limit, list(operands)
             known = {source: affordable(statistics_of(x), limit) for source, x in operands.items()}
-            converted = [listed[n] for n in converted_positions([*operands.values()], job.dtype)]
+            converted = [listed[n] for n in converted_positions([*operands.values()], job.working)]
             foreseen = slices.count
             slicer = StatementSlicer(replace(job, converted=converted), number, known, self.held)
             slices = slicer.slices()

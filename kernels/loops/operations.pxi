@@ -213,7 +213,7 @@ cdef int find_nan(
 ) noexcept nogil:
     cdef i64 i
     cdef double found = 0
-    if value_t is not uint64_t and value_t is not uint8_t:
+    if value_t is not uint64_t and value_t is not uint32_t and value_t is not uint8_t:
         for i in range(start, stop):
             found += 1.0 if out[i] != out[i] else 0.0
     return found != 0

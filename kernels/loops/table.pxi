@@ -90,5 +90,6 @@ ADDRESSES = {
     "complex64": new_table(<complex64*>NULL),
     "complex128": new_table(<complex128*>NULL),
     "uint64": new_table(<uint64_t*>NULL),
+    "uint32": new_table(<uint32_t*>NULL),
     "bool": new_table(<uint8_t*>NULL),
 }

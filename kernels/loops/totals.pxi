@@ -7,7 +7,7 @@ cdef struct Total:  # each value type uses only its own fields, which stay in re
 
 
 cdef inline Total add_term(Total total, value_t term) noexcept nogil:
-    if value_t is uint8_t or value_t is uint64_t:
+    if value_t is uint8_t or value_t is uint32_t or value_t is uint64_t:
         total.whole = plus(<value_t>total.whole, term)
     elif value_t is float or value_t is double:
         total.real += term
@@ -18,7 +18,7 @@ cdef inline Total add_term(Total total, value_t term) noexcept nogil:
 
 
 cdef inline void store_total(value_t* place, Total total) noexcept nogil:
-    if value_t is uint8_t or value_t is uint64_t:
+    if value_t is uint8_t or value_t is uint32_t or value_t is uint64_t:
         place[0] = <value_t>total.whole
     elif value_t is float or value_t is double:
         place[0] = <value_t>total.real

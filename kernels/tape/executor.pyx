@@ -53,7 +53,9 @@ cdef load_operation(Operation* op, spec, cnp.dtype dtype):
     op.blocks = <i64*>indices_of(spec.blocks).data
     op.scaled = spec.coefficient != 1
     if op.scaled:
-        number = spec.coefficient % 2 ** 64 if dtype.kind == b"u" else spec.coefficient
+        number = spec.coefficient
+        if dtype.kind == b"u":
+            number %= np.iinfo(dtype).max + 1
         coefficient = np.array(number, dtype)
         memcpy(op.coefficient, cnp.PyArray_DATA(coefficient), dtype.itemsize)
 

@@ -217,3 +217,25 @@ def test_outside_samples(shared):
                 assert nonzero == entries(expected), case["name"]
             else:
                 assert result == dense(expected), case["name"]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int16", ">i4"])
+def test_short_integers_wrap_as_in_numpy(dtype):
+    rng, info = np.random.default_rng(0), np.iinfo(dtype)
+    A, B = rng.integers(info.min, info.max, (2, 70, 70)).astype(dtype)
+    A *= rng.random(A.shape) < 0.2
+    S, wanted = ff.SparseTensor.from_dense(A), A @ B - A * np.array(3, dtype)
+    text = "X(i,k) = S(i,j) B(j,k) - 3 S(i,k)"
+    np.testing.assert_array_equal(ff.contract(text, S, B).todense(), wanted)
+    np.testing.assert_array_equal(ff.freeze(text, S, B)(S.data, B), wanted.ravel())
+
+
+def test_a_narrower_integer_type_is_checked_on_every_way_to_call():
+    A = np.array([[2**20, -(2**20)], [1, 2]], np.int32)
+    small, large = np.array([4, 4], np.int16), np.array([4096, 0], np.int16)
+    frozen = ff.freeze("ij,j->i", A, small.astype(np.int64), dtype=np.int32)
+    bound = frozen.bind({0: A})
+    for call in (lambda x: frozen(A, x), bound, lambda x: ff.contract("ij,j", A, x, dtype="i2")):
+        assert call(small).tolist() == [0, 12]
+        with pytest.raises(ff.FiberfuseError, match="fit"):
+            call(large)
