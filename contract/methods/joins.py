@@ -11,11 +11,12 @@ from fiberfuse.estimation.ledger import KEY, Holding, Ledger, key_bytes, sorting
 from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.formats.keys import ranks
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.job import Job
 from fiberfuse.kernels.index import joins
 from fiberfuse.methods.stages import Factors, Stage, extents_in
 from fiberfuse.recording.recorder import Recorder
-from fiberfuse.recording.stored import Dense, Sparse, Stored, as_sparse, extents_of
+from fiberfuse.recording.stored import Dense, Sparse, Stored, as_sparse, extents_of, narrowed
 
 # Listing costs some forty runs of the list, so a product that may never come again is listed
 # without a contest only when that is over in a few milliseconds.
@@ -23,6 +24,8 @@ _SHORT_JOIN = {"once": 2**16, "few": 2**16, "many": 2**21}
 LISTING_BYTES = 64  # for each multiply
 OVERRUN = 8  # how far past its estimate a join may go before a nest takes over
 _JOINING_BYTES = 16  # for each entry of the factors
+_LARGE_ARRAY = 2**14  # cells; giving a key to fewer is quicker than finding those that are met
+_FEW_PICKS = 4  # fibers of an array for each entry that picks one
 
 
 def short_join(job: Job) -> float:
@@ -61,7 +64,24 @@ def join_of(factors: Factors, stage: Stage) -> Join | None:
     most = min(OVERRUN * max(foreseen, short_join(recorder.job)), 2**31 - 1)
     if left.nnz + right.nnz > most or (isinstance(left, Dense) and isinstance(right, Dense)):
         return None
+    left, right = _fibers_met(left, right), _fibers_met(right, left)
     return Join(listable(recorder, left), listable(recorder, right))
+
+
+def _fibers_met(tensor: Stored, other: Stored) -> Stored:
+    """Of a large array, only the fibers that few entries of the other factor pick."""
+    if not (isinstance(tensor, Dense) and isinstance(other, Sparse)) or tensor.nnz < _LARGE_ARRAY:
+        return tensor
+    shared = [mode for mode, index in enumerate(tensor.indices) if index in other.indices]
+    extents = [tensor.shape[mode] for mode in shared]
+    if _FEW_PICKS * other.nnz > math.prod(extents):
+        return tensor
+    words = ranks(other.words([tensor.indices[mode] for mode in shared]), extents)[0]
+    order = (*shared, *[mode for mode in range(len(tensor.shape)) if mode not in shared])
+    full = [mode not in shared for mode in order]
+    pattern = Pattern.from_sorted_words(tensor.shape, order, words, full)
+    positions = narrowed(pattern.keys(tensor.strides) + tensor.offset)
+    return Sparse(tensor.buffer, tensor.indices, pattern, positions)
 
 
 def listable(recorder: Recorder, tensor: Stored) -> Sparse:

@@ -245,7 +245,9 @@ class _Planner:
         """The term with its mask as a further factor, if that beats computing all of it."""
         # In a long sum, a mask would also undo what the terms share, so it must promise more.
         gain = 8 if self.several_terms else 1.5
-        if tree.cost < _WORTH_A_MASK or gain * mask.statistics.nnz > tree.size.nnz:
+        is_added_whole = self.several_terms and tree.leaf is not None and tree.size.dense
+        whole = tree.size.nnz * costs.STORE if is_added_whole else tree.cost
+        if whole < _WORTH_A_MASK or gain * mask.statistics.nnz > tree.size.nnz:
             return None
         # A mask lies where the result does, which estimates of independent entries cannot know.
         allowance = tree.cost * (1.0 if self.job.runs == "many" else _MASK_SAMPLING)
@@ -260,7 +262,7 @@ class _Planner:
         if is_automatic(self.job.optimize):
             trees.insert(0, self.search(network, self.job.optimize))
         if tree.cost < _WORTH_STAGES:
-            worthwhile = not self.several_terms or 4 * trees[0].cost < tree.cost
+            worthwhile = not self.several_terms or 4 * trees[0].cost < tree.cost or is_added_whole
             return (network, trees[0]) if worthwhile else None
         # Only the stages show how much a mask spares the loops that it is fused into.
         network.sample(trees[0], allowance)

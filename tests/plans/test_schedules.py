@@ -85,6 +85,8 @@ def test_sizes_at_which_the_cost_model_takes_every_method(recorded):
         seen |= methods_that_agree(recorded, text, *operands_for(rng, text, extents, densities))
     a = scattered(rng, (20_000, 20_000), 200_000)
     seen |= methods_that_agree(recorded, "ij,jr,rs->is", a, np.ones((20_000, 16)), np.eye(16))
+    table, rows = scattered(rng, (9, 9, 9), 80), np.ones((3000, 9))
+    seen |= methods_that_agree(recorded, "ijk,zi,zj->zk", table, rows, rows)
     assert seen >= {method.method for method in METHODS}
 
 
