@@ -5,6 +5,7 @@ import typing as _typing
 from fiberfuse.cache import cache_info, clear_cache, set_cache_limit
 from fiberfuse.contraction import contract
 from fiberfuse.errors import FiberfuseError
+from fiberfuse.formats.pairs import integrals_from_pairs
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.frozen import Frozen, freeze
 from fiberfuse.numpy_calls import concatenate, einsum, stack, tensordot, transpose
@@ -49,6 +50,7 @@ __all__ = [
     "contract_slices",
     "einsum",
     "freeze",
+    "integrals_from_pairs",
     "load",
     "plan",
     "read_fcidump",

@@ -97,9 +97,14 @@ def into_sectors(pattern: Pattern, data: Array, sectors: Sequence[Sectors]) -> B
     if any(mode.count > 1 for mode in sectors):
         levels = Levels(pattern)
         blocks = levels.touched(sectors, pattern.nnz)
-        if blocks and _cells(blocks) <= _MOST_CELLS_PER_ENTRY * pattern.nnz + _FREE_CELLS:
+        if blocks and fills_enough(blocks, pattern.nnz):
             return _filled(levels, data, blocks)
     return into_blocks(pattern, data, pads=False)
+
+
+def fills_enough(blocks: BlockPattern, entries: float) -> bool:
+    """Whether so many entries make it worth keeping sectors that are given."""
+    return _cells(blocks) <= _MOST_CELLS_PER_ENTRY * entries + _FREE_CELLS
 
 
 def _cells(blocks: BlockPattern) -> float:

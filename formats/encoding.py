@@ -6,22 +6,27 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import FormatError, OperandTypeError
-from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern, checked_blocks
+from fiberfuse.formats.block_pattern import BlockPattern, checked_blocks
 from fiberfuse.formats.header import BLOCKS, COO, ArrayRecord, Header, read_header, write_header
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.packed_blocks import PackedBlocks, checked_tiles
+from fiberfuse.formats.packed_entries import checked_entries
+from fiberfuse.formats.packing import StoredContent, StoredPattern, indexed
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Level, Pattern, compressed
 from fiberfuse.kernels.index.levels import find_bad_fiber, find_unsorted_entry
 
 ALIGNMENT = 64
 
 
-def encode_parts(pattern: AnyPattern, data: Array) -> tuple[bytes, list[memoryview]]:
+def encode_parts(pattern: StoredPattern, data: Array) -> tuple[bytes, list[memoryview]]:
     """The header, and views of the little-endian bytes of each array."""
-    arrays = (a.astype(a.dtype.newbyteorder("<"), copy=False) for a in (*pattern.arrays, data))
+    arrays = (
+        a.astype(a.dtype.newbyteorder("<"), copy=False) for a in (*indexed(pattern).arrays, data)
+    )
     return write_header(pattern, data.dtype), [array.view(np.uint8).data for array in arrays]
 
 
-def encode(pattern: AnyPattern, data: Array) -> list[memoryview | bytes]:
+def encode(pattern: StoredPattern, data: Array) -> list[memoryview | bytes]:
     """Buffers that, end to end, are the tensor's bytes."""
     header, parts = encode_parts(pattern, data)
     pieces: list[memoryview | bytes] = [header]
@@ -33,7 +38,7 @@ def encode(pattern: AnyPattern, data: Array) -> list[memoryview | bytes]:
     return pieces
 
 
-def decode(buffer: Any) -> AnyContent:
+def decode(buffer: Any) -> StoredContent:
     """Checked views of the arrays in `buffer`."""
     view = _byte_view(buffer)
     header = read_header(view)
@@ -50,7 +55,7 @@ def decode(buffer: Any) -> AnyContent:
     return _build(header, parts, borrowed=True)
 
 
-def decode_parts(header_bytes: bytes, buffers: Sequence[Any]) -> AnyContent:
+def decode_parts(header_bytes: bytes, buffers: Sequence[Any]) -> StoredContent:
     """The inverse of `encode_parts`, checked like `decode`."""
     header = read_header(_byte_view(header_bytes))
     parts = [_byte_view(buffer) for buffer in buffers]
@@ -79,18 +84,27 @@ def _array(part: memoryview, record: ArrayRecord) -> Array:
     return array.astype(record.dtype)
 
 
-def _build(header: Header, parts: list[memoryview], borrowed: bool) -> AnyContent:
+def _build(header: Header, parts: list[memoryview], borrowed: bool) -> StoredContent:
     *indices, data = map(_array, parts, header.arrays)
     if data.dtype == np.bool_ and data.view(np.uint8).max(initial=0) > 1:
         raise FormatError("a boolean value is neither 0 nor 1")
     shape = tuple(level.extent for level in sorted(header.levels))
-    mode_order = tuple(level.mode for level in header.levels)
+    if data.dtype.kind in "bu" and any(sign < 0 for _, sign in header.generators):
+        raise FormatError(f"values of {data.dtype} cannot have a symmetry with the sign -1")
     if header.layout == BLOCKS:
         return _checked_blocks(header, indices, shape, len(data)), data
+    pattern = _checked_pattern(header, indices, shape, len(data), borrowed)
+    return checked_entries(pattern, header.generators) if header.generators else pattern, data
+
+
+def _checked_pattern(
+    header: Header, indices: list[Array], shape: tuple[int, ...], nnz: int, borrowed: bool
+) -> Pattern:
+    mode_order = tuple(level.mode for level in header.levels)
     if header.layout == COO:
-        coords = indices[0].reshape(len(shape), len(data))
+        coords = indices[0].reshape(len(shape), nnz)
         _check_coords(coords, shape, mode_order)
-        return CoordinatePattern(shape, mode_order, coords, borrowed), data
+        return CoordinatePattern(shape, mode_order, coords, borrowed)
     arrays = iter(indices)
     levels = tuple(
         _checked_level(next(arrays), next(arrays), level.extent, depth)
@@ -98,12 +112,12 @@ def _build(header: Header, parts: list[memoryview], borrowed: bool) -> AnyConten
         else DENSE
         for depth, level in enumerate(header.levels)
     )
-    return Pattern(shape, mode_order, levels, len(data), borrowed), data
+    return Pattern(shape, mode_order, levels, nnz, borrowed)
 
 
 def _checked_blocks(
     header: Header, indices: list[Array], shape: tuple[int, ...], nnz: int
-) -> BlockPattern:
+) -> BlockPattern | PackedBlocks:
     arrays = iter(indices)
     parts = {
         level.mode: (next(arrays), next(arrays) if level.crd_width else None)
@@ -111,7 +125,8 @@ def _checked_blocks(
     }
     grid = next(arrays)
     grid = grid.reshape(len(shape), len(grid) // len(shape) if shape else nnz)
-    pattern = checked_blocks([parts[mode] for mode in sorted(parts)], grid, tuple(parts))
+    blocks = checked_blocks([parts[mode] for mode in sorted(parts)], grid, tuple(parts))
+    pattern = checked_tiles(blocks, header.generators, header.side) if header.generators else blocks
     if (pattern.shape, pattern.nnz) != (shape, nnz):
         raise FormatError(
             f"the header claims {nnz} values and shape {shape}, but the blocks hold {pattern.nnz} "

@@ -8,20 +8,26 @@ import numpy as np
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.limits import MAX_EXTENT, MAX_ORDER
+from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packing import PackedPattern, StoredPattern, indexed
 from fiberfuse.formats.pattern import CoordinatePattern
+from fiberfuse.formats.symmetry import Element
 from fiberfuse.formats.values import DTYPES
 
 # The high bit and the line ends show up a transfer that took the bytes for text.
 MAGIC = b"\x89CSF\r\n\x1a\n"
 VERSION = 2
 LEVELS, COO, BLOCKS = range(3)
+_PACKED = 3  # is added to a layout
 # A layout is written in the version that brought it, so that older readers go on reading it.
-_FIRST_VERSIONS = {LEVELS: 1, COO: 1, BLOCKS: 2}
+_FIRST_VERSIONS = {LEVELS: 1, COO: 1, BLOCKS: 2} | dict.fromkeys(range(_PACKED, 2 * _PACKED), 2)
 
 _PREFIX = struct.Struct("<8sI")  # magic, version: the same in every version
 _SUMMARY = struct.Struct("<HH8sQ")  # order, layout, dtype, number of values
 _LEVEL = struct.Struct("<IHHQQ")  # as LevelRecord
 _BLOCK_COUNT = struct.Struct("<Q")  # after the levels, in that layout alone
+_PACKING = struct.Struct("<QH")  # the side of tiles, and the number of generators that follow
+_SPARE_GENERATORS = 16  # beside exchanges; each at least doubles the cosets
 _LEVELS_OFFSET = _PREFIX.size + _SUMMARY.size
 _DTYPE_CODES = {f"{k}{n}".encode().ljust(8, b"\0"): dtype for (k, n), dtype in DTYPES.items()}
 
@@ -54,25 +60,38 @@ class Header(NamedTuple):
     layout: int
     levels: list[LevelRecord]
     arrays: list[ArrayRecord]
-
-    @property
-    def nbytes(self) -> int:
-        count = _BLOCK_COUNT.size if self.layout == BLOCKS else 0
-        return _LEVELS_OFFSET + _LEVEL.size * len(self.levels) + count
+    nbytes: int
+    generators: list[Element]  # none unless the tensor is packed; not checked yet
+    side: int
 
 
-def write_header(pattern: AnyPattern, dtype: np.dtype[Any]) -> bytes:
-    coo = isinstance(pattern, CoordinatePattern)
-    layout = BLOCKS if isinstance(pattern, BlockPattern) else COO if coo else LEVELS
+def write_header(pattern: StoredPattern, dtype: np.dtype[Any]) -> bytes:
+    plain, packing = indexed(pattern), []
+    coo = isinstance(plain, CoordinatePattern)
+    layout = BLOCKS if isinstance(plain, BlockPattern) else COO if coo else LEVELS
+    if isinstance(pattern, PackedPattern):
+        layout, generators = layout + _PACKED, pattern.symmetry.generators
+        side = pattern.side if isinstance(pattern, PackedBlocks) else 0
+        packing.append(_PACKING.pack(side, len(generators)))
+        packing += [_generator(plain.ndim).pack(sign, *axes) for axes, sign in generators]
     code = f"{dtype.kind}{dtype.itemsize}".encode()
     prefix = _PREFIX.pack(MAGIC, _FIRST_VERSIONS[layout])
-    parts = [prefix, _SUMMARY.pack(pattern.ndim, layout, code, pattern.nnz)]
+    summary = _SUMMARY.pack(pattern.ndim, layout, code, pattern.nnz)
+    return b"".join([prefix, summary, *_level_records(plain), *packing])
+
+
+def _generator(order: int) -> struct.Struct:
+    return struct.Struct(f"<{order + 1}b")
+
+
+def _level_records(pattern: AnyPattern) -> list[bytes]:
+    parts, coo = [], isinstance(pattern, CoordinatePattern)
     if isinstance(pattern, BlockPattern):
         for mode in pattern.mode_order:
             sectors = pattern.sectors[mode]
             width = 0 if sectors.members is None else 8
             parts.append(_LEVEL.pack(mode, 8, width, sectors.extent, sectors.count))
-        return b"".join([*parts, _BLOCK_COUNT.pack(pattern.count)])
+        return [*parts, _BLOCK_COUNT.pack(pattern.count)]
     for depth, mode in enumerate(pattern.mode_order):
         pos, crd = (None, None) if coo else pattern.levels[depth]
         if pos is None or crd is None:
@@ -80,7 +99,7 @@ def write_header(pattern: AnyPattern, dtype: np.dtype[Any]) -> bytes:
         else:
             record = LevelRecord(mode, pos.itemsize, crd.itemsize, pattern.shape[mode], len(crd))
         parts.append(_LEVEL.pack(*record))
-    return b"".join(parts)
+    return parts
 
 
 def read_header(buffer: memoryview) -> Header:
@@ -105,17 +124,30 @@ def read_header(buffer: memoryview) -> Header:
         LevelRecord(*_unpack(_LEVEL, buffer, _LEVELS_OFFSET + depth * _LEVEL.size))
         for depth in range(order)
     ]
+    is_packed, layout = divmod(layout, _PACKED)
     _check_levels(levels, layout)
     if not order and nnz > 1:
         raise FormatError(f"the header claims {nnz} values for a scalar")
+    end = _LEVELS_OFFSET + order * _LEVEL.size
     if layout == BLOCKS:
-        (count,) = _unpack(_BLOCK_COUNT, buffer, _LEVELS_OFFSET + order * _LEVEL.size)
-        indices = _block_arrays(levels, count, nnz)
+        (count,), end = _unpack(_BLOCK_COUNT, buffer, end), end + _BLOCK_COUNT.size
+        if (count > nnz and not is_packed) or (nnz and not count):
+            raise FormatError(f"the header claims {count} blocks for {nnz} values")
+        indices = _block_arrays(levels, count)
     elif layout == COO:
         indices = [ArrayRecord(np.dtype(np.int64), order * nnz)]
     else:
         indices = _level_arrays(levels, nnz)
-    return Header(layout, levels, [*indices, ArrayRecord(_DTYPE_CODES[code], nnz)])
+    side, generators = 0, []
+    if is_packed:
+        (side, count), end = _unpack(_PACKING, buffer, end), end + _PACKING.size
+        if not order or not 0 < count <= order + _SPARE_GENERATORS or (side and layout != BLOCKS):
+            raise FormatError(f"the header claims {count} generators and tiles of side {side}")
+        for _ in range(count):
+            (sign, *axes), end = _unpack(_generator(order), buffer, end), end + order + 1
+            generators.append((tuple(axes), sign))
+    arrays = [*indices, ArrayRecord(_DTYPE_CODES[code], nnz)]
+    return Header(layout, levels, arrays, end, generators, side)
 
 
 def _unpack(fields: struct.Struct, buffer: memoryview, offset: int) -> tuple[Any, ...]:
@@ -141,9 +173,7 @@ def _check_levels(levels: list[LevelRecord], layout: int) -> None:
             raise FormatError(f"level {depth} has impossible index arrays: {level}")
 
 
-def _block_arrays(levels: list[LevelRecord], count: int, nnz: int) -> list[ArrayRecord]:
-    if count > nnz or (nnz and not count):
-        raise FormatError(f"the header claims {count} blocks for {nnz} values")
+def _block_arrays(levels: list[LevelRecord], count: int) -> list[ArrayRecord]:
     lengths = []
     for level in levels:
         lengths += [level.crd_length + 1, *([level.extent] if level.crd_width else [])]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.keys import Array, pack, ranks
 from fiberfuse.formats.positions import coordinates_at, spans
 from fiberfuse.formats.sectors import Sectors, starts_of
+from fiberfuse.runtime.lazy import computed_once
 
 
 class Views(NamedTuple):
@@ -33,6 +34,16 @@ def numbered(sectors: Sequence[Sectors], *grids: Array) -> tuple[int, list[Array
     return len(distinct[0]), [
         numbers[end - x.shape[1] : end] for x, end in zip(grids, ends, strict=True)
     ]
+
+
+def distinct_blocks(
+    sectors: Sequence[Sectors], grid: Array, order: tuple[int, ...]
+) -> BlockPattern:
+    """From blocks in any order, which may repeat."""
+    count, (numbers,) = numbered([sectors[mode] for mode in order], grid[list(order)])
+    distinct = np.empty((len(grid), count), np.int64)
+    distinct[:, numbers] = grid
+    return BlockPattern(sectors, distinct, order)
 
 
 def find_blocks_in(pattern: BlockPattern, grid: Array) -> Array:
@@ -67,24 +78,27 @@ class Inclusion:
     ) -> None:
         self.source, self.sectors = source, tuple(sectors)
         self.modes = range(source.ndim) if modes is None else modes
-        # For each of the source's modes, unless nothing changes: the sector that holds each of the
-        # part's, and where each member of those lies in it.
-        self.parents: list[Array | None] = []
-        self.places: list[Array | None] = []
-        for old, mode, cut in zip(
-            source.sectors, self.modes, cuts or [None] * source.ndim, strict=True
-        ):
-            new, parents, places = self.sectors[mode], None, None
-            if cut is not None or not old.equals(new):
-                members = new.coordinates(np.arange(new.extent))
-                holders, places = old.locate(
-                    members if cut is None else coordinates_at(cut, members)
-                )
-                parents = holders.take(new.starts[:-1])
-            self.parents.append(parents)
-            self.places.append(places)
+        self._cuts = cuts or [None] * source.ndim
+        # For each of the source's modes, unless nothing changes: its sector for each of the part's.
+        self.parents = self._located(lambda new: new.starts[:-1], 0)
         in_order = modes is None or list(modes) == list(range(source.ndim))
-        self.changes_nothing = in_order and all(places is None for places in self.places)
+        self.changes_nothing = in_order and all(parents is None for parents in self.parents)
+
+    @computed_once
+    def places(self) -> list[Array | None]:
+        """As `parents`: where each member of the part's sectors lies in the source's sector."""
+        return self._located(lambda new: np.arange(new.extent), 1)
+
+    def _located(self, chosen: Callable[[Sectors], Array], item: int) -> list[Array | None]:
+        found: list[Array | None] = []
+        for old, mode, cut in zip(self.source.sectors, self.modes, self._cuts, strict=True):
+            new = self.sectors[mode]
+            if cut is None and old.equals(new):
+                found.append(None)
+                continue
+            members = new.coordinates(chosen(new))
+            found.append(old.locate(members if cut is None else coordinates_at(cut, members))[item])
+        return found
 
     @staticmethod
     def selecting(

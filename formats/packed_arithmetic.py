@@ -9,8 +9,7 @@ import numpy as np
 from fiberfuse.formats import arithmetic, magnitudes
 from fiberfuse.formats.arithmetic import Dense
 from fiberfuse.formats.block_moves import combined, common_sectors
-from fiberfuse.formats.block_pattern import BlockPattern
-from fiberfuse.formats.inclusions import Inclusion, numbered
+from fiberfuse.formats.inclusions import Inclusion, distinct_blocks
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_entries import PackedEntries
@@ -182,8 +181,7 @@ def prune(pattern: StoredPattern, data: Array, tol: float) -> StoredContent:
     values = np.where(kept, data, data.dtype.type(0))
     survives = np.logical_or.reduceat(kept, pattern.offsets[:-1])
     grid = Inclusion(whole, pattern.tiles.sectors).holding_sectors(pattern.tiles)[:, survives]
-    firsts = np.unique(numbered(whole.sectors, grid)[1][0], return_index=True)[1]
-    blocks = BlockPattern.of_blocks(whole.sectors, grid.take(firsts, axis=1), whole.mode_order)[0]
+    blocks = distinct_blocks(whole.sectors, grid, whole.mode_order)
     target = PackedBlocks(closed_blocks(blocks, pattern.symmetry), pattern.symmetry, pattern.side)
     if target.nnz == pattern.nnz:
         return pattern, values

@@ -9,16 +9,19 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fiberfuse.errors import FormatError
+from fiberfuse.formats.block_cover import is_long
 from fiberfuse.formats.block_pattern import BlockPattern, CellSums
-from fiberfuse.formats.inclusions import Inclusion
+from fiberfuse.formats.inclusions import Inclusion, find_blocks_in
 from fiberfuse.formats.keys import Array, Word, index_dtype
+from fiberfuse.formats.limits import MAX_EXTENT
 from fiberfuse.formats.sectors import starts_of
 from fiberfuse.formats.stretches import stretches
-from fiberfuse.formats.symmetry import Least, Symmetry
+from fiberfuse.formats.symmetry import Element, Least, Symmetry, stored_symmetry
 from fiberfuse.runtime.lazy import computed_once
 
 _TILE_CELLS = 2**15
@@ -35,16 +38,31 @@ def tiling(pattern: BlockPattern, side: int) -> Inclusion:
     return Inclusion(pattern, [sectors.tiled(side) for sectors in pattern.sectors])
 
 
+def has_long_modes(pattern: BlockPattern) -> bool:
+    return any(is_long(extent, pattern.nnz) for extent in pattern.shape)
+
+
 def tile_side(pattern: BlockPattern) -> int:
     """Tiles long enough for quick loops, and few enough to plan with."""
-    side = max(2, int(_TILE_CELLS ** (1 / max(pattern.ndim, 1))))
-    cells = float(pattern.sizes.prod(axis=0, dtype=np.float64).sum())
-    side = max(side, int((cells / MOST_TILES) ** (1 / max(pattern.ndim, 1))))
-    longest = max([int(x.sizes.max(initial=0)) for x in pattern.sectors], default=0)
-    side = max(side, longest // MOST_TILES)
-    while side < longest and tiling(pattern, side).most_blocks() > max(MOST_TILES, pattern.count):
+    if has_long_modes(pattern):
+        return max(pattern.shape)  # finer sectors would need a table with every coordinate
+    cells = max(_TILE_CELLS, pattern.nnz / MOST_TILES)
+    side = max(2, int(cells ** (1 / max(pattern.ndim, 1))))
+    while not _has_few_tiles(pattern, side):
         side += 1 + side // 8
     return side
+
+
+def _has_few_tiles(pattern: BlockPattern, side: int) -> bool:
+    if any(int(((x.sizes - 1) // side).sum()) > MOST_TILES for x in pattern.sectors):
+        return False
+    return tiling(pattern, side).most_blocks() <= max(MOST_TILES, pattern.count)
+
+
+def lacking_images(pattern: BlockPattern, axes: Sequence[int]) -> Array:
+    """The grid of the blocks' images that are not among them."""
+    images = pattern.grid[list(axes)]
+    return images.compress(find_blocks_in(pattern, images) < 0, axis=1)
 
 
 class TileKind(NamedTuple):
@@ -179,6 +197,23 @@ class PackedBlocks:
     def fingerprint(self) -> bytes:
         description = repr(("packed", self.symmetry, self.side)).encode()
         return hashlib.sha256(description + self.whole.fingerprint).digest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return checked_tiles, (self.whole, self.symmetry.generators, self.side)
+
+
+def checked_tiles(whole: BlockPattern, generators: Sequence[Element], side: int) -> PackedBlocks:
+    """From valid blocks that came with a symmetry. Stored pickles name this function."""
+    symmetry = stored_symmetry(generators, whole.shape)
+    for mode, first in enumerate(symmetry.ties):
+        if not whole.sectors[mode].equals(whole.sectors[first]):
+            raise FormatError(f"modes {first} and {mode} are tied, but their sectors differ")
+    for axes, _ in symmetry.generators:
+        if lacking_images(whole, axes).size:
+            raise FormatError(f"the blocks lack some of their images under {axes}")
+    if not 1 <= side <= MAX_EXTENT or not _has_few_tiles(whole, side):
+        raise FormatError(f"tiles cannot have the side {side}")
+    return PackedBlocks(whole, symmetry, side)
 
 
 def _write_rows(array: Array, starts: Array, row: Array) -> None:

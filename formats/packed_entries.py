@@ -14,7 +14,7 @@ from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.formats.positions import columns_at
 from fiberfuse.formats.stretches import arange, concatenate, select, stretches, take, take_rows
-from fiberfuse.formats.symmetry import Least, Symmetry
+from fiberfuse.formats.symmetry import Element, Least, Symmetry, stored_symmetry
 from fiberfuse.runtime.lazy import computed_once
 
 
@@ -106,7 +106,7 @@ class PackedEntries:
         return PackedEntries(self.stored.owned(), self.symmetry) if self.borrowed else self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return checked_entries, (self.stored, self.symmetry)
+        return checked_entries, (self.stored, self.symmetry.generators)
 
 
 def least_entries(pattern: Pattern, symmetry: Symmetry, part: slice) -> tuple[Array, Least]:
@@ -126,8 +126,9 @@ def pattern_like(model: Pattern, words: Sequence[Word]) -> Pattern:
     return Pattern.from_sorted_words(shape, order, words, (*model.dense[:-1], False))
 
 
-def checked_entries(stored: Pattern, symmetry: Symmetry) -> PackedEntries:
+def checked_entries(stored: Pattern, generators: Sequence[Element]) -> PackedEntries:
     """From a valid pattern that came with a symmetry. Stored pickles name this function."""
+    symmetry = stored_symmetry(generators, stored.shape)
     if stored.dense[-1]:
         raise FormatError("the last level of a packed tensor cannot be dense")
     for part in stretches(stored.nnz):

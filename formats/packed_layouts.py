@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fiberfuse.formats import assembly
-from fiberfuse.formats.block_cover import is_long
 from fiberfuse.formats.block_moves import combined, common_sectors
 from fiberfuse.formats.block_pattern import AnyContent, BlockPattern
-from fiberfuse.formats.inclusions import Inclusion
-from fiberfuse.formats.keys import Array, pack
+from fiberfuse.formats.block_search import fills_enough
+from fiberfuse.formats.inclusions import Inclusion, distinct_blocks
+from fiberfuse.formats.keys import Array, pack, ranks, unpack
 from fiberfuse.formats.layouts import Layout, layout_of
-from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packed_blocks import PackedBlocks, has_long_modes
 from fiberfuse.formats.packed_entries import PackedEntries
-from fiberfuse.formats.packed_moves import kept_values, plain_values, signed
+from fiberfuse.formats.packed_moves import kept_values, plain_values, scattered, signed
 from fiberfuse.formats.packing import (
     PackedPattern,
     StoredContent,
     StoredPattern,
+    closed_blocks,
+    indexed,
     symmetry_of,
     unpacked,
     with_symmetry,
@@ -31,9 +33,7 @@ from fiberfuse.formats.symmetry import Symmetry
 
 
 def stored_layout(pattern: StoredPattern) -> Layout:
-    if isinstance(pattern, PackedEntries):
-        return layout_of(pattern.stored)
-    return layout_of(pattern.whole if isinstance(pattern, PackedBlocks) else pattern)
+    return layout_of(indexed(pattern))
 
 
 def from_orbits(
@@ -52,6 +52,17 @@ def from_orbits(
     stored, values = assembly.assemble_words(shape, layout, keys, concatenate(least_values))
     assert isinstance(stored, Pattern)
     return PackedEntries(stored, symmetry), values
+
+
+def covering(
+    sectors: Sequence[Sectors], order: tuple[int, ...], symmetry: Symmetry, coords: Array
+) -> BlockPattern:
+    """The blocks that hold some entries or their images. Tied modes must have equal sectors."""
+    counts, found = [mode.count for mode in sectors], [np.empty((len(sectors), 0), np.int64)]
+    for part in stretches(coords.shape[1]):
+        grid = [mode.locate(row)[0] for mode, row in zip(sectors, coords[:, part], strict=True)]
+        found.append(unpack(ranks(pack(grid, counts, len(grid[0])), counts)[0], counts))
+    return closed_blocks(distinct_blocks(sectors, np.concatenate(found, axis=1), order), symmetry)
 
 
 def convert(pattern: StoredPattern, data: Array, layout: Layout) -> StoredContent:
@@ -81,9 +92,14 @@ def convert_like(model: StoredPattern, pattern: StoredPattern, data: Array) -> S
     if isinstance(model, PackedEntries):
         return convert(pattern, data, stored_layout(model))
     if not isinstance(pattern, PackedBlocks):
-        blocks = assembly.convert_like(model.whole, *unpacked(pattern, data))
-        pattern, data = with_symmetry(*blocks, model.symmetry)
-        assert isinstance(pattern, PackedBlocks)
+        assert isinstance(pattern, PackedEntries)
+        coords = pattern.coords
+        whole = covering(model.whole.sectors, model.mode_order, model.symmetry, coords)
+        entries = pattern.orbit_sizes().sum(dtype=np.float64)
+        if not fills_enough(whole, entries):
+            return convert(pattern, data, stored_layout(model))
+        pattern = PackedBlocks(whole, model.symmetry)
+        data = scattered(pattern, coords, data)
     ours, theirs = model.whole, pattern.whole
     # Equal counts leave only cells that are forced to zero to differ.
     sectors = common_sectors(ours, theirs) if pattern.nnz == model.nnz else None
@@ -108,7 +124,7 @@ def excerpt(pattern: StoredPattern, data: Array, wanted: Sequence[range | Array]
     if not isinstance(pattern, PackedBlocks):
         return pattern, data
     whole = pattern.whole
-    if any(is_long(extent, whole.nnz) for extent in whole.shape):
+    if has_long_modes(whole):
         return unpacked(pattern, data)
     flags = [_among(np.arange(n), kept) for n, kept in zip(whole.shape, wanted, strict=True)]
     sectors = [a.meet(Sectors.of_labels(b)) for a, b in zip(whole.sectors, flags, strict=True)]

@@ -4,11 +4,12 @@ import numpy as np
 
 from fiberfuse.formats.block_moves import cells_in, values_in
 from fiberfuse.formats.block_pattern import BlockPattern, CellSums
-from fiberfuse.formats.inclusions import Inclusion, find_blocks_in
+from fiberfuse.formats.inclusions import Inclusion, compact, find_blocks_in, positions_at
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.packed_blocks import PackedBlocks, least_blocks
 from fiberfuse.formats.positions import spans
+from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import STRETCH, full, select, stretches
 
 
@@ -71,3 +72,22 @@ def plain_values(target: BlockPattern, source: BlockPattern | PackedBlocks, data
 def kept_values(target: PackedBlocks, source: BlockPattern | PackedBlocks, data: Array) -> Array:
     """A copy of the source's values at the cells that the target stores, and no look at others."""
     return select(plain_values(target.tiles, source, data), target.kept_cells())
+
+
+def scattered(target: PackedBlocks, coords: Array, data: Array) -> Array:
+    """From any one entry of each of some orbits. Those outside the target are left out."""
+    tiles, order = target.tiles, list(target.mode_order)
+    symmetry, back = target.symmetry.on(order), np.argsort(order)
+    sectors = [tiles.sectors[mode] for mode in order]
+    shuffles, boxes = symmetry._replace(cosets=symmetry.cosets[:1]), full(tiles.nnz, 0, data.dtype)
+    for part in stretches(len(data)):
+        places = np.array(
+            [own.places(coords[m, part]) for own, m in zip(sectors, order, strict=True)]
+        )
+        # The cell that is kept is the least of one coset. The others do no harm.
+        for axes, sign in symmetry.cosets:
+            least = shuffles.least(places[list(axes)])
+            images = np.array([*map(Sectors.coordinates, sectors, least.coords)], np.int64)
+            inside, cells = positions_at(tiles, compact(tiles), images[back])
+            boxes[cells] = signed(data[part], inside, sign * least.signs.take(inside))
+    return select(boxes, target.kept_cells())

@@ -1,19 +1,19 @@
 """Tensors packed under a symmetry, and unpacked again."""
 
 import math
-from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError
+from fiberfuse.formats.block_entries import stored_entries
 from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
-from fiberfuse.formats.inclusions import Inclusion, find_blocks_in
+from fiberfuse.formats.inclusions import Inclusion
 from fiberfuse.formats.keys import Array, pack, ranks
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packed_blocks import PackedBlocks, has_long_modes, lacking_images
 from fiberfuse.formats.packed_entries import PackedEntries, least_entries, pattern_like
-from fiberfuse.formats.packed_moves import kept_values, plain_values, signed
+from fiberfuse.formats.packed_moves import kept_values, plain_values, scattered, signed
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.positions import columns_at
 from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
@@ -30,10 +30,15 @@ def symmetry_of(pattern: StoredPattern) -> Symmetry:
     return pattern.symmetry if isinstance(pattern, PackedPattern) else trivial(pattern.ndim)
 
 
-def whole_pattern(pattern: StoredPattern) -> AnyPattern:
+def indexed(pattern: StoredPattern) -> AnyPattern:
+    """The plain pattern whose index arrays it holds."""
     if isinstance(pattern, PackedEntries):
-        return pattern.unpacked().pattern
+        return pattern.stored
     return pattern.whole if isinstance(pattern, PackedBlocks) else pattern
+
+
+def whole_pattern(pattern: StoredPattern) -> AnyPattern:
+    return pattern.unpacked().pattern if isinstance(pattern, PackedEntries) else indexed(pattern)
 
 
 def unpacked(pattern: StoredPattern, data: Array) -> AnyContent:
@@ -89,12 +94,6 @@ def on_tied_sectors(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern:
     ]
 
 
-def lacking_images(pattern: BlockPattern, axes: Iterable[int]) -> Array:
-    """The grid of the blocks' images that are not among them."""
-    images = pattern.grid[list(axes)]
-    return images.compress(find_blocks_in(pattern, images) < 0, axis=1)
-
-
 def closed_blocks(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern:
     """With every image of every block."""
     pattern, count = on_tied_sectors(pattern, symmetry), -1
@@ -130,6 +129,11 @@ def _packed_blocks(
     whole = source if isinstance(source, BlockPattern) else source.whole
     common = symmetry.common(symmetry_of(source))
     target = PackedBlocks(closed_blocks(whole, symmetry), symmetry)
+    if has_long_modes(whole):
+        data = unpacked(source, data)[1]
+        listed, positions = stored_entries(whole)
+        entries, values = _packed_entries(listed, take(data, positions), symmetry)
+        return target, scattered(target, entries.coords, values)
     values = kept_values(target, source, data)
     if common != symmetry:
         # What both have need not be compared.

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
+from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.formats.keys import Array
 
 Axes = tuple[int, ...]
 Element = tuple[Axes, int]  # the entry at coordinates[axes] is the sign times that at coordinates
 
 MOST_COSETS = math.factorial(8)
+_MOST_ELEMENTS = 2**62
 
 
 class Contradiction(Exception):
@@ -329,4 +330,20 @@ def checked_symmetry(given: Any, shape: Sequence[int]) -> Symmetry:
                 f"these generators give more than the limit of {MOST_COSETS:,} permutations, "
                 "not counting exchanges of two modes"
             ) from None
-    return generated(len(shape), tuple(generators))
+    symmetry = generated(len(shape), tuple(generators))
+    if symmetry.order > _MOST_ELEMENTS:
+        raise OptionError("these generators give more than the limit of 2**62 permutations")
+    return symmetry
+
+
+def stored_symmetry(generators: Sequence[Element], shape: Sequence[int]) -> Symmetry:
+    """From bytes or a pickle."""
+    if len(dict(generators)) < len(generators):
+        raise FormatError("the stored symmetry repeats a generator")
+    try:
+        symmetry = checked_symmetry(dict(generators), shape)
+    except (OptionError, ShapeError) as error:
+        raise FormatError(f"the stored symmetry is impossible: {error}") from None
+    if not symmetry:
+        raise FormatError("the symmetry of a packed tensor moves no mode")
+    return symmetry

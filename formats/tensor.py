@@ -419,10 +419,10 @@ class SparseTensor(Operators):
 
     def to_bytes(self) -> bytes:
         """The tensor in the versioned format of a `.csf` file."""
-        return concatenate(encoding.encode(*self._whole()))
+        return concatenate(encoding.encode(self.pattern, self.data))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        header, parts = encoding.encode_parts(*self._whole())
+        header, parts = encoding.encode_parts(self.pattern, self.data)
         if int(protocol) >= 5:
             return _unpickle, (header, *map(pickle.PickleBuffer, parts))
         return _unpickle, (header, *map(bytes, parts[:-1]), bytearray(parts[-1]))

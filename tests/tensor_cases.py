@@ -1,6 +1,7 @@
 """Random tensors in every layout, and the check that a tensor is well formed."""
 
 import itertools
+import struct
 
 import numpy as np
 
@@ -146,3 +147,9 @@ def strided(array):
 
 
 AWKWARD_FORMS = [unaligned, read_only, byte_swapped, strided, np.asfortranarray]
+
+
+def patched(original, offset, code, *values):
+    buffer = bytearray(original)
+    struct.pack_into("<" + code, buffer, offset, *values)
+    return bytes(buffer)

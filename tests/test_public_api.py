@@ -26,9 +26,10 @@ FUNCTIONS = {
         "expression, /, *operands, dtype=None, optimize=None, onto=None, spaces=None, "
         "outputs=None, threads=None, memory_limit=None, **named"
     ),
+    "integrals_from_pairs": "array, irreps=None, right_irreps=None",
     "load": "path, *, base=1, shape=None, dtype=None, mmap=False, layout=None",
     "plan": f"expression, /, *operands, {PLAN_OPTIONS}",
-    "read_fcidump": "path, *, permutations=None",
+    "read_fcidump": "path, *, permutations=None, packed=False",
     "save": "path, tensor",
     "set_cache_limit": "nbytes",
     "stack": "arrays, axis=0",
@@ -85,7 +86,8 @@ ATTRIBUTES = {
     "PathOptimizer": "effort threads",
     "Plan": "path report",
     "SparseTensor": (
-        "T coords data dtype imag layout mode_order nbytes ndim nnz pattern real shape size symmetry"
+        "T coords data dtype imag layout mode_order nbytes ndim nnz pattern real shape size "
+        "symmetry"
     ),
     "TensorSpec": "dtype mode_order nnz shape",
 }

@@ -19,5 +19,5 @@ def read(path: str, mmap: bool = False) -> SparseTensor:
 
 
 def write(stream: BinaryIO, tensor: SparseTensor) -> None:
-    for piece in encode(*tensor._whole()):
+    for piece in encode(tensor.pattern, tensor.data):
         stream.writelines(piece[part] for part in stretches(len(piece)))

@@ -38,11 +38,14 @@ class Fcidump:
     orbital_energies: Array | None  # NaN for an orbital that the file leaves out
 
 
-def read_fcidump(path: PathLike, *, permutations: int | None = None) -> Fcidump:
+def read_fcidump(
+    path: PathLike, *, permutations: int | None = None, packed: bool = False
+) -> Fcidump:
     """Read a restricted or unrestricted FCIDUMP file, perhaps compressed, and expand its symmetry.
 
     `permutations` says how many images each two-electron integral has, whatever the header says:
     8 for real orbitals, 4 for complex ones, 2 if only (pq|rs) = (rs|pq), and 1 if all are listed.
+    With `packed`, `eri` stores one of them, in blocks by the file's labels.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -57,10 +60,10 @@ def read_fcidump(path: PathLike, *, permutations: int | None = None) -> Fcidump:
             raise OptionError(f"permutations must be 1, 2, 4 or 8, not {permutations!r}")
         permutations = int(permutations)
     with blaming(name):
-        return _read(name, permutations)
+        return _read(name, permutations, packed)
 
 
-def _read(path: str, permutations: int | None) -> Fcidump:
+def _read(path: str, permutations: int | None, packed: bool) -> Fcidump:
     header = Namelist(path)
     norb = header.integer("NORB")
     nelec = header.integer("NELEC") if "NELEC" in header else None
@@ -79,9 +82,11 @@ def _read(path: str, permutations: int | None) -> Fcidump:
     if not len(constants) and not len(one_electron):
         raise FormatError("has no one-electron integrals and no core energy; it may be cut short")
     indices -= 1
+    indices = indices.astype(np.int32)
 
     listed = _Listed(table, indices, values, extent)
-    eri = listed.eri(two_electron, header, permutations, unrestricted)
+    labels = _labels(orbsym, norb, extent, header.flag("UHF")) if packed else None
+    eri = listed.eri(two_electron, header, permutations, unrestricted, labels)
     h1 = listed.h1(one_electron, header, permutations)
     orbital_energies = None
     if len(energies):
@@ -100,6 +105,16 @@ def _read(path: str, permutations: int | None) -> Fcidump:
     )
 
 
+def _labels(orbsym: tuple[int, ...], norb: int, extent: int, interleaved: bool) -> Array:
+    """Equal for orbitals of one irrep and spin, however the irreps are numbered."""
+    irreps = np.zeros(extent, np.int64)
+    if len(orbsym) in (norb, extent):
+        irreps = np.resize(np.unique(orbsym, return_inverse=True)[1], extent)
+        if interleaved and len(orbsym) == 2 * norb:
+            irreps = irreps.reshape(norb, 2).T.ravel()
+    return 2 * irreps + (np.arange(extent) >= norb)
+
+
 class _Listed(NamedTuple):
     """The file's lines, with indices from 0. Its methods expand some `rows` of them."""
 
@@ -112,16 +127,25 @@ class _Listed(NamedTuple):
         p, q = coords = self.indices[:2, rows]
         both_triangles = (p < q).any() and (p > q).any()
         general = header.flag("ITGENERAL") or header.flag("ST")
-        if general or (permutations in (1, 2) and both_triangles):
-            return self._expanded(rows, coords, integrals.GENERAL_MATRIX, "list each once")
+        images: Sequence[integrals.Image] = integrals.HERMITIAN
         advice = (
             "if h1 is not Hermitian, say ITGENERAL=1 in the header, or pass permutations=2 or 1"
         )
-        return self._expanded(rows, coords, integrals.HERMITIAN, advice)
+        if general or (permutations in (1, 2) and both_triangles):
+            images, advice = integrals.GENERAL_MATRIX, "list each once"
+        return integrals.expanded(
+            *self._distinct(rows, coords, images, advice), self.extent, images
+        )
 
     def eri(
-        self, rows: Array, header: Namelist, permutations: int | None, unrestricted: bool
+        self,
+        rows: Array,
+        header: Namelist,
+        permutations: int | None,
+        unrestricted: bool,
+        labels: Array | None,
     ) -> SparseTensor:
+        """Packed, if there are `labels`."""
         coords, values = self.indices[:, rows], self.values[rows]
         # No file lists both (aa|bb) and (bb|aa), whatever else it spells out.
         first_beta = self.extent // 2 if unrestricted else self.extent
@@ -141,16 +165,21 @@ class _Listed(NamedTuple):
             coords = np.concatenate([coords, coords[:, mixed][[2, 3, 0, 1]]], axis=1)
             rows = np.concatenate([rows, rows[mixed]])
         advice = symmetries.ADVICE if permutations > 1 else "list each once"
-        return self._expanded(rows, coords, integrals.EIGHTFOLD[:permutations], advice)
+        images = integrals.EIGHTFOLD[:permutations]
+        coords, values = self._distinct(rows, coords, images, advice)
+        if labels is None or permutations == 1:
+            return integrals.expanded(coords, values, self.extent, images)
+        return integrals.packed(coords, values, labels, images)
 
-    def _expanded(
+    def _distinct(
         self, rows: Array, coords: Array, symmetry: Sequence[integrals.Image], advice: str
-    ) -> SparseTensor:
+    ) -> tuple[Array, Array]:
         def line_of(row: int) -> Line:
             return self.table.line_of(rows[row])
 
         values = self.values[rows]
-        return integrals.expanded(list(coords), values, self.extent, symmetry, line_of, advice)
+        kept = integrals.distinct_rows(coords, values, self.extent, symmetry, line_of, advice)
+        return coords[:, kept], values[kept]
 
 
 def _core_energy(constants: Array, values: Array, table: Table, stated: float) -> float:

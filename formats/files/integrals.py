@@ -9,11 +9,19 @@ from fiberfuse.formats.assembly import assemble_words
 from fiberfuse.formats.files.table import Line
 from fiberfuse.formats.keys import Array, pack, run_starts, sort_words
 from fiberfuse.formats.layouts import natural_layout
-from fiberfuse.formats.stretches import concatenate
+from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packed_layouts import covering, from_orbits
+from fiberfuse.formats.packed_moves import scattered
+from fiberfuse.formats.packing import tolerance
+from fiberfuse.formats.sectors import Sectors
+from fiberfuse.formats.stretches import concatenate, select, stretches
+from fiberfuse.formats.symmetry import generated
 from fiberfuse.formats.tensor import SparseTensor, wrap
 
 # Repeats differ by rounding, also in files with six decimals. More means another symmetry.
 _TOLERANCE = 1e-5
+_MOST_CELLS_PER_INTEGRAL = 16  # a point group that the labels do not show leaves one in eight
+_FREE_CELLS = 2**16
 
 
 class Image(NamedTuple):
@@ -41,21 +49,39 @@ def first_occurrences(positions: Array) -> list[Array]:
     return [(positions[n] != positions[:n]).all(axis=0) for n in range(len(positions))]
 
 
-def expanded(
-    coords: Sequence[Array],
+def distinct_rows(
+    coords: Array,
     values: Array,
     extent: int,
     symmetry: Sequence[Image],
     line_of: Callable[[int], Line],
     advice: str,
-) -> SparseTensor:
-    """Assign each value to all its images. Of equivalent integrals, the last one counts."""
-    shape = (extent,) * len(coords)
-    positions = positions_of(coords, extent, symmetry)
+) -> Array:
+    """Those that are not 0. Of equivalent integrals, with equal largest positions, the last."""
+    largest, flipped = np.empty(len(values), np.int64), np.empty(len(values), bool)
     conjugate = np.array([image.conjugate for image in symmetry])
-    kept = _last_of_each_class(positions, values, conjugate, line_of, advice)
-    kept = kept[values[kept] != 0]
-    positions, values = positions[:, kept], values[kept]
+    for part in stretches(len(values)):
+        positions = positions_of(list(coords[:, part]), extent, symmetry)
+        largest[part], flipped[part] = positions.max(axis=0), conjugate[positions.argmax(axis=0)]
+    ordered, order = sort_words([largest])
+    if order is None:
+        order = np.arange(len(values))
+    repeated = np.flatnonzero(~run_starts(ordered)[1:])
+    pairs = order[repeated], order[repeated + 1]
+    earlier, later = (np.where(flipped[rows], values[rows].conj(), values[rows]) for rows in pairs)
+    differ = ~np.isclose(earlier, later, _TOLERANCE, _TOLERANCE)
+    if differ.any():
+        first, second = (line_of(int(rows[differ.argmax()])) for rows in pairs)
+        raise second.error(
+            f"line {first.number} gives an equivalent integral another value; {advice}"
+        )
+    kept = np.delete(order, repeated)
+    return select(kept, values[kept] != 0)
+
+
+def expanded(coords: Array, values: Array, extent: int, symmetry: Sequence[Image]) -> SparseTensor:
+    """Assign each of some distinct integrals to all its images."""
+    shape, positions = (extent,) * len(coords), positions_of(list(coords), extent, symmetry)
     is_new = first_occurrences(positions)
     words = concatenate([row[new] for row, new in zip(positions, is_new, strict=True)])
     images = [
@@ -65,23 +91,23 @@ def expanded(
     return wrap(*assemble_words(shape, natural_layout(len(shape)), [words], concatenate(images)))
 
 
-def _last_of_each_class(
-    positions: Array, values: Array, conjugate: Array, line_of: Callable[[int], Line], advice: str
-) -> Array:
-    """Integrals are equivalent if their largest positions are equal."""
-    largest, order = sort_words([positions.max(axis=0)])
-    if order is None:
-        order = np.arange(len(values))
-    repeated = np.flatnonzero(~run_starts(largest)[1:])
-    pairs = order[repeated], order[repeated + 1]
-    earlier, later = (
-        np.where(conjugate[positions[:, rows].argmax(axis=0)], values[rows].conj(), values[rows])
-        for rows in pairs
-    )
-    differ = ~np.isclose(earlier, later, _TOLERANCE, _TOLERANCE)
-    if differ.any():
-        first, second = (line_of(int(rows[differ.argmax()])) for rows in pairs)
-        raise second.error(
-            f"line {first.number} gives an equivalent integral another value; {advice}"
-        )
-    return np.delete(order, repeated)
+def packed(coords: Array, values: Array, labels: Array, images: Sequence[Image]) -> SparseTensor:
+    """As `expanded`, under the images that conjugate nothing, and in blocks by the labels.
+
+    A block of nothing but rounding noise is left out. Blocks that are nearly empty give way to CSF.
+    """
+    shape, layout = (len(labels),) * 4, natural_layout(4)
+    if values.dtype.kind == "c" and len(images) > len(_TWOFOLD):
+        # Beside its conjugate image, an integral that is its own must not stand twice.
+        own, other = (positions_of(list(coords), len(labels), x) for x in (_TWOFOLD, images[2:4]))
+        is_new = own.max(axis=0) != other.max(axis=0)
+        coords = np.concatenate([coords, coords[[1, 0, 3, 2]][:, is_new]], axis=1)
+        values, images = np.concatenate([values, values[is_new].conj()]), _TWOFOLD
+    symmetry = generated(4, tuple([(image.modes, 1) for image in images]))
+    matters = ~(np.abs(values) <= tolerance(values))
+    sectors = [Sectors.of_labels(labels)] * 4
+    whole = covering(sectors, layout.mode_order, symmetry, coords[:, matters])
+    if whole.nnz > _MOST_CELLS_PER_INTEGRAL * symmetry.order * len(values) + _FREE_CELLS:
+        return wrap(*from_orbits(shape, layout, symmetry, coords, values))
+    pattern = PackedBlocks(whole, symmetry)
+    return wrap(pattern, scattered(pattern, coords, values))

@@ -9,7 +9,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensor_cases import DTYPES, assert_canonical, assert_holds, assert_identical, random_pairs
+from tensor_cases import (
+    DTYPES,
+    assert_canonical,
+    assert_holds,
+    assert_identical,
+    patched,
+    random_pairs,
+)
 
 from fiberfuse.errors import FormatError, OperandTypeError
 from fiberfuse.formats.encoding import encode
@@ -33,12 +40,6 @@ VERSION_1 = {
 # The header is 80 bytes. Then pos is at 128, crd at 192 and the values at 256.
 CSR = SparseTensor.from_dense(np.array([[1, 0, 1], [0, 1, 0]], bool), layout="csr").to_bytes()
 COO = from_bytes(CSR).with_layout("coo").to_bytes()
-
-
-def patched(original, offset, code, *values):
-    buffer = bytearray(original)
-    struct.pack_into("<" + code, buffer, offset, *values)
-    return bytes(buffer)
 
 
 def stored_arrays(tensor):

@@ -1,5 +1,7 @@
 """Packed tensors under random groups, against NumPy on the whole arrays."""
 
+import pickle
+
 import numpy as np
 import pytest
 from groups import closure, random_generators, symmetrized
@@ -237,3 +239,17 @@ def test_errors_say_what_is_wrong():
     with pytest.raises(OperandTypeError, match="negative numbers"):
         t.with_symmetry({(1, 0, 2): -1}).with_data(np.zeros(0, np.uint8))
     assert t.with_symmetry({(0, 1, 2): 1}).symmetry is None
+
+
+@pytest.mark.parametrize("layout", ["csf", "coo", "blocks"])
+def test_cost_follows_the_entries_and_not_the_shape(layout):
+    n, far = 2**60, 2**59
+    coords = [[1, far, far, 1, 5], [far, 1, 1, far, 9], [3, 3, 4, 4, 0]]
+    t = ff.SparseTensor.from_coo(coords, [2.0, -2, -3, 3, 0], (n, n, n), layout=layout)
+    t = pickle.loads(pickle.dumps(t.with_symmetry({(1, 0, 2): -1})))
+    t[far + 7, 2, 2] = 4
+    assert (t.layout, t[far, 1, 4], t[2, far + 7, 2]) == (layout, -3, -4)
+    assert (t + t.T.T.prune()).norm() == pytest.approx(2 * 58**0.5)
+    assert dict(abs(t)[far].prune().items()) == {(1, 3): 2, (1, 4): 3}
+    t[1, :, 3] = 0
+    assert np.count_nonzero(t.data) == 2 and np.count_nonzero(t.with_symmetry(None).data) == 4

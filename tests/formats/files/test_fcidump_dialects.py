@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from packed_tensors import assert_is, group_of
 
 from fiberfuse.errors import FormatError, OptionError
 from fiberfuse.formats.files import read_fcidump, table
@@ -198,3 +199,13 @@ def test_records_may_be_wrapped_anywhere_and_mix_their_forms(
     assert_array_equal(read_fcidump(written("FCIDUMP", text)).eri.todense(), g, strict=True)
     with pytest.raises(FormatError, match=f"line {text.count(chr(10)) + 1}: an index exceeds"):
         read_fcidump(written("FCIDUMP", text + "0.5 1 1\n 9 9"))
+
+
+@pytest.mark.usefixtures("small_tiles")
+@pytest.mark.parametrize("fold", [1, 2, 4, 8])
+def test_integrals_are_packed_under_their_images(written, fold):
+    g = symmetric(fold)
+    path = written("FCIDUMP", text_of(g, once_under(fold), "ORBSYM=1,2,1,1"))
+    eri = read_fcidump(path, permutations=fold, packed=True).eri
+    assert_is(eri, g)
+    assert len(group_of(eri)) == fold
