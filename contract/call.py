@@ -97,7 +97,7 @@ class Call(NamedTuple):
 
     def after_scan(self, given: Sequence[Operand | TensorSpec]) -> Call:
         """The results keep the format that the operands called for as they were given."""
-        format = "sparse" if self._gives_tensors(given) else "dense"
+        format = "sparse" if self.gives_tensors(given) else "dense"
         return self._replace(options=self.options._replace(format=format), scans=False)
 
     def after_tying(self, operands: Sequence[Operand | TensorSpec]) -> Call | None:
@@ -109,7 +109,7 @@ class Call(NamedTuple):
             return self._replace(ties=ties, search=None)
         return self._replace(ties=ties) if any(ties) else None
 
-    def _gives_tensors(self, operands: Sequence[Operand | TensorSpec]) -> bool:
+    def gives_tensors(self, operands: Sequence[Operand | TensorSpec]) -> bool:
         if self.options.format is not None:
             return self.options.format == "sparse"
         return any(self.options.onto or ()) or not all(map(is_dense, operands))
@@ -135,7 +135,7 @@ class Call(NamedTuple):
         job = Job(
             program,
             dtype,
-            "values" if frozen or self._gives_tensors(operands) else "array",
+            "values" if frozen or self.gives_tensors(operands) else "array",
             _checked_onto(program, options.onto),  # type: ignore[arg-type]
             options.threads or (1 if spread else default_threads()),
             Budget.of(options.memory_limit),

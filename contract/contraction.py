@@ -13,6 +13,7 @@ from fiberfuse.call import Call
 from fiberfuse.evaluation import evaluate
 from fiberfuse.expression import Binding, Expression
 from fiberfuse.expression.interleaved import from_interleaved, is_interleaved
+from fiberfuse.formats.foreign import needs_gradient
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.operands import Operand
@@ -46,6 +47,7 @@ def contract(
     The result is a NumPy scalar if it has no indices, an array if all operands are dense, and
     otherwise a SparseTensor. Operands bind by position, by keyword, or by one mapping. As in
     opt_einsum, each may instead be followed by a list of labels, and the last by the output's.
+    If a torch tensor among them requires gradients, the result is torch's and has a `grad_fn`.
 
     out: an array or SparseTensor to overwrite; it may be one of the operands.
     dtype: compute in this type rather than the operands' common one.
@@ -85,20 +87,30 @@ def contract(
             write_results([result], checked_targets(out, several=False))
             return out
     read = parsed(expression)
-    tensors, binding = bound_operands(read, operands, named, lent=True)
-    return run_call(Call(read, binding, options, executor, progress), tensors, out)
+    given, binding = read.bind(operands, named)
+    call = Call(read, binding, options, executor, progress)
+    if needs_gradient(given):
+        from fiberfuse.derivatives.torch_calls import tracked_contraction
+
+        return tracked_contraction(call, given, out)
+    return run_call(call, _converted(given, lent=True), out)
 
 
 def bound_operands(
     expression: Expression, operands: tuple[Any, ...], named: Mapping[str, Any], lent: bool = False
 ) -> tuple[list[Operand], Binding]:
-    """The operands in the expression's order, each foreign one converted once."""
+    """The operands in the expression's order."""
     given, binding = expression.bind(operands, named)
+    return _converted(given, lent), binding
+
+
+def _converted(given: Sequence[Any], lent: bool) -> list[Operand]:
+    """Each foreign operand is converted once."""
     converted: dict[int, Operand] = {}
     for operand in given:
         if id(operand) not in converted:
             converted[id(operand)] = as_operand(operand, lent)
-    return [converted[id(operand)] for operand in given], binding
+    return [converted[id(operand)] for operand in given]
 
 
 def run_call(call: Call, operands: Sequence[Operand], out: Any) -> Any:

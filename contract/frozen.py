@@ -2,60 +2,39 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fiberfuse.blueprints import Blueprint, blueprint_of, state_of
 from fiberfuse.bound_values import BoundValues
 from fiberfuse.cache import giving_way
-from fiberfuse.call import Call, Search
+from fiberfuse.call import Call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
-from fiberfuse.executable import Executable, prepare
 from fiberfuse.expression import parse
 from fiberfuse.formats.block_pattern import AnyPattern
+from fiberfuse.formats.foreign import detached, needs_gradient
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.packing import PackedPattern
-from fiberfuse.formats.stretches import copied, in_order
+from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor, wrap
-from fiberfuse.formats.value_order import (
-    ValueOrder,
-    pattern_in_own_order,
-    values_on,
-    with_value_order,
-)
+from fiberfuse.formats.value_order import pattern_in_own_order
 from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.shortcuts import Shortcut
 from fiberfuse.operands import Operand, readable
-from fiberfuse.options import Options, checked_options
-from fiberfuse.planning.search.strategy import is_automatic
+from fiberfuse.options import checked_options
 from fiberfuse.recording.hoisting import hoisted
 from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.results import checked_targets, write_results
-from fiberfuse.slicing.decision import plan_slices
-from fiberfuse.specs import TensorSpec
+from fiberfuse.slots import Outlet, Slot
 
-PICKLE_VERSION = 2  # which adds the operands' dtypes, their orders, bound values and the edition
+# Version 2 adds the operands' dtypes, their orders, bound values, the edition and derivatives.
+PICKLE_VERSION = 2
 _WORTH_HOISTING = 2e4  # nanoseconds; a shorter tape gains more by staying one native call
-
-
-class _Slot(NamedTuple):
-    """An operand without its values. A dense one has no pattern."""
-
-    shape: tuple[int, ...]
-    pattern: AnyPattern | None
-    order: ValueOrder | None = None
-
-    @property
-    def length(self) -> int:
-        return math.prod(self.shape) if self.pattern is None else self.pattern.nnz
-
-    def holding(self, values: Array) -> Operand:
-        return values.reshape(self.shape) if self.pattern is None else wrap(self.pattern, values)
 
 
 class Frozen(Shortcut):
@@ -67,23 +46,25 @@ class Frozen(Shortcut):
     them for several `outputs`.
     """
 
-    def __init__(self, call: Call, slots: Sequence[_Slot], dtypes: Sequence[np.dtype[Any]]) -> None:
-        self._slots, self._dtypes = slots, dtypes
-        self._executable = giving_way(lambda: self._recorded(call), call.options.memory_limit)
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint, self._slots = blueprint, blueprint.slots
+        self._options = blueprint.call.options
+        self._executable = giving_way(blueprint.recorded, self._options.memory_limit)
         job, recording = self._executable.job, self._executable.recording
         assert recording is not None
         self.dtype = job.dtype
         self._names = job.program.operand_names
         self._recording = recording
-        self._source = call
-        self._bound = BoundValues(call.expression, self._names, {})
+        self._bound = BoundValues(self._names, blueprint.groups, {})
         self._whole: Frozen | None = None  # if some are bound: the call that takes all values
-        tensors = [
-            wrap(layout, np.zeros(layout.nnz, job.dtype))
-            for layout in recording.layouts
-            if isinstance(layout, AnyPattern)
-        ]
-        self.pattern = call.options.returned(tensors)
+        self._gradients: dict[tuple[int, ...], Frozen] = {}  # that torch has asked for
+        layouts = [x for x in recording.layouts if isinstance(x, AnyPattern)]
+        self._outlets = blueprint.outlets or [Outlet(Slot.on(x, job.dtype)) for x in layouts]
+        self._gives_outputs = all(outlet.changes_nothing for outlet in self._outlets)
+        patterns = [outlet.slot.entries for outlet in self._outlets]
+        self.pattern = self._options.returned(
+            [wrap(pattern, np.zeros(pattern.nnz, job.dtype)) for pattern in patterns]
+        )
         self._open_shortcut()
 
     def _open_shortcut(self) -> None:
@@ -91,26 +72,12 @@ class Frozen(Shortcut):
         if (
             recording.short_tape is not None
             and recording.dtype == self.dtype
-            and not isinstance(self.pattern, tuple)
-            and not any(slot.order for slot in slots)
+            and self._gives_outputs
+            and isinstance(self.pattern, tuple) == (len(self._outlets) > 1)
+            and all(slot.changes_nothing for slot in slots)
         ):
             lengths = tuple(slot.length for slot in slots)
             self._set_shortcut(recording.short_tape, lengths, self._executable.guard)
-
-    def _recorded(self, call: Call) -> Executable:
-        """After a first run on zeros. It cannot run in slices, but is refused where those are."""
-        specs = [
-            TensorSpec(x.shape, None, t) for x, t in zip(self._slots, self._dtypes, strict=True)
-        ]
-        job = call.job(specs, frozen=True)
-        zeros = [x.holding(np.zeros(x.length, job.working)) for x in self._slots]
-        executable = prepare(job, zeros)
-        if executable.recording is None:
-            planned = executable.take_plan(zeros)
-            if slicing := plan_slices(planned):
-                slicing.unrefused()
-            executable.record(planned, zeros)
-        return executable
 
     def bind(self, values: Mapping[Any, Any] | None = None, /, **named: Any) -> Frozen:
         """A frozen call of the other operands, with a copy of the values of these.
@@ -124,20 +91,29 @@ class Frozen(Shortcut):
         """
         fixed = {}
         for position, given in self._bound.placed({} if values is None else values, named).items():
-            array = self._checked(position, given)
+            name = self._names[position]
+            array = self._slots[position].checked(given, name, self._executable.job)
             if array.ndim > 1:
-                raise ShapeError(f"{self._names[position]} cannot be bound with a batch axis")
-            require_memory(array.nbytes, f"a copy of the values of {self._names[position]}")
+                raise ShapeError(f"{name} cannot be bound with a batch axis")
+            require_memory(array.nbytes, f"a copy of the values of {name}")
             fixed[position] = copied(array, self.dtype)
+        return self._holding(fixed)
+
+    def _holding(self, fixed: Mapping[int, Array]) -> Frozen:
+        """With these operands bound to values that are ours, and in the order of their patterns."""
         if not fixed:
             return self
         bound = self._bound.adding(fixed)
-        slots = [x._replace(order=None) if n in fixed else x for n, x in enumerate(self._slots)]
-        recording = giving_way(lambda: self._hoisted(bound), self._source.options.memory_limit)
-        unbound = BoundValues(bound.expression, bound.names, {})
-        whole = self._with(_slots=slots, _recording=recording, _bound=unbound, _whole=None)
+        slots = [x.plain() if n in fixed else x for n, x in enumerate(self._slots)]
+        whole = self._with(
+            _blueprint=self._blueprint._replace(slots=slots),
+            _slots=slots,
+            _recording=giving_way(lambda: self._hoisted(bound), self._options.memory_limit),
+            _bound=BoundValues(bound.names, {}, {}),
+            _whole=None,
+        )
         whole._open_shortcut()
-        return whole._with(_bound=bound, _whole=whole)
+        return whole._with(_bound=bound, _whole=whole, _gradients={})
 
     def _with(self, **attributes: Any) -> Frozen:
         twin = Frozen.__new__(Frozen)
@@ -159,60 +135,90 @@ class Frozen(Shortcut):
             return recording
         return recording if take_flags() and executable.guard else rest
 
+    def vjp(self, operands: Any, /) -> Frozen:
+        """The frozen call that takes a cotangent and then the operands, and gives gradients.
+
+        `operands` is a name or a position, or a tuple of them for a tuple of gradients. Each is
+        that of Re <cotangent, result> with respect to the operand's stored values, as in torch.
+        With several `outputs`, the cotangent is a tuple.
+
+        >>> import fiberfuse as ff
+        >>> A, x = ff.SparseTensor.from_dense(np.diag([1.0, 2.0])), np.array([3.0, 4.0])
+        >>> ff.freeze("y(i) = A(i,j) x(j)", A, x).vjp("A")([1.0, 10.0], A=A.data, x=x)
+        array([ 3., 40.])
+        """
+        from fiberfuse.derivatives.requests import vjp_of
+
+        return self._derived(lambda: vjp_of(self, operands))
+
+    def jvp(self, operands: Any, /, *, tangents: Any = None, onto: Any = None) -> Frozen:
+        """The frozen call that takes a tangent and then the operands, and gives the change.
+
+        `operands` is a name or a position, or a tuple of them for a tuple of tangents. A tangent
+        lies on its operand's pattern and the change on the result's, unless `tangents` has tensors
+        with other patterns. The change then has the entries that it reaches, or those of `onto`.
+
+        >>> import fiberfuse as ff
+        >>> x = np.array([3.0, 4.0])
+        >>> ff.freeze("n = x(i) x(i)", x).jvp("x")([1.0, 0.0], x=x)
+        array([6.])
+        """
+        from fiberfuse.derivatives.requests import jvp_of
+
+        return self._derived(lambda: jvp_of(self, operands, tangents, onto))
+
+    def _derived(self, derive: Callable[[], tuple[Blueprint, Mapping[int, Array]]]) -> Frozen:
+        blueprint, fixed = giving_way(derive, self._options.memory_limit)
+        return Frozen(blueprint)._holding(fixed)
+
+    def as_linear_operator(self) -> Any:
+        """A `scipy.sparse.linalg.LinearOperator`, if the call is linear in what is not bound.
+
+        The values of several free operands, or of several outputs, lie end to end in a vector.
+
+        >>> import fiberfuse as ff
+        >>> A = np.array([[1.0, 2.0], [0.0, 3.0]])
+        >>> product = ff.freeze("y(i) = A(i,j) x(j)", A, np.ones(2)).bind(A=A).as_linear_operator()
+        >>> product @ [1, 1], product.H @ [1, 1]
+        (array([3., 3.]), array([1., 5.]))
+        """
+        from fiberfuse.derivatives.linear_operator import linear_operator
+
+        return linear_operator(self)
+
     def _call(self, *values: Any, out: Any = None, **named: Any) -> Any:
-        if self._whole is not None:
-            return self._whole(*self._bound.merged(values, named), out=out)
-        if named:
-            values = self._source.expression.bind(values, named)[0]
-            return self(*values) if out is None else self(*values, out=out)
-        options = self._source.options
+        merged = self._bound.merged(values, named)
+        if needs_gradient(merged):
+            from fiberfuse.derivatives.autograd import tracked_call
+
+            return tracked_call(self, [merged[n] for n in self._bound.free], out)
+        if self._whole is not None or named or len(merged) > len(values):
+            whole = self._whole or self
+            return whole(*merged) if out is None else whole(*merged, out=out)
         targets = None if out is None else checked_targets(out, isinstance(self.pattern, tuple))
         if targets and not all(isinstance(target, np.ndarray) for target in targets):
             raise OperandTypeError("out must be an array of values, such as a tensor's .data")
-        if len(values) == 1 and isinstance(values[0], Mapping):
-            values = self._source.expression.bind(values, {})[0]
-        if len(values) != len(self._slots):
-            raise ShapeError(
-                f"expected {len(self._slots)} arrays of values, for {', '.join(self._names)}, "
-                f"but got {len(values)}"
-            )
-        arrays = [self._checked(position, given) for position, given in enumerate(values)]
+        arrays = [
+            slot.checked(given, name, self._executable.job)
+            for slot, given, name in zip(self._slots, merged, self._names, strict=True)
+        ]
         counts = {len(array) for array in arrays if array.ndim == 2}
         if len(counts - {1}) > 1:
             raise ShapeError(f"the batch axes have different lengths: {sorted(counts - {1})}")
         results = (
             self._run_batch(arrays, max(counts - {1}, default=1)) if counts else self._run(arrays)
         )
+        if not self._gives_outputs:
+            outputs = iter(results)
+            results = [outlet.values(outputs) for outlet in self._outlets]
         results = [self._executable.in_dtype(result) for result in results]
         if targets is not None:
             write_results(results, targets)
-        return options.returned(targets or results)
-
-    def _checked(self, position: int, given: Any) -> Array:
-        """The values as one contiguous row, or one such row for each problem."""
-        name, slot = self._names[position], self._slots[position]
-        array = values_on(slot.pattern, slot.order, given, name)
-        if not np.can_cast(array.dtype, self.dtype, "safe"):
-            raise OperandTypeError(
-                f"the values of {name} are {array.dtype}, but the contraction was frozen for "
-                f"{self.dtype}; freeze it with dtype={np.result_type(array.dtype, self.dtype)}"
-            )
-        if slot.pattern is None and array.shape == slot.shape:
-            array = in_order(array).reshape(slot.length)
-        elif slot.pattern is None and array.ndim and array.shape[1:] == slot.shape != ():
-            rows = array if array[:1].flags.c_contiguous else in_order(array)
-            array = rows.reshape(len(array), slot.length)
-        if array.ndim not in (1, 2) or array.shape[-1] != slot.length:
-            raise ShapeError(
-                f"{name} takes {slot.length} values, or (batch, {slot.length}), "
-                f"not shape {array.shape}"
-            )
-        array = readable(array, self._recording.dtype)
-        return array if array.strides[-1] == array.itemsize else copied(array, order="C")
+        return self._options.returned(targets or results)
 
     def _run(self, arrays: Sequence[Array]) -> list[Array]:
         def operands() -> list[Operand]:
-            return [*map(_Slot.holding, self._slots, arrays)]
+            return [*map(Slot.holding, self._slots, arrays)]
 
         try:
             return self._executable.replayed(self._recording, arrays, operands)
@@ -236,24 +242,12 @@ class Frozen(Shortcut):
         return recording.run_each(rows, count, self._run)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        call = self._source
-        # The trees say all that a given path or optimizer did, but for that it must be kept to.
-        optimize = call.options.optimize if is_automatic(call.options.optimize) else ()
-        state: dict[str, Any] = {
-            "expression": call.expression.text,
-            "edition": call.expression.edition,
-            "binding": call.binding,
-            "options": call.options._replace(dtype=self.dtype, optimize=optimize)._asdict(),
-            "trees": self._executable.job.written(self._executable.trees)[1],
-            "dtypes": self._dtypes,
-            "operands": [(slot.shape, slot.pattern) for slot in self._slots],
-            "orders": [slot.order and tuple(slot.order) for slot in self._slots],
-            "bound": dict(self._bound.fixed),
-        }
+        state = state_of(self._blueprint, self._executable) | {"bound": dict(self._bound.fixed)}
         return _unpickle, (PICKLE_VERSION, state)
 
     def __repr__(self) -> str:
-        return f"<Frozen {' '.join(self._source.expression.text.split())[:60]!r}, {self.dtype}>"
+        text = " ".join(self._blueprint.call.expression.text.split())
+        return f"<Frozen {text[:60]!r}, {self.dtype}>"
 
 
 def _unpickle(version: int, state: dict[str, Any]) -> Frozen:
@@ -263,16 +257,7 @@ def _unpickle(version: int, state: dict[str, Any]) -> Frozen:
             f"this frozen contraction has version {version}; upgrade fiberfuse, which reads up to "
             f"{PICKLE_VERSION}"
         )
-    options = Options(**state["options"])
-    expression = parse(state["expression"], state.get("edition", 1))
-    call = Call(expression, state["binding"], options, search=Search(state["trees"]))
-    orders = state["orders"] if version > 1 else [None] * len(state["operands"])
-    slots = [
-        _Slot(shape, pattern, order and ValueOrder(*order))
-        for (shape, pattern), order in zip(state["operands"], orders, strict=True)
-    ]
-    dtypes = state.get("dtypes", [np.dtype(options.dtype)] * len(slots))
-    return Frozen(call, slots, dtypes).bind(state.get("bound"))
+    return Frozen(blueprint_of(state)).bind(state.get("bound"))
 
 
 def freeze(
@@ -294,7 +279,7 @@ def freeze(
     """
     if onto is not None:
         masks = onto if isinstance(onto, list | tuple) else [onto]
-        onto = [pattern_in_own_order(mask, "onto") for mask in masks]
+        onto = [pattern_in_own_order(detached(mask), "onto") for mask in masks]
     options = checked_options(
         dtype, None, optimize, onto, None, spaces, outputs, threads, memory_limit
     )
@@ -303,13 +288,9 @@ def freeze(
         if name in named and name not in parsed.names:
             raise OptionError(f"{name} does not apply to freeze, whose result has a fixed pattern")
     given, binding = parsed.bind(operands, named)
-    read = [with_value_order(operand) for operand in given]
-    slots = [
-        _Slot(x.shape, x.pattern.owned() if isinstance(x, SparseTensor) else None, order)  # type: ignore[arg-type]
-        for x, order in read
-    ]
+    slots = [Slot.of(detached(operand), options.dtype) for operand in given]
     if any(
         isinstance(x, PackedPattern) for x in (*(options.onto or ()), *(x.pattern for x in slots))
     ):
         raise OptionError("freeze does not take packed tensors; call with_symmetry(None)")
-    return Frozen(Call(parsed, binding, options.owning()), slots, [x.dtype for x, _ in read])
+    return Frozen(Blueprint(Call(parsed, binding, options.owning()), slots))

@@ -14,6 +14,7 @@ from fiberfuse.expression import parse
 from fiberfuse.expression.messages import shortened
 from fiberfuse.expression.sublists import from_sublists, tensordot_subscripts
 from fiberfuse.formats import stacking
+from fiberfuse.formats.foreign import detached, needs_gradient
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.layouts import checked_permutation
 from fiberfuse.formats.stretches import copied, in_order
@@ -78,7 +79,7 @@ def _einsum(
 ) -> Any:
     if dtype is None and out is None and order == "K" and casting == "safe":
         return contract(text, *tensors, optimize=optimize)
-    converted = [as_operand(tensor) for tensor in tensors]
+    converted = [as_operand(detached(tensor)) for tensor in tensors]
     parse(text).bind(tuple(converted), {})
     targets = [] if out is None else [out.dtype]
     for target in targets:
@@ -90,6 +91,8 @@ def _einsum(
     for source, target in casts:
         if not np.can_cast(source, target, casting):
             raise OperandTypeError(f"{source} cannot be cast to {target} by the rule {casting!r}")
+    if needs_gradient(tensors):
+        return contract(text, *tensors, out=out, dtype=common, optimize=optimize)
     # `contract` promotes before it narrows, and uint64 with int8 would no longer be an integer.
     # NumPy's `dtype` is also the type in which integers wrap around.
     wraps = dtype is not None and common.kind in "iu"
@@ -121,7 +124,7 @@ def _as_type(tensor: Any, dtype: np.dtype[Any]) -> Any:
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     """`numpy.tensordot` for sparse and dense operands."""
-    a, b = as_operand(a), as_operand(b)
+    a, b = (x if needs_gradient([x]) else as_operand(x) for x in (a, b))
     text = tensordot_subscripts(a.ndim, b.ndim, axes)
     left, right = text.partition("->")[0].split(",")
     for axis, label in enumerate(left):

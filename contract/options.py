@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.errors import OperandTypeError, OptionError
+from fiberfuse.formats.foreign import detached
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.magnitudes import nearest_float
 from fiberfuse.formats.packing import StoredPattern
@@ -133,7 +134,7 @@ def _checked_optimize(optimize: Any) -> Any:
 def _patterns(onto: Any) -> tuple[StoredPattern | None, ...]:
     patterns: list[StoredPattern | None] = []
     for given in onto if isinstance(onto, list | tuple) else [onto]:
-        given = spec_pattern(given) if isinstance(given, TensorSpec) else given
+        given = spec_pattern(given) if isinstance(given, TensorSpec) else detached(given)
         tensor = given if given is None or isinstance(given, StoredPattern) else as_operand(given)
         if isinstance(tensor, np.ndarray):
             raise OperandTypeError(

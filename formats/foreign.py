@@ -4,6 +4,7 @@ Whoever holds such an array has imported its library, so the libraries are only 
 """
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,16 @@ def without_torch(given: Any) -> Any:
     if not isinstance(array, np.ndarray):
         raise OperandTypeError("data must be a dense array, not a sparse torch tensor")
     return array
+
+
+def needs_gradient(operands: Iterable[Any]) -> bool:
+    """Whether any is a torch tensor that requires one."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    return tensor is not None and any(isinstance(x, tensor) and x.requires_grad for x in operands)
+
+
+def detached(given: Any) -> Any:
+    return given.detach() if needs_gradient([given]) else given
 
 
 def _is_instance(given: object, module: str, *names: str) -> bool:

@@ -46,6 +46,15 @@ class ValueOrder(NamedTuple):
             some[:] = self._rows(given) if len(some) > 1 else self._row(given[0])
         return rows
 
+    def spread(self, values: Array, to_duplicates: bool = True) -> Array:
+        """The transpose of `arranged`; or its inverse, if only the first duplicate gets a value."""
+        if self.starts is not None:
+            values = values.take(np.cumsum(self.starts) - 1, axis=-1)
+            values = values if to_duplicates else values * self.starts
+        spread = np.zeros((*values.shape[:-1], math.prod(self.shape)), values.dtype)
+        spread[..., self.places] = values
+        return spread
+
     def _row(self, given: Array) -> Array:
         values = take(given, self.places)
         return values if self.starts is None else sums_of_runs(values, self.starts)

@@ -45,6 +45,10 @@ CONSTRUCTORS = {
     "TensorSpec": f"shape, nnz=None, dtype={FLOAT64}, mode_order=None",
 }
 METHODS = {
+    "Frozen.as_linear_operator": "self",
+    "Frozen.bind": "self, values=None, /, **named",
+    "Frozen.jvp": "self, operands, /, *, tangents=None, onto=None",
+    "Frozen.vjp": "self, operands, /",
     "Plan.__call__": "self, /, *operands, out=None, **named",
     "Plan.profile": "self, /, *operands, **named",
     "SparseTensor.astype": "self, dtype",
@@ -82,7 +86,7 @@ METHODS = {
     "TensorSpec.conserving": f"labels, rules, signs=None, total=0, dtype={FLOAT64}",
 }
 ATTRIBUTES = {
-    "Frozen": "bind dtype pattern",
+    "Frozen": "dtype pattern",
     "PathOptimizer": "effort threads",
     "Plan": "path report",
     "SparseTensor": (

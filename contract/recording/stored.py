@@ -184,6 +184,12 @@ def full_pattern(shape: tuple[int, ...], mode_order: tuple[int, ...] | None = No
     return Pattern(shape, order, (DENSE,) * len(shape), math.prod(shape))
 
 
+def is_full(pattern: AnyPattern) -> bool:
+    """Whether its values are those of an array in C order."""
+    in_c_order = pattern.mode_order == tuple(range(pattern.ndim))
+    return type(pattern) is Pattern and in_c_order and all(pattern.dense) and pattern.nnz > 0
+
+
 def from_sorted_words(
     buffer: int,
     indices: Indices,

@@ -175,7 +175,10 @@ class Builder(Witness):
     def result(self, tensor: Stored, onto: AnyPattern | None) -> Result:
         """The tensor in a buffer that holds nothing else and that the caller may keep."""
         recorder, form, modes = self.recorder, self.job.form, tuple(range(len(tensor.shape)))
-        if onto is not None:
+        if onto is not None and stored.is_full(onto):  # which needs no index for each entry
+            if not isinstance(tensor, Dense):
+                tensor = record_dense_sum(recorder, [(1, tensor)], tensor.indices)
+        elif onto is not None:
             buffer = record_onto(recorder, tensor, onto)
             if form == "values" and modes:
                 return Result(buffer, onto.owned())

@@ -27,10 +27,19 @@ cdef inline cnp.ndarray guarded_run(Tape tape, guard, tuple values):
     return result if not flags or guard.is_harmless(flags, values, (result,)) else None
 
 
-cdef class Shortcut:
-    """A callable that runs a tape of one result directly on 1-D arrays that fit it exactly.
+cdef tuple guarded_results(Tape tape, guard, tuple values):
+    """As `guarded_run`, for any number of results."""
+    results = tape.run((*values, tape.one))
+    if results is None:
+        return None
+    cdef int flags = 0 if guard is None else take_flags()
+    return tuple(results) if not flags or guard.is_harmless(flags, values, results) else None
 
-    Any other call goes to the subclass's `_call`.
+
+cdef class Shortcut:
+    """A callable that runs a tape directly on 1-D arrays that fit it exactly.
+
+    Several results come as a tuple. Any other call goes to the subclass's `_call`.
     """
 
     cdef Tape tape
@@ -38,7 +47,7 @@ cdef class Shortcut:
     cdef object guard
 
     def _set_shortcut(self, Tape tape not None, tuple lengths not None, guard):
-        self.tape = tape if tape.result_count == 1 else None
+        self.tape = tape
         self.lengths = lengths
         self.guard = guard
 
@@ -62,7 +71,12 @@ cdef class Shortcut:
 
     def __call__(self, *values, **named):
         out = named.get("out") if len(named) == 1 else None
-        if (not named or out is not None) and self.fits(values):
+        if self.tape is not None and self.tape.result_count != 1:
+            if not named and self.fits(values):
+                results = guarded_results(self.tape, self.guard, values)
+                if results is not None:
+                    return results
+        elif (not named or out is not None) and self.fits(values):
             result = guarded_run(self.tape, self.guard, values)
             if result is not None and out is None:
                 return result
