@@ -11,7 +11,7 @@ import numpy as np
 from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression import Binding, Expression, Program
-from fiberfuse.formats.block_pattern import AnyPattern
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.values import checked_dtype
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand, is_dense
@@ -136,7 +136,7 @@ class Call(NamedTuple):
             program,
             dtype,
             "values" if frozen or self.gives_tensors(operands) else "array",
-            _checked_onto(program, options.onto),  # type: ignore[arg-type]
+            _checked_onto(program, options.onto),
             options.threads or (1 if spread else default_threads()),
             Budget.of(options.memory_limit),
             runs="many" if frozen or (is_equation and options.drop_tol is None) else "few",
@@ -168,8 +168,8 @@ def _exact_dtype(natural: np.dtype[Any], wanted: np.dtype[Any]) -> np.dtype[Any]
 
 
 def _checked_onto(
-    program: Program, given: tuple[AnyPattern | None, ...] | None
-) -> tuple[AnyPattern | None, ...]:
+    program: Program, given: tuple[StoredPattern | None, ...] | None
+) -> tuple[StoredPattern | None, ...]:
     onto = given or (None,) * len(program.outputs)
     if len(onto) != len(program.outputs):
         raise OptionError(f"onto gives {len(onto)} patterns for {len(program.outputs)} outputs")

@@ -17,7 +17,6 @@ from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.threads import default_threads
 from fiberfuse.scanning import sparsified
 from fiberfuse.size_classes import SizeClass
-from fiberfuse.unpacking import on_whole_tensors, packed_results
 
 _LARGE_BYTES = 2**24  # a run that takes less is not worth a look at the memory that is left
 _SMALL_RECORDING = 2**16  # bytes
@@ -26,10 +25,7 @@ _QUICKLY_HASHED = 2**15  # entries
 
 def evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
     """One result for each output."""
-    return packed_results(call, _evaluate_whole(*on_whole_tensors(call, operands)))
 
-
-def _evaluate_whole(call: Call, operands: Sequence[Operand]) -> list[Any]:
     def run() -> list[Any]:
         if excerpts := excerpted(call, operands):
             return _evaluate(call.after_scan(operands)._replace(scans=call.scans), excerpts)
@@ -82,7 +78,7 @@ def _prepared(
         if size_class is None:
             job = call.job(operands)
             size_class = SizeClass(job, operands, call.options.memory_limit is not None)
-        executable = prepare_in_class(size_class, operands, onto, seen)  # type: ignore[arg-type]
+        executable = prepare_in_class(size_class, operands, onto, seen)
         if executable is not None:
             if job is not None:
                 calls.store(key, size_class)

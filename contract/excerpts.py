@@ -89,10 +89,10 @@ def _guides(
     """The patterns outside which the term has nothing, or nothing is wanted of it."""
     for factor in term.factors:
         sparse = factor.source < len(operands) and isinstance(operands[factor.source], SparseTensor)
-        if sparse and not factor.cuts:
+        if sparse and not factor.cuts and isinstance(operands[factor.source].pattern, AnyPattern):
             yield operands[factor.source].pattern, factor.indices
     is_last = statement is job.program.statements[-1]
-    if is_last and job.program.outputs == (source,) and job.onto[0] is not None:
+    if is_last and job.program.outputs == (source,) and isinstance(job.onto[0], AnyPattern):
         yield job.onto[0], statement.indices
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from fiberfuse.errors import detached
 from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.trees import Pairs
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import narrowed
@@ -33,6 +33,7 @@ from fiberfuse.scheduling.building import Builder
 from fiberfuse.scheduling.schedule import Schedule
 from fiberfuse.size_classes import SizeClass
 from fiberfuse.slicing.decision import Slicing, plan_slices, sliced
+from fiberfuse.slicing.unpacking import packed_results
 from fiberfuse.specs import TensorSpec
 from fiberfuse.thinning import without_small_entries
 from fiberfuse.ties import worth_tying
@@ -54,7 +55,7 @@ def prepare(
 def prepare_in_class(
     size_class: SizeClass,
     operands: Sequence[Operand | TensorSpec],
-    onto: tuple[AnyPattern | None, ...] | None,
+    onto: tuple[StoredPattern | None, ...] | None,
     keeps: bool,
 ) -> Executable | None:
     """The first half of `prepare`, for work that is not worth estimating."""
@@ -138,7 +139,8 @@ class Executable:
         from fiberfuse.slicing.running import run_sliced, workers_for
 
         assert self.slicing is not None
-        return run_sliced(self.slicing, operands, workers_for(executor, run_slice))
+        workers = workers_for(executor, run_slice)
+        return packed_results(self.job, run_sliced(self.slicing, operands, workers))
 
     def stream(
         self, operands: Sequence[Operand], executor: Any
@@ -257,7 +259,7 @@ class Executable:
                 values = self.in_dtype(values)
             if not layout.shape:
                 typed.append(values[0])
-            elif isinstance(layout, AnyPattern):
+            elif isinstance(layout, StoredPattern):
                 typed.append(wrap(layout, values))
             else:
                 strides = [stride * dtype.itemsize for stride in layout.strides]
@@ -286,7 +288,7 @@ class Executable:
             return None
         if self.tying or recording.dtype != self.job.dtype or len(recording.layouts) > 1:
             return None
-        if isinstance(layout := recording.layouts[0], AnyPattern) and layout.shape:
+        if isinstance(layout := recording.layouts[0], StoredPattern) and layout.shape:
             return Direct(recording.short_tape, layout, None, self.guard)
         return Direct(
             recording.short_tape, None, lambda x: self._typed(recording, [x])[0], self.guard

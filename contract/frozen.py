@@ -14,11 +14,10 @@ from fiberfuse.cache import giving_way
 from fiberfuse.call import Call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.expression import parse
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.foreign import detached, needs_gradient
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.packing import PackedPattern
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.value_order import pattern_in_own_order
@@ -58,7 +57,7 @@ class Frozen(Shortcut):
         self._bound = BoundValues(self._names, blueprint.groups, {})
         self._whole: Frozen | None = None  # if some are bound: the call that takes all values
         self._gradients: dict[tuple[int, ...], Frozen] = {}  # that torch has asked for
-        layouts = [x for x in recording.layouts if isinstance(x, AnyPattern)]
+        layouts = [x for x in recording.layouts if isinstance(x, StoredPattern)]
         self._outlets = blueprint.outlets or [Outlet(Slot.on(x, job.dtype)) for x in layouts]
         self._gives_outputs = all(outlet.changes_nothing for outlet in self._outlets)
         patterns = [outlet.slot.entries for outlet in self._outlets]
@@ -229,7 +228,9 @@ class Frozen(Shortcut):
     def _run_batch(self, arrays: Sequence[Array], count: int) -> list[Array]:
         rows = [np.broadcast_to(array, (count, array.shape[-1])) for array in arrays]
         recording = self._recording
-        entries = sum(layout.nnz for layout in recording.layouts if isinstance(layout, AnyPattern))
+        entries = sum(
+            layout.nnz for layout in recording.layouts if isinstance(layout, StoredPattern)
+        )
         require_memory(
             count * entries * recording.dtype.itemsize, f"the results of {count:,} problems"
         )
@@ -289,8 +290,4 @@ def freeze(
             raise OptionError(f"{name} does not apply to freeze, whose result has a fixed pattern")
     given, binding = parsed.bind(operands, named)
     slots = [Slot.of(detached(operand), options.dtype) for operand in given]
-    if any(
-        isinstance(x, PackedPattern) for x in (*(options.onto or ()), *(x.pattern for x in slots))
-    ):
-        raise OptionError("freeze does not take packed tensors; call with_symmetry(None)")
     return Frozen(Blueprint(Call(parsed, binding, options.owning()), slots))

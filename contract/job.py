@@ -12,7 +12,7 @@ from fiberfuse.estimation import costs
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression import Program, Statement, Term
 from fiberfuse.expression.program import Indices
-from fiberfuse.formats.block_pattern import AnyPattern
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.lazy import computed_once
 from fiberfuse.runtime.native import is_read_as, working_dtype
@@ -39,7 +39,7 @@ class Job:
     program: Program
     dtype: np.dtype[Any]
     form: Form
-    onto: tuple[AnyPattern | None, ...]
+    onto: tuple[StoredPattern | None, ...]
     threads: int
     budget: Budget
     runs: Runs = "few"
@@ -68,7 +68,7 @@ class Job:
         """The caller's program and its trees, given those of this job."""
         return self.as_written or (self.program, trees)
 
-    def with_onto(self, onto: tuple[AnyPattern | None, ...]) -> Job:
+    def with_onto(self, onto: tuple[StoredPattern | None, ...]) -> Job:
         """For as many patterns. Nothing that a job has computed depends on which they are."""
         job = object.__new__(Job)
         derived = {"lone_product": self.lone_product, "needs_guard": self.needs_guard}

@@ -9,8 +9,8 @@ import numpy as np
 
 from fiberfuse.errors import ShapeError
 from fiberfuse.estimation.statistics import Statistics, dense_statistics, pattern_statistics
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.recording.recording import ArrayLayout
@@ -30,7 +30,7 @@ def statistics_of(operand: Operand | TensorSpec) -> Statistics:
     if isinstance(operand, TensorSpec):
         return spec_statistics(operand)
     if isinstance(operand, SparseTensor):
-        return pattern_statistics(operand.pattern)  # type: ignore[arg-type]
+        return pattern_statistics(operand.pattern)
     return dense_statistics(operand.shape, operand.strides)
 
 
@@ -58,7 +58,7 @@ def readable(values: Array, dtype: np.dtype[Any]) -> Array:
     return np.broadcast_to(copied(distinct, working), values.shape)
 
 
-def layout_of(operand: Operand, values: Array) -> AnyPattern | ArrayLayout:
+def layout_of(operand: Operand, values: Array) -> StoredPattern | ArrayLayout:
     """Where each entry lies among the readable `values`."""
     if not isinstance(operand, SparseTensor):
         return ArrayLayout(values.shape, tuple([s // values.itemsize for s in values.strides]))
@@ -66,7 +66,7 @@ def layout_of(operand: Operand, values: Array) -> AnyPattern | ArrayLayout:
         raise ShapeError(
             f"a tensor of {operand.pattern.nnz} entries has data of shape {values.shape}"
         )
-    return operand.pattern  # type: ignore[return-value]
+    return operand.pattern
 
 
 def with_copied_modes(operand: Operand, copies: Sequence[int]) -> Operand:

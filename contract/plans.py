@@ -25,7 +25,6 @@ from fiberfuse.planning.search.paths import Path, path_of
 from fiberfuse.scanning import sparsified
 from fiberfuse.specs import TensorSpec
 from fiberfuse.ties import Ties
-from fiberfuse.unpacking import on_whole_tensors
 
 if TYPE_CHECKING:
     from fiberfuse.reporting.figures import Figures
@@ -207,7 +206,6 @@ def plan(
 
 def _planned(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Planned]:
     """As `contract` would, which looks for ties and for arrays that are mostly zeros."""
-    call, operands = on_whole_tensors(call, operands)
     executable = prepare(call.job(operands), operands, first_sight=True)
     if executable.tying and (tied := call.after_tying(operands)):
         return _planned(tied, operands)

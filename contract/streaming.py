@@ -14,7 +14,6 @@ from fiberfuse.errors import OptionError
 from fiberfuse.executable import prepare
 from fiberfuse.expression import parse
 from fiberfuse.options import checked_options
-from fiberfuse.unpacking import on_whole_tensors
 
 
 def contract_slices(
@@ -46,8 +45,8 @@ def contract_slices(
     if isinstance(options.outputs, tuple):
         raise OptionError(f"contract_slices gives one output, so it takes a name, not {outputs!r}")
     parsed = parse(expression)
-    given, binding = bound_operands(parsed, operands, named)
-    call, tensors = on_whole_tensors(Call(parsed, binding, options, executor, progress), given)
+    tensors, binding = bound_operands(parsed, operands, named)
+    call = Call(parsed, binding, options, executor, progress)
 
     def stream() -> Iterator[tuple[tuple[slice, ...], Any]]:
         return prepare(call.job(tensors, streamed=True), tensors).stream(tensors, executor)

@@ -105,9 +105,9 @@ class Ledger:
                 keys = known.nnz * key_bytes(known.shape)
                 index_bytes = min(index_bytes, level_bytes(known.nnz, known.shape) + keys)
             index_bytes *= known.is_indexed
-        values = self.allocate(known.nnz * self.itemsize, indices)
+        values = self.allocate(known.held * self.itemsize, indices)
         pattern = None if known.dense else self.allocate(index_bytes, indices, replayed=False)
-        nbytes = known.nnz * self.itemsize + (0 if known.dense else index_bytes)
+        nbytes = known.held * self.itemsize + (0 if known.dense else index_bytes)
         return Holding(known, indices, None, nbytes, values, pattern, on_tape=True)
 
     def backdate(self, number: int, start: int) -> None:

@@ -9,11 +9,14 @@ from typing import Any
 
 from fiberfuse.estimation import costs, grids, sizes
 from fiberfuse.estimation.components import block_limit
+from fiberfuse.estimation.diagrams import MOST_VERTICES, Vertex, diagram_of
+from fiberfuse.estimation.folding import step_symmetry
 from fiberfuse.estimation.profiles import Profiles
 from fiberfuse.estimation.sampling import Sampler
 from fiberfuse.estimation.sizes import Size
-from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
+from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf, larger_first
 from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.runtime.lazy import computed_once
 
 _FEW_ENTRIES = 4096  # in all sparse factors; reading their degrees would cost more than a run
@@ -210,12 +213,31 @@ class Network:
             self._block_steps[key] = (join.multiplies, join.pair_count) if join else None
             if join and (members not in self._sizes or self._sizes[members].blocks is None):
                 kept = tuple([index for index in indices if self.holders[index] & ~members])
-                self._sizes[members] = sizes.size_of_blocks(join.result(kept)[0], kept)
+                size = sizes.size_of_blocks(join.result(kept)[0], kept)
+                self._sizes[members] = size._replace(symmetry=self._symmetry_of(members, kept))
         if (counts := self._block_steps[key]) is None:
             return None
         size = self._sizes[members]
-        own = costs.block_step(*counts, left.size.nnz + right.size.nnz + size.nnz)
-        return Tree(members, size, (left, right), counts[0], left.cost + right.cost + own)
+        sides = [Vertex(0, x.indices, x.size.symmetry) for x in larger_first((left, right))]
+        intensity = counts[0] / max(left.size.nnz + right.size.nnz + size.nnz, 1.0)
+        step = step_symmetry(sides[0], sides[1], size.spreads, intensity)
+        multiplies, pairs = (count / step.saving if step else count for count in counts)
+        own = costs.block_step(
+            multiplies, pairs, left.size.unique + right.size.unique + size.unique
+        )
+        return Tree(
+            members, size, (left, right), multiplies, left.cost + right.cost + own, None, step
+        )
+
+    def _symmetry_of(self, members: int, kept: Sequence[str]) -> Symmetry | None:
+        if members.bit_count() > MOST_VERTICES:
+            return None
+        factors = [Vertex(n, own, known.symmetry) for n, known, own in self._leaves_of(members)]
+        if len({x.tensor for x in factors}) == len(factors) and not any(
+            x.symmetry for x in factors
+        ):
+            return None
+        return diagram_of(factors, kept).symmetry_on(kept)
 
     def _blocks_of(self, tree: Tree) -> BlockPattern | None:
         if tree.size.dense:

@@ -20,6 +20,7 @@ from fiberfuse.formats.keys import Array, pack, sort_words
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.formats.positions import columns_at, places_in
 from fiberfuse.formats.stretches import concatenate
+from fiberfuse.formats.symmetry import Symmetry
 
 _ENTRIES_AT_ONCE = 2**15  # so that a selection takes memory only for what it keeps
 
@@ -45,6 +46,14 @@ class Selection(NamedTuple):
     def mode_order(self, source_order: tuple[int, ...]) -> tuple[int, ...]:
         order = dict.fromkeys(self.modes[mode] for mode in source_order)
         return (*order, *range(len(order), len(order) + len(self.copies)))
+
+    def symmetry(self, source: Symmetry | None) -> Symmetry | None:
+        """What exchanges only modes that are cut alike, and leaves the diagonals alone."""
+        if not source or self.copies:
+            return None
+        modes = self.modes
+        colours = [m if modes.count(modes[m]) > 1 else cut for m, cut in enumerate(self.cuts)]
+        return source.keeping(colours).on([*map(modes.index, range(max(modes) + 1))]) or None
 
     def inclusion(self, source: BlockPattern) -> Inclusion:
         return Inclusion.selecting(source, self.modes, self.cuts)
@@ -106,7 +115,8 @@ def selected_statistics(selection: Selection, source: Statistics) -> Statistics:
         dense.mode_order = order
         return dense
     if source.blocks is not None and not selection.copies:
-        return block_statistics(selection.inclusion(source.blocks).whole()[0])
+        blocks = selection.inclusion(source.blocks).whole()[0]
+        return block_statistics(blocks, selection.symmetry(source.symmetry))
     if source.pattern is not None:
         return SelectedStatistics(selection, source)
     share = math.prod(shape[: len(shape) - len(selection.copies)]) / max(math.prod(source.shape), 1)

@@ -15,6 +15,7 @@ from fiberfuse.estimation.statistics import (
     volume,
 )
 from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats.symmetry import Symmetry
 
 
 class Spread(NamedTuple):
@@ -34,12 +35,18 @@ class Size(NamedTuple):
     dense: bool
     counted: Mapping[frozenset[str], float] | None = None  # exact sizes of some projections
     blocks: BlockPattern | None = None  # with a mode for each of the spreads
+    symmetry: Symmetry | None = None  # of those blocks
+
+    @property
+    def unique(self) -> float:
+        return self.nnz / self.symmetry.order if self.symmetry else self.nnz
 
     def statistics(self, indices: tuple[str, ...], extents: Mapping[str, int]) -> Statistics:
         """Of a tensor that is yet to be made, with these indices on its modes."""
         if self.blocks is not None:
+            axes = [[*self.spreads].index(index) for index in indices]
             return block_statistics(
-                self.blocks.permuted([[*self.spreads].index(i) for i in indices])
+                self.blocks.permuted(axes), self.symmetry and self.symmetry.on(axes)
             )
         known = Statistics(tuple([extents[index] for index in indices]), self.nnz, None, self.dense)
         known.nnz_bound = volume(known.shape)
@@ -68,7 +75,7 @@ def size_of(statistics: Statistics, indices: tuple[str, ...], profiles: Profiles
     if profiles is not None and statistics.pattern is not None and not statistics.dense:
         prefixes = (statistics.pattern.mode_order[:depth] for depth in range(1, len(indices)))
         counted = {frozenset(indices[m] for m in p): statistics.distinct(p) for p in prefixes}
-    return Size(nnz, spreads, statistics.dense, counted, statistics.blocks)
+    return Size(nnz, spreads, statistics.dense, counted, statistics.blocks, statistics.symmetry)
 
 
 def _match(one: Spread, other: Spread) -> float:

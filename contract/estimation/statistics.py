@@ -8,9 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.estimation.folding import folded
+from fiberfuse.formats.block_pattern import BlockPattern, cell_count
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks
+from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packed_entries import PackedEntries
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.pattern import CoordinatePattern, Level, Pattern
 from fiberfuse.formats.positions import (
     FEWEST_GROUPS,
@@ -20,6 +24,7 @@ from fiberfuse.formats.positions import (
     under_some_nodes,
 )
 from fiberfuse.formats.stretches import stretches
+from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.runtime.lazy import computed_once
 
 T = TypeVar("T")
@@ -64,6 +69,7 @@ class Statistics:
 
     pattern: Pattern | None = None
     blocks: BlockPattern | None = None  # exactly those that it has, if it is made of blocks
+    symmetry: Symmetry | None = None  # of blocks. All counts but `held` are of the whole tensor.
 
     def __init__(
         self,
@@ -82,6 +88,23 @@ class Statistics:
     def is_indexed(self) -> bool:
         """Whether it carries an index for each entry."""
         return not self.dense and self.blocks is None
+
+    @computed_once
+    def folding(self) -> tuple[BlockPattern, BlockPattern]:
+        assert self.blocks is not None
+        return folded(self.blocks, self.symmetry)
+
+    @computed_once
+    def held(self) -> float:
+        """The values that a job keeps of it."""
+        return (
+            cell_count(self.folding[1].sectors, self.folding[1].grid) if self.symmetry else self.nnz
+        )
+
+    def with_symmetry(self, symmetry: Symmetry | None) -> Statistics:
+        if self.blocks is None or symmetry == self.symmetry:
+            return self
+        return block_statistics(self.blocks, symmetry)
 
     @computed_once
     def full(self) -> tuple[int, ...]:
@@ -113,14 +136,18 @@ def dense_statistics(shape: tuple[int, ...], strides: tuple[int, ...] | None = N
     return Statistics(shape, volume(shape), tuple(mode_order), dense=True)
 
 
-def block_statistics(blocks: BlockPattern) -> Statistics:
+def block_statistics(blocks: BlockPattern, symmetry: Symmetry | None = None) -> Statistics:
     nnz = float(blocks.sizes.prod(axis=0, dtype=np.float64).sum())
     known = Statistics(blocks.shape, nnz, blocks.mode_order)
-    known.blocks = blocks
+    known.blocks, known.symmetry = blocks, symmetry or None
     return known
 
 
-def pattern_statistics(pattern: Pattern | BlockPattern) -> Statistics:
+def pattern_statistics(pattern: StoredPattern) -> Statistics:
+    if isinstance(pattern, PackedBlocks):
+        return block_statistics(pattern.whole, pattern.symmetry)
+    if isinstance(pattern, PackedEntries):
+        return PatternStatistics(pattern.unpacked().pattern)
     return PatternStatistics(pattern) if isinstance(pattern, Pattern) else block_statistics(pattern)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from fiberfuse.estimation.folding import StepSymmetry
 from fiberfuse.estimation.sizes import Size
 from fiberfuse.estimation.statistics import Statistics
 
@@ -23,7 +24,7 @@ class TreeLeaf(NamedTuple):
 class Tree:
     """A leaf, the sum of one child over some indices, or the product of two children."""
 
-    __slots__ = ("children", "cost", "leaf", "members", "multiplies", "size")
+    __slots__ = ("children", "cost", "leaf", "members", "multiplies", "size", "symmetry")
 
     def __init__(
         self,
@@ -33,6 +34,7 @@ class Tree:
         multiplies: float = 0.0,
         cost: float = 0.0,
         leaf: TreeLeaf | None = None,
+        symmetry: StepSymmetry | None = None,
     ) -> None:
         self.members = members  # a bit for each factor below
         self.size = size
@@ -40,6 +42,12 @@ class Tree:
         self.multiplies = multiplies
         self.cost = cost  # of the whole subtree
         self.leaf = leaf
+        self.symmetry = symmetry  # of the step, with the `larger_first`. Multiplies are net of it.
+
+    @property
+    def saving(self) -> int:
+        """The factor by which symmetry cuts this step's multiplies."""
+        return self.symmetry.saving if self.symmetry else 1
 
     @property
     def indices(self) -> tuple[str, ...]:
@@ -73,3 +81,7 @@ class Tree:
                 number[node.members] = count + len(pairs)
                 pairs.append((number[node.children[0].members], number[node.children[1].members]))
         return tuple(pairs)
+
+
+def larger_first(children: Sequence[Tree]) -> list[Tree]:
+    return sorted(children, key=lambda child: -child.size.nnz)

@@ -46,7 +46,7 @@ def with_runs_joined(program: Program) -> Program:
                 # The new terms take the old indices, so that no term is renamed twice.
                 renaming = dict(zip(term.factors[0].indices, heads[earlier].indices, strict=True))
                 del sums[source][number]
-                sums[earlier] += [_renamed(added, renaming) for added in sums[source]]
+                sums[earlier] += [with_free_indices(added, renaming) for added in sums[source]]
                 sums[source] = sums.pop(earlier)
                 heads[source] = statement._replace(
                     indices=tuple(map(renaming.__getitem__, statement.indices))
@@ -69,7 +69,7 @@ def _carries_over(term: Term, statement: Statement) -> bool:
     )
 
 
-def _renamed(term: Term, free: dict[str, str]) -> Term:
+def with_free_indices(term: Term, free: dict[str, str]) -> Term:
     """A summed index whose name is taken gains primes."""
     if all(old == new for old, new in free.items()):
         return term

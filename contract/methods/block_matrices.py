@@ -17,6 +17,8 @@ from fiberfuse.recording.blocked import fastest_last, move_blocks
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
 
+_PANEL = 2**21  # values of a large factor that are packed, multiplied and dropped together
+
 
 class Lines(NamedTuple):
     """Lines of blocks in classes. Line l begins at `starts[l]` within class `classes[l]`."""
@@ -87,7 +89,13 @@ class MatrixSide:
             self.cells(self.lines),
             self.cells(self.sums),
         )
-        self.merged_lines = Lines.merged(self.line_sizes, _marks(numbers, sum_of, 1))
+        marks = _marks(numbers, sum_of, 1)
+        if pattern.nnz > 2 * _PANEL:
+            by_mark, cells = np.argsort(marks, kind="stable"), np.diff(pattern.offsets)
+            before = starts_of(np.bincount(numbers, cells).astype(np.int64).take(by_mark))[:-1]
+            firsts = np.searchsorted(marks.take(by_mark), marks.take(by_mark))
+            marks[by_mark] += ((before - before.take(firsts)) // _PANEL).astype(np.uint64)
+        self.merged_lines = Lines.merged(self.line_sizes, marks)
 
     @staticmethod
     def pair(left: Blocked, right: Blocked, kept: Indices) -> tuple[MatrixSide, MatrixSide]:
@@ -127,6 +135,8 @@ class MatrixSide:
         return self._packed(sums, order) if packs else self._in_place(order)
 
     def _in_place(self, order: Sequence[str]) -> Matrices | None:
+        if self.tensor.scales is not None:
+            return None
         along, across, batch = map(self.run_stride, (self.lines, order, self.batch))
         if along is None or across is None or batch is None:
             return None
@@ -179,16 +189,32 @@ class Matrices(NamedTuple):
     leading: Array
     sums_last: Array
 
-    def record(self, recorder: Recorder) -> int:
-        """The buffer in which they lie."""
+    def panels(self) -> list[int]:
+        """Where packed values are parted, between classes of lines, and where they end."""
+        starts = self.offsets[np.append(True, np.diff(self.lines) > 0)]
+        firsts = starts[np.append(True, np.diff(starts // _PANEL) > 0)]
+        return [*firsts.tolist(), self.side.tensor.nnz]
+
+    def record(self, recorder: Recorder, start: int, stop: int) -> int:
+        """The buffer in which they lie: if they are packed, the one with those values."""
         tensor = self.side.tensor
         if self.packing is None:
             return tensor.buffer
-        buffer = recorder.buffer(tensor.nnz)
-        move_blocks(
-            recorder, buffer, self.packing, tensor.buffer, tensor.views, tensor.pattern.sizes
+        blocks = np.flatnonzero((self.packing.offsets >= start) & (self.packing.offsets < stop))
+        to, origin = (
+            Views(x.offsets.take(blocks), x.strides.take(blocks, axis=1))
+            for x in (self.packing, tensor.views)
         )
-        return buffer
+        to, scales = to._replace(offsets=to.offsets - start), tensor.scales_of(blocks)
+        sizes = tensor.pattern.sizes.take(blocks, axis=1)
+        rows = np.vstack(
+            [*to, *origin, sizes, np.ones(len(blocks), np.int64) if scales is None else scales]
+        )
+        key = tensor.buffer, rows.take(np.argsort(to.offsets), axis=1).tobytes()
+        if key not in recorder.packed or recorder.job.runs != "many":
+            recorder.packed[key] = buffer = recorder.buffer(stop - start)
+            move_blocks(recorder, buffer, to, tensor.buffer, origin, sizes, scales=scales)
+        return recorder.packed[key]
 
     def place_of(self, blocks: Array) -> tuple[Array, Array]:
         """The class of some blocks' lines, and where they begin in it."""

@@ -6,6 +6,7 @@ that have their gaps in the same places are merged, so no zero ever stands in fo
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from fiberfuse.methods.block_matrices import (
     packed_views,
 )
 from fiberfuse.recording import tables
-from fiberfuse.recording.blocked import fastest_last, part_of
+from fiberfuse.recording.blocked import fastest_last, part_of, unscaled
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
 from fiberfuse.runtime.native import is_single
@@ -62,6 +63,7 @@ class BlockProduct:
         (self.left, self.lefts), (self.right, self.rights) = sides
         self.multiplies = join.multiplies
         self.cost = join.pair_count * costs.BOX + join.multiplies * costs.BOX_VALUE
+        self.cost += sum(x.nnz * costs.STORE for x, _ in sides if x.scales is not None)
         self.arrangement: _Arrangement | None = None
         self.longest_run = self._terms_of_boxes()
         has_sums = not {*self.left.indices, *self.right.indices}.issubset(indices)
@@ -129,7 +131,8 @@ class BlockProduct:
 
     def _as_boxes(self, out: int) -> Views:
         """The result keeps the larger factor's order, so that its inner loops are contiguous."""
-        left, right, indices = self.left, self.right, self.indices
+        left, right = (unscaled(self.recorder, side) for side in (self.left, self.right))
+        indices = self.indices
         loops = [*dict.fromkeys([*reversed(fastest_last(left)), *reversed(fastest_last(right))])][
             ::-1
         ]
@@ -152,7 +155,6 @@ class BlockProduct:
     def _as_matrices(self, out: int, arrangement: _Arrangement) -> Views:
         """The result's blocks are views of the products, which accumulate in place."""
         _, (one, other), lefts, rights = arrangement
-        buffers = out, one.record(self.recorder), other.record(self.recorder)
         across = int(other.lines.max()) + 1
         keys, firsts, products = np.unique(
             one.lines.take(lefts) * across + other.lines.take(rights), True, True
@@ -178,7 +180,14 @@ class BlockProduct:
         table[:, tables.LEFT_TRANSPOSED] = ~one.sums_last.take(a)
         table[:, tables.RIGHT_TRANSPOSED] = other.sums_last.take(b)
         table[:, tables.ADDS] = np.append(False, table[1:, tables.OUT] == table[:-1, tables.OUT])
-        tables.record_matrices(self.recorder, buffers, table)
+        recorder = self.recorder
+        right = other.record(recorder, 0, self.right.nnz)
+        if one.packing is None:
+            tables.record_matrices(recorder, (out, self.left.buffer, right), table)
+        for start, stop in itertools.pairwise(() if one.packing is None else one.panels()):
+            panel = table[(table[:, tables.LEFT] >= start) & (table[:, tables.LEFT] < stop)]
+            panel[:, tables.LEFT] -= start
+            tables.record_matrices(recorder, (out, one.record(recorder, start, stop), right), panel)
 
         example = np.empty(self.pattern.count, np.int64)
         example[self.targets] = np.arange(len(self.targets))

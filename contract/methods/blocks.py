@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from fiberfuse.estimation.folding import FEW_VALUES
 from fiberfuse.estimation.grids import join_grids
 from fiberfuse.estimation.ledger import Holding, Ledger
 from fiberfuse.estimation.statistics import Statistics
-from fiberfuse.estimation.trees import Tree
+from fiberfuse.estimation.trees import Tree, larger_first
 from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
+from fiberfuse.methods.block_orbits import OrbitProduct, orbit_product
 from fiberfuse.methods.block_products import BlockProduct
 from fiberfuse.methods.stages import NO_CHOICE, Choice, Chooser, Factors, Stage
 from fiberfuse.recording.blocked import as_blocks
@@ -50,7 +52,9 @@ class BlockStage(Stage):
         self, ledger: Ledger, job: Job, factors: Mapping[Tree, Holding], result: Statistics
     ) -> Holding:
         for known, indices, *_ in factors.values():
-            ledger.scratch(known.nnz * job.itemsize, indices, replayed=True)  # if it is packed
+            # If it is packed. A large one that is symmetric is packed a panel at a time.
+            packed = min(known.nnz, max(known.held, FEW_VALUES))
+            ledger.scratch(packed * job.itemsize, indices, replayed=True)
             ledger.recorded(_PAIR_BYTES * (known.blocks.count if known.blocks else 1), indices)
         return ledger.store(result, self.indices, 0.0)
 
@@ -60,7 +64,7 @@ class BlockStage(Stage):
         return product.record()
 
 
-def _product_of(factors: Factors, stage: Stage) -> BlockProduct | None:
+def _product_of(factors: Factors, stage: Stage) -> BlockProduct | OrbitProduct | None:
     one, other = factors.pair
     if len(factors.tensors) == 1:  # the 1 is spread over the indices that are summed
         summed = {i: n for i, n in extents_of(one).items() if i not in stage.indices}
@@ -68,5 +72,12 @@ def _product_of(factors: Factors, stage: Stage) -> BlockProduct | None:
     left, right = as_blocks(one), as_blocks(other)
     if left is None or right is None:
         return None
+    tree, indices = stage.tree, stage.indices
+    if tree.symmetry and tree.size.blocks is not None:
+        sides = dict(zip(factors.tensors, (left, right), strict=True))
+        result = tree.size.blocks.permuted([tree.indices.index(index) for index in indices])
+        ordered = [sides[child] for child in larger_first(tree.children)]
+        if product := orbit_product(factors.recorder, ordered, tree.symmetry, result, indices):
+            return product
     join = join_grids(left.pattern, left.indices, right.pattern, right.indices)
     return BlockProduct(factors.recorder, (left, right), join, stage.indices) if join else None

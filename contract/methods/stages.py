@@ -14,6 +14,7 @@ from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
+from fiberfuse.recording.blocked import unscaled
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import (
     Blocked,
@@ -102,7 +103,10 @@ class Factors:
 
     def take_entries(self) -> None:
         """Give blocks an index for each entry, for a method that needs one."""
-        self.tensors = {tree: without_blocks(tensor) for tree, tensor in self.tensors.items()}
+        self.tensors = {
+            tree: without_blocks(unscaled(self.recorder, tensor))
+            for tree, tensor in self.tensors.items()
+        }
 
     def nothing(self, indices: Indices) -> Stored:
         extents = extents_of(*self.tensors.values())

@@ -1,7 +1,4 @@
-"""Sums in parentheses that are cheaper multiplied out: (U V + A) x = U (V x) + A x.
-
-A named tensor is written out only where just some of its entries are picked, which costs no digits.
-"""
+"""Sums in parentheses that are cheaper multiplied out: (U V + A) x = U (V x) + A x."""
 
 from __future__ import annotations
 
@@ -11,7 +8,7 @@ from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.expression.inlining import inlined, written_out
-from fiberfuse.expression.program import Program, Term
+from fiberfuse.expression.program import Program, Statement, Term
 from fiberfuse.expression.pruning import needed_part
 
 _NOTABLE_ENTRIES = 2**16  # a smaller sum takes less time than planning its terms again
@@ -94,7 +91,7 @@ class _Sums:
             source
             for source in self.read_by(terms)
             if self.entries[source] > _SHRINKING * result_nnz
-            if self.statements[source].is_anonymous or _is_only_picked(source, terms, free)
+            if _is_rounded(self.statements[source]) or _is_only_picked(source, terms, free)
             if self.entries[source] > _ENTRIES_WORTH_DIGITS or not self.is_squared(source, terms)
         ]:
             source, definition = max(large), self.statements[max(large)]
@@ -119,6 +116,11 @@ class _Sums:
             if any(own == source and held.count(indices) > 1 for own, indices in read):
                 return True
         return False
+
+
+def _is_rounded(statement: Statement) -> bool:
+    """A name for a plain sum keeps its digits. One that holds a product has lost them already."""
+    return statement.is_anonymous or any(term.factors[1:] for term in statement.terms)
 
 
 def _is_only_picked(source: int, terms: Iterable[Term], free: set[str]) -> bool:

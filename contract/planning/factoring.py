@@ -12,7 +12,9 @@ from fiberfuse.estimation.grids import one_block, pattern_of_sum
 from fiberfuse.estimation.statistics import Statistics, block_statistics, volume
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Coefficient, Indices
-from fiberfuse.planning.graph import Graph, Use, canonical_product
+from fiberfuse.formats.symmetry import Contradiction, Symmetry, generated, trivial
+from fiberfuse.planning.graph import Addend, Graph, Use
+from fiberfuse.planning.symmetries import LARGEST_GROUP, renamings
 
 
 class LastStep(NamedTuple):
@@ -29,10 +31,14 @@ class Group(NamedTuple):
 
     common: Use
     steps: list[LastStep]
-    others: list[Use]
+    others: list[Addend]
 
 
-def sum_statistics(indices: Indices, addends: Sequence[tuple[Statistics, Indices]]) -> Statistics:
+def sum_statistics(
+    indices: Indices,
+    addends: Sequence[tuple[Statistics, Indices]],
+    symmetry: Symmetry | None = None,
+) -> Statistics:
     """Exact for blocks and arrays."""
     first, names = addends[0]
     shape = tuple([first.shape[names.index(index)] for index in indices])
@@ -48,7 +54,7 @@ def sum_statistics(indices: Indices, addends: Sequence[tuple[Statistics, Indices
             elif addend.is_indexed and addend.pattern is not None:
                 entries.append(addend.pattern.permuted(axes))
         if found := pattern_of_sum(blocks, entries):
-            return block_statistics(found)
+            return block_statistics(found, symmetry)
     return _guessed_sum(shape, known)
 
 
@@ -65,24 +71,25 @@ def _guessed_sum(shape: tuple[int, ...], addends: Sequence[Statistics]) -> Stati
     return result
 
 
-def common_factors(graph: Graph, steps: Sequence[LastStep], free: tuple[str, ...]) -> list[Group]:
-    """Disjoint groups of the steps that are worth merging."""
-    keys = [canonical_product(step.factors, free)[0] for step in steps]
+def common_factors(
+    graph: Graph, steps: Sequence[LastStep], free: Indices, symmetry: Symmetry | None
+) -> list[Group]:
+    """Disjoint groups of the steps that are worth merging. Any of a step's images under the
+    symmetry may take its place."""
+    elements = renamings(symmetry or trivial(len(free)), free)
+    keys = [graph.canonical_product(step.factors, free)[0] for step in steps]
     repeats = Counter(keys)
     candidates: dict[Any, Group] = {}
     for step, key in zip(steps, keys, strict=True):
         if repeats[key] > 1 or key in graph.numbers:
             continue  # computed once already
         for common, other in (step.factors, step.factors[::-1]):
-            roles = tuple(
-                (index if index in free else None, index in other.indices)
-                for index in common.indices
-            )
+            roles, sign, common, other = _oriented(graph, common, other, elements)
             group = candidates.setdefault((common.node, roles), Group(common, [], []))
             if not group.steps or group.steps[-1] is not step:
                 group.steps.append(step)
                 names = dict(zip(common.indices, group.common.indices, strict=True))
-                group.others.append(other.renamed(names))
+                group.others.append((sign * step.coefficient, other.renamed(names)))
     chosen = []
     taken: set[int] = set()
     for group in sorted(candidates.values(), key=lambda group: -_saving(graph, group)):
@@ -94,14 +101,55 @@ def common_factors(graph: Graph, steps: Sequence[LastStep], free: tuple[str, ...
     return chosen
 
 
+def _oriented(
+    graph: Graph, common: Use, other: Use, elements: Sequence[tuple[dict[str, str], int]]
+) -> tuple[Any, int, Use, Use]:
+    """The image of a product in which the roles of `common`'s modes come first in order."""
+    own = graph.statistics[common.node].symmetry
+    found: list[tuple[Any, ...]] = []
+    for names, sign in elements:
+        labels = tuple([(names.get(i, ""), i in other.indices, i) for i in common.indices])
+        labels, turned = own.least_labels(labels) if own else (labels, 1)
+        found.append(([label[:2] for label in labels], len(found), sign * turned, labels))
+    roles, number, sign, labels = min(found)
+    names, common = elements[number][0], common._replace(indices=tuple([x[2] for x in labels]))
+    return tuple(roles), sign, common.renamed(names), other.renamed(names)
+
+
+def seen_symmetry(
+    graph: Graph, group: Group, free: Indices, symmetry: Symmetry | None
+) -> tuple[Symmetry | None, int]:
+    """The common factor, and the mean over `symmetry`, see only the part of the other factors that
+    has this symmetry. With it comes the number of the product's distinct images."""
+    (node, held), indices = group.common, group.others[0][1].indices
+    own = graph.statistics[node].symmetry or trivial(len(held))
+    if own.order > LARGEST_GROUP:
+        return None, 1
+    by_free: dict[tuple[str | None, ...], list[tuple[dict[str, str], int]]] = {}
+    for names, sign in renamings(own, held):
+        by_free.setdefault(tuple([names[i] for i in held if i in free]), []).append((names, sign))
+    elements, generators, fixing = renamings(symmetry or trivial(len(free)), free), [], 0
+    for outer, sign in elements:
+        matching = [
+            (outer | inner, sign * turned)
+            for inner, turned in by_free.get(tuple([outer[i] for i in held if i in free]), ())
+            if all((outer | inner)[index] in indices for index in indices)
+        ]
+        fixing += bool(matching)
+        generators += [(tuple([indices.index(x[i]) for i in indices]), s) for x, s in matching]
+    try:
+        return generated(len(indices), tuple(sorted(set(generators)))), len(elements) // fixing
+    except Contradiction:
+        return None, 1
+
+
 def _saving(graph: Graph, group: Group) -> float:
     if len(group.steps) < 2:
         return 0.0
-    others = [graph.statistics[other.node] for other in group.others]
+    others = [graph.statistics[other.node] for _, other in group.others]
     apart = [step.tree.own_cost for step in group.steps]
     per_entry = max(cost / max(other.nnz, 1.0) for cost, other in zip(apart, others, strict=True))
     adding = 2 * costs.MOVE * sum(other.nnz for other in others)
-    total = sum_statistics(
-        group.others[0].indices, [*zip(others, (x.indices for x in group.others), strict=True)]
-    )
+    names = [other.indices for _, other in group.others]
+    total = sum_statistics(names[0], [*zip(others, names, strict=True)])
     return sum(apart) - adding - per_entry * total.nnz

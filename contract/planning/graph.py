@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fiberfuse.estimation.diagrams import Vertex, diagram_of
 from fiberfuse.estimation.selection import Selection
 from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.expression.program import Coefficient
@@ -19,6 +20,9 @@ class Use(NamedTuple):
 
     def renamed(self, names: dict[str, str]) -> Use:
         return Use(self.node, tuple(names.get(index, index) for index in self.indices))
+
+
+Addend = tuple[Coefficient, Use]
 
 
 class Given(NamedTuple):
@@ -39,7 +43,7 @@ class Product(NamedTuple):
 
 
 class Sum(NamedTuple):
-    addends: tuple[tuple[Coefficient, Use], ...]
+    addends: tuple[Addend, ...]
     indices: tuple[str, ...]
 
 
@@ -76,8 +80,8 @@ def sources_of(node: Node) -> list[int]:
     return [] if isinstance(node, Given) else [node.source]
 
 
-def canonical_product(factors: Sequence[Use], kept: Sequence[str]) -> tuple[Any, Product]:
-    """A key that is equal for products that differ only in their indices' names and order."""
+def plain_product(factors: Sequence[Use], kept: Sequence[str]) -> tuple[Any, Product]:
+    """What a diagram would give for factors without symmetry, in a tenth of the time."""
     keyed = []
     ordered = sorted(factors)
     twins = len(ordered) == 2 and ordered[0].node == ordered[1].node
@@ -111,6 +115,19 @@ class Graph:
         self.names.append(name)
         self.terms.append(term)
         return len(self.nodes) - 1
+
+    def canonical_product(
+        self, factors: Sequence[Use], kept: Sequence[str]
+    ) -> tuple[Any, Product, int]:
+        """Products with equal keys and signs are equal. They may differ in their indices' names
+        and order, and by their factors' symmetries."""
+        symmetries = [self.statistics[factor.node].symmetry for factor in factors]
+        if not any(symmetries):
+            return *plain_product(factors, kept), 1
+        diagram = diagram_of(
+            [Vertex(*x, own) for x, own in zip(factors, symmetries, strict=True)], kept
+        )
+        return diagram.key, Product(tuple(factors), diagram.kept), diagram.sign
 
     def use_counts(self) -> Counter[int]:
         """How often each node that an output needs is read."""

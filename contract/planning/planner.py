@@ -9,29 +9,30 @@ from functools import partial
 from typing import NamedTuple
 
 from fiberfuse.estimation import costs
+from fiberfuse.estimation.diagrams import permuted
 from fiberfuse.estimation.networks import Network, Samples, network_key
-from fiberfuse.estimation.outlines import affordable
-from fiberfuse.estimation.selection import Selection, selected_statistics
-from fiberfuse.estimation.statistics import Statistics, pattern_statistics
+from fiberfuse.estimation.selection import Selection
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
-from fiberfuse.expression.program import Coefficient, Factor, Statement, Term
+from fiberfuse.expression.program import Indices, Statement, Term
+from fiberfuse.expression.pruning import with_free_indices
+from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.job import Job
 from fiberfuse.methods.table import choose_stages
 from fiberfuse.planning.expansion import TermEstimate, multiplied_out
-from fiberfuse.planning.factoring import Group, LastStep, common_factors, sum_statistics
+from fiberfuse.planning.factoring import Group, LastStep, common_factors, seen_symmetry
 from fiberfuse.planning.graph import (
-    Conjugate,
-    Given,
+    Addend,
     Graph,
     Output,
-    Quotient,
-    Sum,
     Use,
-    canonical_product,
 )
 from fiberfuse.planning.lifting import lifted_operands
+from fiberfuse.planning.masks import masks_of
+from fiberfuse.planning.nodes import Nodes
 from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
+from fiberfuse.planning.symmetries import Symmetries
 from fiberfuse.runtime.native import is_single
 
 _WORTH_A_MASK = 100_000.0  # nanoseconds of work
@@ -39,7 +40,6 @@ _WORTH_STAGES = 5e6  # that pays for scheduling a term both with its mask and wi
 _SLIVERS = 64  # in a product; so small a share is quicker to compute alone, even against BLAS
 _MASK_SAMPLING = 0.2  # of the work of a term that runs a few times
 _SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree
-_LARGEST_SCALE = 2.0**126  # it and its inverse are normal numbers in single precision
 
 
 class Planned(NamedTuple):
@@ -116,67 +116,83 @@ def _barely_read(tree: Tree) -> set[Tree]:
 
 class _Planner:
     def __init__(self, job: Job, operands: Sequence[Statistics]) -> None:
-        self.job = job
-        self.program = program = job.program
-        self.operands = operands
-        self.graph = Graph()
+        self.job, self.operands, program = job, operands, job.program
+        self.nodes = Nodes(is_single(job.working))
+        self.graph = self.nodes.graph
         self.samples = Samples(job.planning_bytes)
-        self.trees: list[Pairs] = []
-        self.estimates: list[TermEstimate] = []
         self.chosen: dict[Hashable, tuple[Network, Pairs]] = {}
         self.factored: list[tuple[int, tuple[int, ...]]] = []
         self.certain: set[object] = set()
         self.cost = 0.0
-        self.term_count = sum(len(statement.terms) for statement in program.statements)
-        self.several_terms = self.term_count > 1
-        # For each source: its node, and which of the source's modes each mode of the node is.
-        self.sources: list[tuple[int, Sequence[int]]] = []
         for position, (name, known) in enumerate(zip(program.operand_names, operands, strict=True)):
-            node = self.graph.add(position, Given(position), known, name, -1)
-            self.sources.append((node, range(len(known.shape))))
-        # A statement may be cut down to its mask only if nothing else wants the rest of it.
-        read = {f.source for s in program.statements for f in s.factors} if any(job.onto) else ()
-        self.masks: dict[int, int] = {}
-        for position, (source, mask) in enumerate(zip(program.outputs, job.onto, strict=True)):
-            if mask is not None and source not in read and program.outputs.count(source) == 1:
-                operand = Given(len(operands) + position)
-                known = affordable(pattern_statistics(mask), job.planning_bytes)
-                self.masks[source] = self.graph.add(operand.position, operand, known, "onto", -1)
+            node = self.nodes.given(position, known, name)
+            self.nodes.sources[position] = node, range(len(known.shape))
+        self.masks = {
+            source: self.nodes.given(len(operands) + position, known, "onto")
+            for position, source, known in masks_of(job)
+        }
+        self.symmetries = None
+        self.takes_means = job.blas and is_automatic(job.optimize)
+        if any(known.blocks for known in operands):
+            given = [known.symmetry for known in operands]
+            self.symmetries = Symmetries(program, given, self.masks, self.takes_means)
+        self.program = self.symmetries.program if self.symmetries else program
+        self.terms = [term for statement in self.program.statements for term in statement.terms]
+        self.several_terms = len(self.terms) > 1
+        self.trees: dict[int, Pairs] = dict(enumerate(job.trees or ()))
+        self.estimates = [TermEstimate(0.0, 0.0)] * len(self.terms)
+        self.searched: dict[Hashable, int] = {}  # the first term with each diagram
 
     def plan(self) -> Planned:
-        results = {}
+        results, first = {}, 0
         if self.several_terms and self.job.trees is None:
             self.foresee()
-        for statement in self.program.statements:
-            source = len(self.sources)
-            use = self.add_statement(statement, self.masks.get(source))
-            if statement.divisor:
-                use = self.add_quotient(use, statement.divisor)
+        for source, statement in enumerate(self.program.statements, len(self.operands)):
+            first, numbers = (
+                first + len(statement.terms),
+                range(first, first + len(statement.terms)),
+            )
+            if self.symmetries and source in self.symmetries.spliced:
+                continue
+            use = self.add_statement(source, statement, numbers)
             self.graph.names[use.node] = self.graph.names[use.node] or statement.name
             node, modes = use.node, [statement.indices.index(i) for i in use.indices]
             if statement.copies:
                 count, copies = len(modes), tuple(map(modes.index, statement.copies))
-                node = self.selected(Selection(node, (None,) * count, (*range(count),), copies))
+                node = self.nodes.selected(
+                    Selection(node, (None,) * count, (*range(count),), copies)
+                )
                 modes += range(count, count + len(copies))
-            self.sources.append((node, modes))
+            self.nodes.sources[source] = node, modes
             results[source] = Output(use, statement.indices)
         self.graph.outputs = [results[source] for source in self.program.outputs]
-        trees, factored = tuple(self.trees), tuple(self.factored)
         return Planned(
             self.job,
             self.graph,
-            trees,
+            tuple([self.known_tree(number) or () for number in range(len(self.terms))]),
             self.samples,
             self.chosen,
             self.cost,
-            factored,
+            tuple(self.factored),
             self.operands,
         )
 
+    def known_tree(self, number: int) -> Pairs | None:
+        """The term's own, or else that of an earlier one that is the same product."""
+        diagram = self.symmetries and self.symmetries.diagrams[number]
+        if number in self.trees or not diagram or diagram.key not in self.searched:
+            return self.trees.get(number)
+        assert self.symmetries is not None
+        earlier = self.symmetries.diagrams[self.searched[diagram.key]]
+        assert earlier is not None
+        ours = dict(zip(earlier.factors, diagram.factors, strict=True))
+        pairs = self.trees[self.searched[diagram.key]]
+        return tuple([(ours.get(a, a), ours.get(b, b)) for a, b in pairs])
+
     def cost_of(self, source: int, term: Term) -> float:
         """Of a term that might take the place of others in that statement."""
-        free = self.program.statements[source - len(self.program.operand_names)].indices
-        network, tree = self.choose_tree(term, free, self.masks.get(source), None)
+        free = self.program.statements[source - len(self.operands)].indices
+        network, tree = self.choose_tree(term, free, self.masks.get(source), self.job.optimize)
         cost = tree.cost
         if cost > _WORTH_STAGES:
             cost = min(cost, self.staged_cost(network, tree))
@@ -185,58 +201,112 @@ class _Planner:
     def foresee(self) -> None:
         """Note the products that some term needs whatever the trees, for earlier terms to share."""
         for statement in self.program.statements:
-            for term in statement.terms:
-                if len(term.factors) == 2 and all(
-                    f.source < len(self.sources) for f in term.factors
-                ):
-                    uses = [
-                        Use(leaf.node, leaf.indices) for leaf in map(self.leaf_of, term.factors)
-                    ]
-                    self.certain.add(canonical_product(uses, statement.indices)[0])
+            for factors in (term.factors for term in statement.terms):
+                if len(factors) == 2 and all(f.source < len(self.operands) for f in factors):
+                    uses = [*map(self.nodes.factor, factors)]
+                    self.certain.add(self.graph.canonical_product(uses, statement.indices)[0])
 
-    def add_statement(self, statement: Statement, mask: int | None) -> Use:
-        addends: list[tuple[Coefficient, Use]] = []
+    def add_statement(self, source: int, statement: Statement, numbers: range) -> Use:
+        indices, nodes, symmetries = statement.indices, self.nodes, self.symmetries
+        symmetry = symmetries.of_sources[source] if symmetries else None
+        if symmetries and symmetry and source in symmetries.orbits:
+            terms = {
+                x.term: with_free_indices(self.terms[x.term], x.renaming)._replace(
+                    coefficient=x.coefficient
+                )
+                for x in symmetries.orbits[source]
+            }
+            addends = self.add_terms(terms, statement, None, symmetry)
+            addends = nodes.mean(addends, indices, symmetry)
+        else:
+            terms = dict(zip(numbers, statement.terms, strict=True))
+            addends = self.add_terms(terms, statement, self.masks.get(source), None)
+        use = addends[0][1]
+        if len(addends) > 1 or addends[0][0] != 1:
+            use = nodes.sum(addends, indices, numbers[-1], symmetry)
+        if statement.divisor:
+            symmetry = permuted(symmetry, indices, use.indices)
+            return nodes.quotient(use, statement.divisor, numbers[-1], symmetry)
+        return use
+
+    def add_terms(
+        self, terms: dict[int, Term], statement: Statement, mask: int | None, free: Symmetry | None
+    ) -> list[Addend]:
+        """Only the addends' mean over the symmetry `free` need be that of the terms."""
+        addends: list[Addend] = []
         last_steps: list[LastStep] = []
-        wanted = math.inf if mask is None else self.graph.statistics[mask].nnz
-        for term in statement.terms:
-            number = len(self.trees)
-            given = None if self.job.trees is None else self.job.trees[number]
-            network, tree = self.choose_tree(term, statement.indices, mask, given)
-            self.estimates.append(TermEstimate(tree.cost, min(tree.size.nnz, wanted)))
-            self.trees.append(network.choose(tree))
-            self.chosen[network_key(network.leaves, network.output)] = network, self.trees[-1]
-            self.cost += tree.cost
-            if len(tree.children) == 2 and len(statement.terms) > 1 and not _barely_read(tree):
-                factors = tuple(self.add_tree(child, term, number) for child in tree.children)
-                last_steps.append(LastStep(number, term.coefficient, factors, tree))
+        for number, term in terms.items():
+            tree = self.tree_of(number, term, statement.indices, mask)
+            unshared = _barely_read(tree)
+            is_open = len(tree.children) == 2 and len(terms) > 1 and not unshared
+            parts = [
+                self.nodes.tree(x, term, number, unshared)
+                for x in (tree.children if is_open else [tree])
+            ]
+            coefficient = math.prod([sign for sign, _ in parts], start=term.coefficient)
+            if is_open:
+                last_steps.append(LastStep(number, coefficient, (parts[0][1], parts[1][1]), tree))
             else:
-                addends.append((term.coefficient, self.add_tree(tree, term, number)))
+                addends.append((coefficient, parts[0][1]))
         extents = dict(zip(statement.indices, statement.shape, strict=True))
         merged: set[int] = set()
-        for group in common_factors(self.graph, last_steps, statement.indices):
-            addends.append((1, self.add_group(group, extents)))
+        for group in common_factors(self.graph, last_steps, statement.indices, free):
+            addends.append(self.add_group(group, extents, free))
             merged.update(step.term for step in group.steps)
-        for step in last_steps:
-            if step.term not in merged:
-                use = self.add_product(step.factors, step.tree, extents, step.term)
-                addends.append((step.coefficient, use))
-        if len(addends) == 1 and addends[0][0] == 1:
-            return addends[0][1]
-        return self.add_sum(addends, statement.indices, len(self.trees) - 1)
+        for step in (step for step in last_steps if step.term not in merged):
+            sign, use = self.nodes.product(step.factors, step.tree, extents, step.term)
+            addends.append((sign * step.coefficient, use))
+        return addends
+
+    def add_group(self, group: Group, extents: dict[str, int], free: Symmetry | None) -> Addend:
+        nodes, first, indices = self.nodes, group.steps[0], group.others[0][1].indices
+        self.factored.append((group.common.node, tuple(step.term for step in group.steps)))
+        addends, tree, images, symmetry = group.others, first.tree, 1, None
+        if tree.size.blocks is not None and self.takes_means:
+            symmetry, images = seen_symmetry(self.graph, group, (*extents,), free)
+        if symmetry:
+            addends = nodes.mean(addends, indices, symmetry, images)
+        factors = group.common, nodes.sum(addends, indices, first.term, symmetry)
+        if tree.size.blocks is not None:  # which are exact, and so not those of one term
+            network = Network([*map(nodes.leaf, factors)], (*extents,), self.samples)
+            tree = self.settled(network, network.tree_of(((0, 1),)))
+        sign, use = nodes.product(factors, tree, extents, first.term)
+        return sign * (images if symmetry else 1), use
+
+    def settled(self, network: Network, tree: Tree) -> Tree:
+        self.chosen[network_key(network.leaves, network.output)] = network, network.choose(tree)
+        return tree
+
+    def tree_of(self, number: int, term: Term, free: Indices, mask: int | None) -> Tree:
+        optimize = self.job.optimize
+        if isinstance(optimize, TermPaths) and number not in self.trees:
+            optimize = optimize.of_term(number, len(self.terms))
+        shares = mask is None and is_automatic(optimize)
+        given = self.known_tree(number) if shares else self.trees.get(number)
+        tree = self.settled(*self.choose_tree(term, free, mask, optimize, given))
+        wanted = math.inf if mask is None else self.graph.statistics[mask].nnz
+        self.estimates[number] = TermEstimate(tree.cost, min(tree.size.nnz, wanted))
+        self.trees[number] = tree.pairs()
+        if shares and self.symmetries and (diagram := self.symmetries.diagrams[number]):
+            self.searched.setdefault(diagram.key, number)
+        self.cost += tree.cost
+        return tree
 
     def choose_tree(
-        self, term: Term, free: tuple[str, ...], mask_node: int | None, given: Pairs | None
+        self,
+        term: Term,
+        free: Indices,
+        mask_node: int | None,
+        optimize: object,
+        given: Pairs | None = None,
     ) -> tuple[Network, Tree]:
-        leaves = [self.leaf_of(factor) for factor in term.factors]
+        leaves = [self.nodes.leaf(self.nodes.factor(factor)) for factor in term.factors]
         mask = []
         if mask_node is not None:
             mask = [TreeLeaf(mask_node, self.graph.statistics[mask_node], free)]
         if given is not None:
             network = Network([*leaves, *mask][: len(given) + 1], free, self.samples)
             return network, refined(network, network.tree_of(given), lone=not self.several_terms)
-        optimize = self.job.optimize
-        if isinstance(optimize, TermPaths):
-            optimize = optimize.of_term(len(self.trees), self.term_count)
         plain = Network(leaves, free, self.samples)
         tree = self.search(plain, optimize)
         return (self.masked(plain, tree, mask[0]) if mask else None) or (plain, tree)
@@ -295,7 +365,8 @@ class _Planner:
             if node.leaf is not None:
                 known[node] = Use(node.leaf.node, node.leaf.indices)
             elif all(child in known for child in node.children):
-                key, product = canonical_product([known[c] for c in node.children], node.indices)
+                factors = [known[child] for child in node.children]
+                key, product, _ = self.graph.canonical_product(factors, node.indices)
                 if key in self.graph.numbers:
                     known[node] = Use(self.graph.numbers[key], product.indices)
                 elif key in self.certain:
@@ -303,93 +374,3 @@ class _Planner:
             if node not in known:
                 cost += node.own_cost
         return cost
-
-    def leaf_of(self, factor: Factor) -> TreeLeaf:
-        graph = self.graph
-        node, modes = self.sources[factor.source]
-        indices = tuple([factor.indices[mode] for mode in modes])
-        distinct = tuple(dict.fromkeys(indices))
-        if factor.cuts is not None or len(distinct) < len(indices):
-            cuts = tuple(factor.cuts[mode] if factor.cuts else None for mode in modes)
-            node = self.selected(Selection(node, cuts, tuple(map(distinct.index, indices))))
-        if factor.conjugate:
-            if ("conj", node) not in graph.numbers:
-                name = f"conj {graph.names[node]}"
-                graph.add(("conj", node), Conjugate(node), graph.statistics[node], name, -1)
-            node = graph.numbers["conj", node]
-        return TreeLeaf(node, graph.statistics[node], distinct)
-
-    def selected(self, selection: Selection) -> int:
-        graph, key = self.graph, ("select", selection)
-        if key not in graph.numbers:
-            known = selected_statistics(selection, graph.statistics[selection.source])
-            graph.add(key, selection, known, graph.names[selection.source], -1)
-        return graph.numbers[key]
-
-    def add_tree(self, tree: Tree, term: Term, number: int) -> Use:
-        uses: dict[Tree, Use] = {}
-        extents, unshared = dict(term.extents), _barely_read(tree)
-        for node in tree.walk():
-            if node.leaf is not None:
-                uses[node] = Use(node.leaf.node, node.leaf.indices)
-                extents.update(zip(node.leaf.indices, node.leaf.statistics.shape, strict=True))
-            else:
-                uses[node] = self.add_product(
-                    [uses[c] for c in node.children], node, extents, number, node not in unshared
-                )
-        return uses[tree]
-
-    def add_product(
-        self,
-        factors: Sequence[Use],
-        tree: Tree,
-        extents: dict[str, int],
-        term: int,
-        shared: bool = True,
-    ) -> Use:
-        key, product = canonical_product(factors, tree.indices)
-        key = key if shared else (key, term)
-        if key not in self.graph.numbers:
-            self.graph.add(key, product, tree.size.statistics(product.indices, extents), "", term)
-        return Use(self.graph.numbers[key], product.indices)
-
-    def add_sum(
-        self, addends: Sequence[tuple[Coefficient, Use]], indices: tuple[str, ...], term: int
-    ) -> Use:
-        if is_single(self.job.working):
-            addends = [self.in_single_range(*addend, term) for addend in addends]
-        key = (
-            "sum",
-            tuple(
-                (coefficient, use.node, tuple(map(indices.index, use.indices)))
-                for coefficient, use in addends
-            ),
-        )
-        if key not in self.graph.numbers:
-            known = [(self.graph.statistics[use.node], use.indices) for _, use in addends]
-            estimate = sum_statistics(indices, known)
-            self.graph.add(key, Sum(tuple(addends), indices), estimate, "", term)
-        return Use(self.graph.numbers[key], indices)
-
-    def in_single_range(self, number: Coefficient, use: Use, term: int) -> tuple[Coefficient, Use]:
-        """A number that single precision cannot hold is applied in several steps."""
-        while number and not 1 / _LARGEST_SCALE <= abs(number) <= _LARGEST_SCALE:
-            step = _LARGEST_SCALE if abs(number) > 1 else 1 / _LARGEST_SCALE
-            number, use = number / step, self.add_sum([(step, use)], use.indices, term)
-        return number, use
-
-    def add_quotient(self, numerator: Use, divisor: Sequence[Term]) -> Use:
-        leaves = [map(self.leaf_of, term.factors) for term in divisor]
-        uses = [tuple([Use(leaf.node, leaf.indices) for leaf in some]) for some in leaves]
-        node = Quotient(numerator, tuple(zip([x.coefficient for x in divisor], uses, strict=True)))
-        graph, key = self.graph, ("quotient", node)
-        if key not in graph.numbers:
-            graph.add(key, node, graph.statistics[numerator.node], "", len(self.trees) - 1)
-        return Use(graph.numbers[key], numerator.indices)
-
-    def add_group(self, group: Group, extents: dict[str, int]) -> Use:
-        first = group.steps[0]
-        addends = [(s.coefficient, use) for s, use in zip(group.steps, group.others, strict=True)]
-        inner = self.add_sum(addends, group.others[0].indices, first.term)
-        self.factored.append((group.common.node, tuple(step.term for step in group.steps)))
-        return self.add_product((group.common, inner), first.tree, extents, first.term)

@@ -10,8 +10,8 @@ import numpy as np
 
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression.program import Program, Statement, Term
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.stretches import runs_of_cells
 from fiberfuse.job import Job
 from fiberfuse.kernels.ranges import OVERFLOW, UNDERFLOW, largest, take_flags
@@ -75,7 +75,7 @@ class Guard:
         self,
         operands: Sequence[Operand],
         results: Sequence[Array],
-        layouts: Sequence[AnyPattern | ArrayLayout],
+        layouts: Sequence[StoredPattern | ArrayLayout],
     ) -> None:
         """Overwrite the results of a run that does not stand."""
         from fiberfuse.ranges.rescue import Rescue

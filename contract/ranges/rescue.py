@@ -14,8 +14,8 @@ from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.selection import Selection
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression.program import Factor, Program, Statement, Term
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.packing import StoredPattern, unpacked
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand, readable, statistics_of, with_copied_modes
@@ -29,6 +29,7 @@ from fiberfuse.planning.graph import (
     Use,
     sources_of,
 )
+from fiberfuse.planning.masks import mask_pattern
 from fiberfuse.planning.planner import plan_program
 from fiberfuse.planning.regions import region_factors
 from fiberfuse.ranges.products import product
@@ -77,12 +78,12 @@ class Rescue:
         self,
         operands: Sequence[Operand],
         results: Sequence[Array],
-        layouts: Sequence[AnyPattern | ArrayLayout],
+        layouts: Sequence[StoredPattern | ArrayLayout],
     ) -> None:
         with np.errstate(all="ignore"):
             tensors = self._outputs(operands)
             for (use, indices), values, layout in zip(self.outputs, results, layouts, strict=True):
-                if isinstance(layout, AnyPattern) and layout.shape:
+                if isinstance(layout, StoredPattern) and layout.shape:
                     target = Scaled(indices, layout, values, values)
                 else:
                     strides = [values.itemsize * n for n in getattr(layout, "strides", ())]
@@ -125,12 +126,13 @@ class Rescue:
     def _given(self, position: int, operands: Sequence[Operand]) -> Scaled:
         dtype = self.job.dtype
         if position >= len(operands):
-            mask = self.job.onto[position - len(operands)]
-            assert mask is not None
+            onto = self.job.onto[position - len(operands)]
+            assert onto is not None
+            mask = mask_pattern(onto)
             return split(wrap(mask, readable(np.ones(mask.nnz), dtype)), ())
         operand = operands[position]
         if isinstance(operand, SparseTensor):
-            return split(wrap(operand.pattern, readable(operand.data, dtype)), ())
+            return split(wrap(*unpacked(operand.pattern, readable(operand.data, dtype))), ())
         return split(readable(operand, dtype), ())
 
     def _selected(self, selection: Selection, source: Scaled) -> Scaled:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.expression.program import Coefficient
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.operands import Operand
 
@@ -22,7 +22,7 @@ class Scaled(NamedTuple):
     """The values are `fractions * 2**exponents`: those on the pattern, or else a whole array."""
 
     indices: tuple[str, ...]
-    pattern: AnyPattern | None
+    pattern: StoredPattern | None
     fractions: Array
     exponents: Array
 
@@ -67,7 +67,7 @@ def split(tensor: Any, indices: tuple[str, ...]) -> Scaled:
         fractions = shifted(values, -exponents)
     else:
         fractions, exponents = np.frexp(values)
-    return Scaled(indices, pattern, np.asarray(fractions), np.asarray(exponents))  # type: ignore[arg-type]
+    return Scaled(indices, pattern, np.asarray(fractions), np.asarray(exponents))
 
 
 def shifted(values: Array, exponents: Array) -> Array:
@@ -136,7 +136,7 @@ def divided(numerator: Scaled, divisor: Sequence[tuple[Coefficient, Sequence[Sca
 
 def _union(
     addends: Sequence[Scaled], indices: tuple[str, ...], shape: tuple[int, ...]
-) -> tuple[AnyPattern | None, list[Any]]:
+) -> tuple[StoredPattern | None, list[Any]]:
     """The sum's pattern, and the places of each addend's entries among its values."""
     patterns = [addend.pattern for addend in addends if addend.pattern is not None]
     if len(patterns) < len(addends):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from fiberfuse.kernels.tape.spec import Kind
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored, narrowed
 from fiberfuse.recording.tables import record_boxes
+
+S = TypeVar("S", bound=Stored)
 
 
 def as_blocks(tensor: Stored) -> Blocked | None:
@@ -46,14 +48,14 @@ def part_of(
     indices: Indices,
 ) -> Blocked:
     """`part` is as `Inclusion.whole` gives it. Blocks that are not evenly strided are gathered."""
-    pattern = part[0]
+    pattern, scales = part[0], tensor.scales_of(part[1])
     if (views := inclusion.views(tensor.views, *part)) is not None:
-        return Blocked(tensor.buffer, indices, pattern, views)
+        return Blocked(tensor.buffer, indices, pattern, views, scales)
     origins = narrowed(inclusion.positions(tensor.views, *part))
     buffer = (
         recorder.gathered(tensor.buffer, origins, pattern.nnz) if pattern.nnz else tensor.buffer
     )
-    return Blocked(buffer, indices, pattern, compact(pattern))
+    return Blocked(buffer, indices, pattern, compact(pattern), scales)
 
 
 def move_blocks(
@@ -63,14 +65,23 @@ def move_blocks(
 
 
 def combine_blocks(
-    recorder: Recorder, kind: Kind, sizes: Array, *places: tuple[int, Views], **how: Any
+    recorder: Recorder,
+    kind: Kind,
+    sizes: Array,
+    *places: tuple[int, Views],
+    scales: Array | None = None,
+    coefficient: Coefficient = 1,
+    **how: Any,
 ) -> None:
     """Cell by cell. The `places` are those of out, left and perhaps right."""
     table = np.zeros((sizes.shape[1], 1 + len(sizes), 4), np.int64)
     table[:, 0, 0], table[:, 1:, 0] = how.get("accumulate", False), sizes.T
     for column, (_, views) in enumerate(places, start=1):
         table[:, 0, column], table[:, 1:, column] = views.offsets, views.strides.T
-    record_boxes(recorder, tuple([buffer for buffer, _ in places]), table, kind=kind, **how)
+    buffers = tuple([buffer for buffer, _ in places])
+    for scale in [1] if scales is None else np.unique(scales).tolist():
+        rows = table if scales is None else table[scales == scale]
+        record_boxes(recorder, buffers, rows, kind=kind, coefficient=scale * coefficient, **how)
 
 
 def record_compact(recorder: Recorder, tensor: Blocked, **how: Any) -> Blocked:
@@ -79,9 +90,23 @@ def record_compact(recorder: Recorder, tensor: Blocked, **how: Any) -> Blocked:
         return tensor._replace(buffer=recorder.zeros(0))
     copy = Blocked(recorder.buffer(pattern.nnz), tensor.indices, pattern, compact(pattern))
     move_blocks(
-        recorder, copy.buffer, copy.views, tensor.buffer, tensor.views, pattern.sizes, **how
+        recorder,
+        copy.buffer,
+        copy.views,
+        tensor.buffer,
+        tensor.views,
+        pattern.sizes,
+        scales=tensor.scales,
+        **how,
     )
     return copy
+
+
+def unscaled(recorder: Recorder, tensor: S) -> S:
+    """For readers that take a block's values as they lie."""
+    if isinstance(tensor, Blocked) and tensor.scales is not None:
+        return cast("S", record_compact(recorder, tensor))
+    return tensor
 
 
 def add_where_stored(
@@ -112,8 +137,15 @@ def add_where_stored(
         return
     part, (ours, theirs) = BlockPattern(sectors, grid.grid[:, common]), holders[:, common]
     to, origin = into.views(total.views, part, ours), out_of.views(source.views, part, theirs)
+    scales = source.scales_of(theirs)
     if to is not None and origin is not None:
-        move_blocks(recorder, total.buffer, to, source.buffer, origin, part.sizes, **how)
+        move_blocks(
+            recorder, total.buffer, to, source.buffer, origin, part.sizes, scales=scales, **how
+        )
+        return
+    if scales is not None:
+        some = unscaled(recorder, part_of(recorder, source, out_of, (part, theirs), source.indices))
+        add_where_stored(recorder, total, some, coefficient)
         return
     places = narrowed(into.positions(total.views, part, ours))
     origins = narrowed(out_of.positions(source.views, part, theirs))

@@ -8,20 +8,25 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import ShapeError
+from fiberfuse.estimation.folding import least_of, tied_alike
 from fiberfuse.estimation.grids import distinct_blocks
 from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
-from fiberfuse.formats.inclusions import Views, compact, find_blocks_in, positions_at
+from fiberfuse.formats.inclusions import Inclusion, Views, compact, find_blocks_in, positions_at
 from fiberfuse.formats.keys import Array, pack, ranks
 from fiberfuse.formats.stretches import concatenate
+from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.kernels.tape.spec import Kind
 from fiberfuse.recording.blocked import (
     add_where_stored,
     as_blocks,
     combine_blocks,
     fastest_last,
+    part_of,
+    unscaled,
     zeros_on,
 )
+from fiberfuse.recording.folded import unfolded
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored, contiguous, narrowed
 
@@ -32,7 +37,10 @@ _ENTRIES = ("",)  # the one index of values that are lined up with a pattern's e
 
 
 def record_quotient(
-    recorder: Recorder, numerator: Stored, divisor: Sequence[DivisorTerm]
+    recorder: Recorder,
+    numerator: Stored,
+    divisor: Sequence[DivisorTerm],
+    symmetry: Symmetry | None = None,
 ) -> Stored:
     if not numerator.nnz:
         return numerator
@@ -40,9 +48,16 @@ def record_quotient(
         return _by_entries(recorder, numerator, divisor)
     blocks = as_blocks(numerator)
     assert blocks is not None
-    quotient = _Division(recorder, blocks).by(divisor)
+    whole = blocks.pattern
+    if symmetry:
+        tiling = Inclusion(whole, tied_alike(whole.sectors, symmetry))
+        whole, holders = tiling.whole()
+        kept = least_of(whole, symmetry)
+        part = BlockPattern(whole.sectors, whole.grid[:, kept]), holders[kept]
+        blocks = part_of(recorder, blocks, tiling, part, blocks.indices)
+    quotient = _Division(recorder, unscaled(recorder, blocks)).by(divisor)
     if isinstance(numerator, Blocked):
-        return quotient
+        return unfolded(quotient, whole, symmetry)
     strides = tuple(quotient.views.strides[:, 0].tolist())
     return Dense(quotient.buffer, numerator.indices, numerator.shape, strides)
 
@@ -52,6 +67,7 @@ def _by_entries(recorder: Recorder, numerator: Sparse, divisor: Sequence[Divisor
 
     def lined_up(name: str, tensor: Stored) -> NamedTensor:
         if tensor.indices:
+            tensor = unscaled(recorder, tensor)
             points = coords[[numerator.indices.index(index) for index in tensor.indices]]
             buffer = recorder.gathered(
                 tensor.buffer, _positions(recorder, name, tensor, points), count

@@ -50,6 +50,7 @@ class Recorder:
         self.met_nan = False
         self.tensors: dict[int, Stored] = {}  # still to be read, by their number in the schedule
         self.views: dict[Any, Any] = {}  # levels that one nest has built, and the next may read
+        self.packed: dict[Any, int] = {}  # the buffers of blocks that pending products have packed
 
     def buffer(self, size: int) -> int:
         self.require(size * self.dtype.itemsize, f"a step's {size:,} values")
@@ -123,6 +124,7 @@ class Recorder:
     def take_pending(self, results: Sequence[int]) -> list[Operation]:
         """As a tape should run them, for these results."""
         operations, self.pending = simplified(self.pending, results, self.sizes), []
+        self.packed = {}
         if is_single(self.dtype):
             return with_short_sums(operations, self.sizes, self.buffer)
         return operations

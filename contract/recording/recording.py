@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.pattern import KEPT_COORDS_BYTES
 from fiberfuse.formats.stretches import copied
 from fiberfuse.kernels.crew import Calls
@@ -29,10 +29,10 @@ class ArrayLayout(NamedTuple):
 
 class Result(NamedTuple):
     buffer: int
-    layout: AnyPattern | ArrayLayout
+    layout: StoredPattern | ArrayLayout
 
 
-def held_bytes(pattern: AnyPattern) -> int:
+def held_bytes(pattern: StoredPattern) -> int:
     """With the coordinates that a pattern keeps once someone has read them."""
     coords = 8 * pattern.ndim * pattern.nnz
     return pattern.nbytes + coords * (coords <= KEPT_COORDS_BYTES)
@@ -141,7 +141,7 @@ class Recording:
     ) -> list[Array]:
         """Each operand has a contiguous row of values for each problem, and so has each result."""
         routine = self.only_tape
-        sizes = [layout.nnz for layout in self.layouts if isinstance(layout, AnyPattern)]
+        sizes = [layout.nnz for layout in self.layouts if isinstance(layout, StoredPattern)]
         results = [np.empty((count, size), self.dtype) for size in sizes]
 
         def run(_: int, problem: int) -> None:

@@ -20,6 +20,7 @@ from fiberfuse.formats.block_entries import entry_pattern
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.inclusions import Views, cell_positions, compact
 from fiberfuse.formats.keys import Array, Word, index_dtype, unpack, word_ranges
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import take
@@ -97,12 +98,16 @@ class Sparse(NamedTuple):
 
 
 class Blocked(NamedTuple):
-    """Each block is a strided view of the buffer, so the pattern's blocks may be in any order."""
+    """Each block is a strided view of the buffer, so the pattern's blocks may be in any order.
+
+    Blocks may share their values. With `scales`, each is that integer times its view.
+    """
 
     buffer: int
     indices: Indices
     pattern: BlockPattern
     views: Views
+    scales: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -117,7 +122,15 @@ class Blocked(NamedTuple):
             return self
         axes = [self.indices.index(index) for index in indices]
         views = Views(self.views.offsets, self.views.strides[axes])
-        return Blocked(self.buffer, indices, self.pattern.permuted(axes), views)
+        return Blocked(self.buffer, indices, self.pattern.permuted(axes), views, self.scales)
+
+    def scaled(self, scales: Array) -> Blocked:
+        scales = scales if self.scales is None else scales * self.scales
+        return self._replace(scales=None if (scales == 1).all() else scales)
+
+    def scales_of(self, blocks: Array) -> Array | None:
+        scales = None if self.scales is None else self.scales.take(blocks)
+        return None if scales is None or (scales == 1).all() else scales
 
     def statistics(self) -> Statistics:
         return block_statistics(self.pattern)
@@ -184,7 +197,7 @@ def full_pattern(shape: tuple[int, ...], mode_order: tuple[int, ...] | None = No
     return Pattern(shape, order, (DENSE,) * len(shape), math.prod(shape))
 
 
-def is_full(pattern: AnyPattern) -> bool:
+def is_full(pattern: StoredPattern) -> bool:
     """Whether its values are those of an array in C order."""
     in_c_order = pattern.mode_order == tuple(range(pattern.ndim))
     return type(pattern) is Pattern and in_c_order and all(pattern.dense) and pattern.nnz > 0
@@ -235,13 +248,15 @@ def in_order(tensor: Blocked) -> Blocked:
     views = (
         tensor.views if order is None else Views(offsets.take(order), strides.take(order, axis=1))
     )
-    return Blocked(tensor.buffer, tensor.indices, pattern, views)
+    scales = tensor.scales if order is None else tensor.scales_of(order)
+    return Blocked(tensor.buffer, tensor.indices, pattern, views, scales)
 
 
 def is_compact(tensor: Blocked) -> bool:
     pattern, (offsets, strides) = tensor.pattern, tensor.views
     agree = (strides == pattern.strides) | (pattern.sizes == 1)
-    return np.array_equal(offsets, pattern.offsets[:-1]) and bool(agree.all())
+    in_place = tensor.scales is None and np.array_equal(offsets, pattern.offsets[:-1])
+    return in_place and bool(agree.all())
 
 
 def without_blocks(tensor: Stored) -> Dense | Sparse:
@@ -252,6 +267,7 @@ def as_sparse(tensor: Stored) -> Sparse:
     if isinstance(tensor, Sparse):
         return tensor
     if isinstance(tensor, Blocked):
+        assert tensor.scales is None
         blocks = in_order(tensor)
         pattern, places = entry_pattern(blocks.pattern)
         if not is_compact(blocks):

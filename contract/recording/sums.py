@@ -7,13 +7,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fiberfuse.estimation.grids import one_block, pattern_of_sum
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.expression.program import Coefficient, Indices
-from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import positions_at
 from fiberfuse.formats.keys import Array, ranks
+from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packed_entries import PackedEntries
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.stretches import concatenate, take
-from fiberfuse.recording.blocked import add_where_stored, as_blocks, zeros_on
+from fiberfuse.recording.blocked import add_where_stored, as_blocks, unscaled, zeros_on
+from fiberfuse.recording.folded import record_folded_sum
+from fiberfuse.recording.packed import record_onto_packed
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import (
     Blocked,
@@ -62,21 +67,18 @@ def record_dense_sum(recorder: Recorder, addends: Sequence[Addend], indices: Ind
     return total
 
 
-def record_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) -> Stored:
-    if any(isinstance(tensor, Blocked) for _, tensor in addends):
-        tensors = [tensor.transposed(indices) for _, tensor in addends]
-        whole = [x.pattern for x in tensors if isinstance(x, Blocked)]
-        whole += [one_block(x.shape) for x in tensors if isinstance(x, Dense)]
-        if pattern := pattern_of_sum(whole, [x.pattern for x in tensors if isinstance(x, Sparse)]):
-            blocks = zeros_on(recorder, pattern, indices)
-            for (coefficient, _), tensor in zip(addends, tensors, strict=True):
-                add_where_stored(recorder, blocks, tensor, coefficient)
-            return blocks
+def record_sum(
+    recorder: Recorder, addends: Sequence[Addend], indices: Indices, result: Statistics
+) -> Stored:
+    if result.blocks is not None:
+        return record_folded_sum(recorder, addends, indices, result)
     if any(isinstance(tensor, Dense) for _, tensor in addends):
         return record_dense_sum(recorder, addends, indices)
     extents = extents_of(addends[0][1])
     shape = tuple(extents[index] for index in indices)
-    present = [(number, as_sparse(tensor)) for number, tensor in addends if tensor.nnz]
+    present = [
+        (number, as_sparse(unscaled(recorder, tensor))) for number, tensor in addends if tensor.nnz
+    ]
     if not present:
         return empty(indices, shape)
     # The union grows a batch of terms at a time, so that thousands of terms need little memory.
@@ -106,13 +108,18 @@ def record_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) 
     return from_sorted_words(out, indices, shape, union)
 
 
-def record_onto(recorder: Recorder, tensor: Stored, pattern: AnyPattern) -> int:
+def record_onto(recorder: Recorder, tensor: Stored, pattern: StoredPattern) -> int:
     """A buffer with the tensor's value, or zero, for each entry of a pattern of the same modes."""
+    if isinstance(pattern, PackedBlocks):
+        return record_onto_packed(recorder, tensor, pattern)
+    if isinstance(pattern, PackedEntries):
+        pattern = pattern.stored
     if isinstance(pattern, BlockPattern):
         blocks = zeros_on(recorder, pattern, tensor.indices)
         add_where_stored(recorder, blocks, tensor)
         return blocks.buffer
     if isinstance(tensor, Blocked):
+        tensor = unscaled(recorder, tensor)
         found, origins = positions_at(tensor.pattern, tensor.views, pattern.coords)
         out = recorder.zeros(pattern.nnz)
         if len(found):

@@ -9,16 +9,20 @@ import numpy as np
 
 from fiberfuse.estimation.selection import SelectedStatistics, Selection
 from fiberfuse.estimation.statistics import Statistics
-from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Views
 from fiberfuse.formats.keys import Array, sort_words
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.methods.stages import Factors, LastUse, Stage
 from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum, Use
+from fiberfuse.planning.masks import mask_pattern
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording import stored
-from fiberfuse.recording.blocked import part_of, record_compact
+from fiberfuse.recording.blocked import part_of, record_compact, unscaled
+from fiberfuse.recording.folded import in_large_blocks
 from fiberfuse.recording.hidden import record_blocks_of, record_entries_of
+from fiberfuse.recording.packed import record_stored
 from fiberfuse.recording.quotients import record_quotient
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.recording import ArrayLayout, Recording, Result
@@ -35,7 +39,7 @@ class Builder(Witness):
     def __init__(
         self,
         planned: Planned,
-        layouts: Sequence[AnyPattern | ArrayLayout],
+        layouts: Sequence[StoredPattern | ArrayLayout],
         values: Sequence[Array],
         keeps: bool = True,
     ) -> None:
@@ -43,6 +47,7 @@ class Builder(Witness):
         self.layouts = layouts
         self.recorder = Recorder(values, self.job, keeps)
         self.tensors = self.recorder.tensors
+        self.known: dict[int, Statistics] = {}  # of blocks, which may be held in smaller tiles
         self.taken: set[int] = set()  # the buffers of the results
         self.last_use: LastUse | None = None  # of the only result
 
@@ -62,7 +67,7 @@ class Builder(Witness):
             if isinstance(layout, ArrayLayout):
                 factors.tensors[tree] = Dense(node, indices, layout.shape, layout.strides)
             else:
-                factors.tensors[tree] = stored.on_pattern(node, indices, layout)
+                factors.tensors[tree] = record_stored(self.recorder, node, indices, layout)
         self.tensors[step.target] = stored.simplest(stage.record(factors).transposed(step.indices))
         return self.finish()
 
@@ -84,6 +89,10 @@ class Builder(Witness):
 
     def factors(self, step: Step) -> Factors | None:
         assert isinstance(step.work, Stage)
+        for node in (node for node, _ in step.reads if node in self.known):
+            self.tensors[node] = in_large_blocks(
+                self.recorder, self.tensors[node], self.known[node]
+            )
         tensors = zip(step.work.reads, map(self.used, step.reads), strict=True)
         factors = Factors(self.recorder, dict(tensors))
         if not step.work.reads_blocks:
@@ -100,9 +109,9 @@ class Builder(Witness):
             tensor = work.record(factors).transposed(step.indices)
         elif isinstance(work, Sum):
             addends = [(coefficient, self.used(use)) for coefficient, use in work.addends]
-            tensor = record_sum(self.recorder, addends, step.indices)
+            tensor = record_sum(self.recorder, addends, step.indices, step.result)
         elif isinstance(work, Quotient):
-            tensor = self.divided(work)
+            tensor = self.divided(work, step.result)
         elif isinstance(work, Selection):
             tensor = self.selected(step, work)
         elif isinstance(work, Conjugate):
@@ -112,6 +121,9 @@ class Builder(Witness):
         self.tensors[step.target] = tensor = stored.simplest(tensor)
         for spent in step.spent:
             del self.tensors[spent]
+        if isinstance(tensor, Blocked) and step.result.blocks and step.result.nnz == tensor.nnz:
+            self.known[step.target] = step.result
+            return step.result
         exact = step.result.pattern is not None or isinstance(work, Given)
         return step.result if exact else tensor.statistics()
 
@@ -119,33 +131,38 @@ class Builder(Witness):
         tensor = self.tensors[use.node]
         return tensor if tensor.indices == use.indices else tensor._replace(indices=use.indices)
 
-    def divided(self, quotient: Quotient) -> Stored:
+    def divided(self, quotient: Quotient, result: Statistics) -> Stored:
         names = self.planned.graph.names
         divisor = [
             (coefficient, [(names[use.node], self.used(use)) for use in factors])
             for coefficient, factors in quotient.divisor
         ]
-        return record_quotient(self.recorder, self.used(quotient.numerator), divisor)
+        return record_quotient(
+            self.recorder, self.used(quotient.numerator), divisor, result.symmetry
+        )
 
     def operand(self, step: Step, position: int) -> Stored:
         if position >= len(self.layouts):
-            mask = self.job.onto[position - len(self.layouts)]
-            assert mask is not None
+            onto = self.job.onto[position - len(self.layouts)]
+            assert onto is not None
+            mask = mask_pattern(onto)
             if isinstance(mask, BlockPattern):
                 ones = Views(np.zeros(mask.count, np.int64), np.zeros_like(mask.grid))
                 return Blocked(self.recorder.one, step.indices, mask, ones)
             return Sparse(self.recorder.one, step.indices, mask, np.zeros(mask.nnz, np.int32))
         layout = self.layouts[position]
-        if isinstance(layout, Pattern) and (blocks := step.result.blocks):
-            return record_blocks_of(self.recorder, Sparse(position, step.indices, layout), blocks)
-        if not isinstance(layout, ArrayLayout):
-            return stored.on_pattern(position, step.indices, layout)
-        return Dense(position, step.indices, layout.shape, layout.strides)
+        recorder, indices, known = self.recorder, step.indices, step.result
+        if isinstance(layout, ArrayLayout):
+            return Dense(position, indices, layout.shape, layout.strides)
+        tensor = record_stored(recorder, position, indices, layout)
+        if isinstance(tensor, Sparse) and known.blocks:
+            return record_blocks_of(recorder, tensor, known.blocks)
+        return tensor
 
     def selected(self, step: Step, selection: Selection) -> Stored:
         source, known = self.tensors[selection.source], step.result
         if selection.copies:
-            source = stored.as_sparse(source)
+            source = stored.as_sparse(unscaled(self.recorder, source))
         if isinstance(source, Blocked):
             inclusion = selection.inclusion(source.pattern)
             return part_of(self.recorder, source, inclusion, inclusion.whole(), step.indices)
@@ -172,7 +189,7 @@ class Builder(Witness):
         buffer = self.recorder.gathered(tensor.buffer, tensor.positions, tensor.nnz, conjugate=True)
         return Sparse(buffer, tensor.indices, tensor.pattern)
 
-    def result(self, tensor: Stored, onto: AnyPattern | None) -> Result:
+    def result(self, tensor: Stored, onto: StoredPattern | None) -> Result:
         """The tensor in a buffer that holds nothing else and that the caller may keep."""
         recorder, form, modes = self.recorder, self.job.form, tuple(range(len(tensor.shape)))
         if onto is not None and stored.is_full(onto):  # which needs no index for each entry
@@ -182,11 +199,11 @@ class Builder(Witness):
             buffer = record_onto(recorder, tensor, onto)
             if form == "values" and modes:
                 return Result(buffer, onto.owned())
-            tensor = stored.on_pattern(buffer, tensor.indices, onto)
+            tensor = record_stored(recorder, buffer, tensor.indices, onto)
         if not isinstance(tensor, Dense) and (form == "array" or not modes):
             tensor = record_dense_sum(recorder, [(1, tensor)], tensor.indices)
         if isinstance(tensor, Blocked) and not any(known.blocks for known in self.planned.operands):
-            tensor = record_entries_of(recorder, tensor)
+            tensor = record_entries_of(recorder, unscaled(recorder, tensor))
         if isinstance(tensor, Blocked):
             tensor = stored.in_order(tensor)
             if not (self.is_own(tensor) and stored.is_compact(tensor)):

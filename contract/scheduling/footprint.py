@@ -169,10 +169,12 @@ class _Accountant:
         work, known, ledger = step.work, step.result, self.ledger
         held = Holding(known, indices, tuple(indices[mode] for mode in known.mode_order or ()))
         if isinstance(work, Conjugate):
-            return held._replace(values=ledger.allocate(known.nnz * ledger.itemsize, indices))
+            return held._replace(values=ledger.allocate(known.held * ledger.itemsize, indices))
         if isinstance(work, Given):
             if work.position in self.job.converted:
                 ledger.recorded(known.nnz * ledger.itemsize, indices)
+            if known.symmetry:  # its values are copied into blocks
+                held = held._replace(values=ledger.allocate(known.held * ledger.itemsize, indices))
             if known.blocks and self.lifts(work.position):
                 ledger.scratch(known.nnz * COUNTING_BYTES, indices)
                 ledger.recorded(known.nnz * (ledger.itemsize + POSITION), indices)
@@ -199,7 +201,7 @@ class _Accountant:
                     self.sampled.add(tree.leaf.node)
                     self.sample(factor)
         shape = tuple(step.result.shape[step.indices.index(index)] for index in stage.indices)
-        result = Statistics(shape, step.result.nnz, None, step.result.dense)
+        result = Statistics(shape, step.result.held, None, step.result.dense)
         for tree, (known, indices, *_) in factors.items():
             if known.blocks is not None and not stage.reads_blocks:
                 self.ledger.scratch(known.nnz * (sorting_bytes(known.shape) + 2 * KEY), indices)
@@ -241,7 +243,7 @@ class _Accountant:
         """Two partial sums of the divisor are alive at a time. Entries gather each factor."""
         ledger, known = self.ledger, step.result
         gathered = known.nnz * known.is_indexed * len(step.reads)
-        ledger.scratch((2 * known.nnz + gathered) * ledger.itemsize, step.indices, replayed=True)
+        ledger.scratch((2 * known.held + gathered) * ledger.itemsize, step.indices, replayed=True)
         ledger.scratch(known.nnz * known.is_indexed * KEY * len(known.shape), step.indices)
         ledger.recorded(gathered * POSITION, step.indices)
         return ledger.store(known, step.indices)

@@ -4,7 +4,7 @@ witness."""
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.selection import Selection, selected_statistics
@@ -60,17 +60,24 @@ class _Walk:
                 spent.append(tensor)
                 del self.known[tensor]
         step = step._replace(spent=tuple(spent))
-        self.known[step.target] = result = self.witness.outcome(step, factors)
+        result = self.witness.outcome(step, factors)
+        if step.target == step.node and result.blocks is not None:
+            # Blocks are counted exactly, so later steps find the work that was planned for them.
+            planned = self.graph.statistics[step.node]
+            result = planned if planned.blocks is not None and planned.nnz == result.nnz else result
+        self.known[step.target] = result
         return step if result is step.result else step._replace(result=result)
 
     def plain_step(self, number: int, node: Given | Selection | Conjugate | Sum | Quotient) -> Step:
         result = self.graph.statistics[number]
         if isinstance(node, Sum):
             reads = tuple([use for _, use in node.addends])
-            result = sum_statistics(node.indices, [(self.known[n], names) for n, names in reads])
+            if not self.is_as_planned(reads):
+                known = [(self.known[n], names) for n, names in reads]
+                result = sum_statistics(node.indices, known, result.symmetry)
             return Step(number, number, node, reads, node.indices, result)
         if isinstance(node, Quotient):
-            result = self.known[node.numerator.node]
+            result = self.known[node.numerator.node].with_symmetry(result.symmetry)
             return Step(number, number, node, node.uses, node.indices, result)
         reads = ()
         if not isinstance(node, Given):
@@ -78,9 +85,12 @@ class _Walk:
             reads = (Use(node.source, _unnamed(source)),)
             if isinstance(node, Conjugate):
                 result = source
-            elif result.pattern is None:
+            elif result.pattern is None and not self.is_as_planned(reads):
                 result = selected_statistics(node, source)
         return Step(number, number, node, reads, _unnamed(result), result)
+
+    def is_as_planned(self, reads: Sequence[Use]) -> bool:
+        return all(self.known[node] is self.graph.statistics[node] for node, _ in reads)
 
     def region_steps(self, number: int, node: Product) -> Iterator[Step]:
         """After a surprise, what is left of the region is planned again."""

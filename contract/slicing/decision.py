@@ -13,7 +13,7 @@ from fiberfuse.estimation.outlines import pattern_of
 from fiberfuse.estimation.statistics import Statistics, block_statistics, volume
 from fiberfuse.expression import Program
 from fiberfuse.expression.inlining import inlined
-from fiberfuse.formats.block_pattern import AnyPattern
+from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.job import Job
 from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.search.strategy import is_automatic
@@ -23,6 +23,7 @@ from fiberfuse.scheduling.scaling import THINNING_BYTES
 from fiberfuse.slicing import programs, refusals
 from fiberfuse.slicing.cuts import StatementSlices
 from fiberfuse.slicing.hubs import hub_entries
+from fiberfuse.slicing.unpacking import onto_whole_patterns
 
 _LONG_WORK = 2e8  # nanoseconds; anything shorter shows no progress bar
 LARGE_RESULT = 2**22  # entries; with drop_tol, anything larger is thinned as it is built
@@ -117,7 +118,7 @@ def _hopeless(planned: Planned) -> refusals.Refusal | None:
     return cause.saying(refusals.ADVICE * bool(blamed.shape))
 
 
-def output_bytes(job: Job, known: Statistics, onto: AnyPattern | None) -> float:
+def output_bytes(job: Job, known: Statistics, onto: StoredPattern | None) -> float:
     """Of a result as it is returned, without a pattern that the caller has already."""
     if job.form == "array" or not known.shape:
         return volume(known.shape) * job.dtype.itemsize
@@ -192,6 +193,7 @@ def _has_a_large_hub(job: Job, operands: Sequence[Statistics]) -> bool:
 
 def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Slicing:
     """The job must have its trees. `failed` says that it has run out of memory in one piece."""
+    job, operands = onto_whole_patterns(job), [known.with_symmetry(None) for known in operands]
     slicing = _sliced(job, operands, failed, hopeful=False)
     # Earlier results may be far smaller than feared. A run slices anew once it knows them.
     if slicing.cause and len(slicing.statements) > 1:

@@ -11,6 +11,7 @@ import numpy as np
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression import Factor, Program, Statement, Term
 from fiberfuse.formats.block_pattern import AnyPattern
+from fiberfuse.formats.packing import PackedPattern
 from fiberfuse.job import Job
 from fiberfuse.runtime.budget import Budget
 
@@ -87,7 +88,9 @@ def statement_job(job: Job, number: int) -> tuple[Job, AnyPattern | None]:
     """The job with the settings of one statement's result, and the pattern that it goes onto."""
     if not is_output(job.program, number):
         return replace(job, form="values", drop_tol=None, streamed=False), None
-    return job, job.onto[job.program.outputs.index(len(job.program.operand_names) + number)]
+    onto = job.onto[job.program.outputs.index(len(job.program.operand_names) + number)]
+    assert not isinstance(onto, PackedPattern)
+    return job, onto
 
 
 def partial_dtype(job: Job) -> np.dtype[Any]:

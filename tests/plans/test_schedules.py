@@ -29,9 +29,9 @@ def recorded(monkeypatch):
 
         monkeypatch.setattr(method, "record", spy)
 
-    def spy_on_sum(recorder, addends, indices):
+    def spy_on_sum(recorder, addends, indices, result):
         steps.append(("sum", set(indices)))
-        return record_sum(recorder, addends, indices)
+        return record_sum(recorder, addends, indices, result)
 
     for method in (*METHODS, EmptyStage):
         spy_on(method)

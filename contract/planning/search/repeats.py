@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.statistics import volume
 from fiberfuse.estimation.trees import Tree
-from fiberfuse.planning.graph import Use, canonical_product
+from fiberfuse.planning.graph import Use, plain_product
 
 
 class _Names:
@@ -25,7 +25,7 @@ class _Names:
         if node.leaf is not None:
             self.uses[node] = Use(node.leaf.node, node.leaf.indices)
         else:
-            key, product = canonical_product([self.uses[c] for c in node.children], node.indices)
+            key, product = plain_product([self.uses[c] for c in node.children], node.indices)
             self.uses[node] = Use(self.numbers.setdefault(key, -1 - known), product.indices)
         return len(self.numbers) > known
 
@@ -76,7 +76,7 @@ def _pairs_by_kind(
     for one, other in dict.fromkeys(_Pair(*both) for both in holding.values() if len(both) == 2):
         outside = ~(one.members | other.members)
         kept = [i for i in one.size.spreads | other.size.spreads if network.holders[i] & outside]
-        key, product = canonical_product([names.uses[one], names.uses[other]], kept)
+        key, product = plain_product([names.uses[one], names.uses[other]], kept)
         if cells(product.indices) <= max(cells(one.indices), cells(other.indices)):
             in_order = product.factors[0] == names.uses[one]
             kinds[key].append(_Pair(one, other) if in_order else _Pair(other, one))
