@@ -27,7 +27,7 @@ from operands import checksum, same_checksum
 from timing import command_line
 from workloads import WORKLOADS, title
 
-SCRIPTS_ON_DATA = "variations", "first_calls", "orders", "planning", "estimates", "scale"
+SCRIPTS_ON_DATA = "variations", "first_calls", "orders", "planning", "estimates", "scale", "seconds"
 PEER_OF_SCRIPT = {"coupled_cluster": "pyscf", "dmrg": "tenpy", "large_networks": "cotengra"}
 SCRIPTS = (
     *PEER_OF_SCRIPT,

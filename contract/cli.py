@@ -7,18 +7,21 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, NoReturn
 
 from fiberfuse import SparseTensor, TensorSpec, __version__, contract, load, plan, save
-from fiberfuse.errors import FiberfuseError, OptionError, ShapeError
-from fiberfuse.expression import parse
-from fiberfuse.expression.messages import printable
+from fiberfuse.errors import ExpressionError, FiberfuseError, OptionError, ShapeError
+from fiberfuse.expression import Expression, Statement, parse
+from fiberfuse.expression.messages import listed, printable
 from fiberfuse.formats.files.suffixes import format_of
 from fiberfuse.reporting import wording
+from fiberfuse.spec_files import SpecFile, read_spec_file
 
 _SPEC = re.compile(r"(\d+(?:x\d+)*)(?::(\d+\.?\d*(?:e\+?\d+)?))?", re.ASCII | re.IGNORECASE)
+_SPACE = re.compile(r"([^=]+)=(-?\d+)?:(-?\d+)?(?::(-?\d+))?", re.ASCII)
 
 _USAGE_ERROR, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
@@ -76,16 +79,35 @@ def _parse_arguments(arguments: list[str]) -> argparse.Namespace:
     planning, contracting = command("plan", _plan), command("contract", _contract)
     specs = ", SHAPE:NNZ such as 16x16:25, or SHAPE for a dense tensor"
     for child, kinds in ((planning, specs), (contracting, "")):
-        child.add_argument("expression", help="such as 'X(i,k) = A(i,j) B(j,k)' or 'ij,jk->ik'")
-        child.add_argument("operands", nargs="+", metavar="[NAME=]OPERAND", help=f"a file{kinds}")
+        child.add_argument("expression", help="'X(i,k) = A(i,j) B(j,k)', 'ij,jk->ik' or @FILE")
+        child.add_argument("operands", nargs="*", metavar="[NAME=]OPERAND", help=f"a file{kinds}")
+        child.add_argument(
+            "--space",
+            action="append",
+            default=[],
+            type=_space,
+            metavar="INDICES=START:STOP",
+            help="such as ijk=0:80; once for each space",
+        )
+        child.add_argument(
+            "--outputs", type=_names, metavar="NAMES", help="such as r1,r2; by default the last"
+        )
         child.add_argument("--memory-limit", metavar="SIZE", help="such as 2GB or 512MiB")
         child.add_argument(
             "--threads", type=int, metavar="N", help="by default OMP_NUM_THREADS or all"
         )
         child.add_argument("--optimize", metavar="NAME", help="a path search of opt_einsum's")
+    planning.add_argument("--specs", metavar="FILE", help="TOML: orbitals by irrep, and tensors")
     planning.add_argument("--json", action="store_true", help="print the report as JSON")
-    planning.add_argument("--plot", metavar="FILE", help="draw the network and the tree")
-    contracting.add_argument("-o", "--output", metavar="FILE", help="not needed for a scalar")
+    planning.add_argument("--plot", metavar="FILE", help="draw the plan")
+    contracting.add_argument(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="once for each result; a scalar without one is printed",
+    )
     command("info", _info).add_argument("files", nargs="+", metavar="FILE")
     if arguments and arguments[0] in commands.choices:
         # Options may stand between operands, which a parser with commands does not allow.
@@ -93,11 +115,25 @@ def _parse_arguments(arguments: list[str]) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
+def _space(argument: str) -> tuple[str, slice]:
+    if (match := _SPACE.fullmatch(argument.strip())) is None:
+        raise argparse.ArgumentTypeError(f"{argument!r} is not like ijk=0:80 or abc=80:")
+    return match[1].strip(), slice(*[bound and int(bound) for bound in match.groups()[1:]])
+
+
+def _names(argument: str) -> list[str]:
+    return argument.replace(",", " ").split()
+
+
 def _plan(options: argparse.Namespace) -> None:
     """print the plan and its cost, and contract nothing"""
-    operands = _operands(options, specs=True)
-    _checked_shape(options, operands)
-    report = plan(options.expression, *operands, **_settings(options)).report
+    expression = _expression(options.expression)
+    specs, stated = SpecFile({}, {}) if options.specs is None else read_spec_file(options.specs)
+    operands = _operands(options, expression, specs)
+    spaces = _spaces([*stated.items(), *options.space])
+    onto = [specs.get(result.name) for result in _results(options, expression, operands, spaces)]
+    settings = _settings(options, spaces=spaces, onto=onto if any(onto) else None)
+    report = plan(expression.text, *operands, **settings).report
     if options.plot is not None:
         report.plot(options.plot)
     print(json.dumps(report.to_dict(), indent=2) if options.json else report)
@@ -105,32 +141,67 @@ def _plan(options: argparse.Namespace) -> None:
 
 def _contract(options: argparse.Namespace) -> None:
     """contract tensors from files"""
-    operands = _operands(options, specs=False)
-    shape = _checked_shape(options, operands)
+    expression, spaces = _expression(options.expression), _spaces(options.space)
+    operands = _operands(options, expression, None)
+    statements = _results(options, expression, operands, spaces)
     # A result that cannot be saved should be refused before the work, not after it.
-    if options.output is not None:
-        _check_output(options.output)
-    elif shape:
-        raise _UsageError("the result is not a scalar, so it needs a file: -o FILE")
-    progress = sys.stderr.isatty()
-    result = contract(options.expression, *operands, progress=progress, **_settings(options))
-    if options.output is None:
-        print(result)
-    else:
-        save(options.output, result)
+    files = _output_files(options.output, statements)
+    settings = _settings(options, spaces=spaces, progress=sys.stderr.isatty())
+    results = contract(expression.text, *operands, **settings)
+    for statement, result in zip(
+        statements, results if options.outputs else [results], strict=True
+    ):
+        if statement.name in files:
+            save(files[statement.name], result)
+        else:
+            print(f"{statement.name} = {result}" if statements[1:] else result)
 
 
-def _checked_shape(options: argparse.Namespace, operands: Sequence[Any]) -> tuple[int, ...]:
-    """The shape of the result, if those of the operands fit together."""
-    expression = parse(options.expression)
-    binding = expression.bind(tuple(operands), {})[1]
+def _results(
+    options: argparse.Namespace,
+    expression: Expression,
+    operands: Sequence[Any],
+    spaces: Mapping[Any, slice] | None,
+) -> list[Statement]:
+    """The statements whose results are wanted, if the operands' shapes fit together."""
+    binding, shapes = expression.bind(tuple(operands), {})[1], [x.shape for x in operands]
     try:
-        return expression.resolve(binding, [x.shape for x in operands]).statements[-1].shape
+        program = expression.resolve(binding, shapes, spaces, options.outputs)
     except ShapeError as error:
         if "extent" not in str(error) or not any(".tns" in x.lower() for x in options.operands):
             raise
         hint = "a .tns file ends at its largest indices unless it starts like '# shape: 16 16'"
         raise ShapeError(f"{error}; {hint}") from None
+    return [program.statements[source - len(operands)] for source in program.outputs]
+
+
+def _output_files(arguments: Sequence[str], results: Sequence[Statement]) -> dict[str, str]:
+    """Files without a name go to the results in order, passing over scalars if they are few."""
+    shapes, unnamed = {result.name: result.shape for result in results}, []
+    files: dict[str, str] = {}
+    for argument in arguments:
+        name, equals, path = argument.partition("=")
+        if not (equals and (name in shapes or (name.isidentifier() and results[1:]))):
+            unnamed.append(argument)
+        elif name not in shapes:
+            raise _UsageError(f"there is no result {name}, only {listed(shapes)}")
+        elif files.setdefault(name, path) != path:
+            raise _UsageError(f"{name} is given two files")
+    left = [name for name in shapes if name not in files]
+    if len(unnamed) > len(left):
+        raise _UsageError(f"-o names more files than there are results: {listed(shapes)}")
+    takers = left if len(unnamed) == len(left) else [name for name in left if shapes[name]]
+    if len(unnamed) < len(takers):
+        name = takers[len(unnamed)]
+        raise _UsageError(f"{name} is not a scalar, so it needs a file: -o FILE")
+    if len(unnamed) > len(takers):
+        raise _UsageError("say which result each file is for: -o NAME=FILE")
+    files.update(zip(takers, unnamed, strict=True))
+    if len(set(map(os.path.realpath, files.values()))) < len(files):
+        raise _UsageError("two results would go to one file")
+    for path in files.values():
+        _check_output(path)
+    return files
 
 
 def _check_output(path: str) -> None:
@@ -160,13 +231,37 @@ def _info(options: argparse.Namespace) -> None:
         )
 
 
-def _settings(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("memory_limit", "threads", "optimize")}
+def _settings(options: argparse.Namespace, **more: Any) -> dict[str, Any]:
+    names = "memory_limit", "threads", "optimize", "outputs"
+    return {name: getattr(options, name) for name in names} | more
 
 
-def _operands(options: argparse.Namespace, specs: bool) -> list[Any]:
-    """In the expression's order, so that no operand's name can be taken for an option."""
-    expression = parse(options.expression)
+def _spaces(given: Sequence[tuple[Any, slice]]) -> dict[Any, slice] | None:
+    spaces: dict[Any, slice] = {}
+    for indices, cut in given:
+        if spaces.setdefault(indices, cut) != cut:
+            raise _UsageError(f"--space {indices} is given twice")
+    return spaces or None
+
+
+def _expression(argument: str) -> Expression:
+    if not argument.startswith("@"):
+        return parse(argument)
+    try:
+        return parse(Path(argument[1:]).read_text("utf-8-sig"))
+    except (ExpressionError, UnicodeError) as error:
+        raise ExpressionError(f"{argument[1:]}: {error}") from None
+
+
+def _operands(
+    options: argparse.Namespace, expression: Expression, specs: Mapping[str, TensorSpec] | None
+) -> list[Any]:
+    """In the expression's order, so that no operand's name can be taken for an option.
+
+    `specs` stand in for those that are not given. With None, only files are operands.
+    """
+    if not (options.operands or specs):
+        raise _UsageError("the expression's operands are required")
     positional, named = [], {}
     for argument in options.operands:
         name, equals, source = argument.partition("=")
@@ -180,20 +275,24 @@ def _operands(options: argparse.Namespace, specs: bool) -> list[Any]:
         takes = ", ".join(expression.names) or "its operands by position, without names"
         raise OptionError(f"the expression has no tensor {strangers[0]}; it takes {takes}")
 
+    stated = {n: specs[n] for n in expression.names[len(positional) :] if specs and n in specs}
+
     @cache  # a file that is named twice is read once
-    def operand(source: str) -> Any:
+    def operand(source: Any) -> Any:
+        if isinstance(source, TensorSpec):
+            return source
         if (match := _SPEC.fullmatch(source)) is None:
             if not os.path.splitext(source)[1][1:].isalpha():
-                kinds = "SHAPE:NNZ, as in 16x16:25, or " if specs else ""
+                kinds = "SHAPE:NNZ, as in 16x16:25, or " if specs is not None else ""
                 raise OptionError(f"the operand {source!r} must be {kinds}a tensor file")
             return _load(source, options.base)
-        if not specs:
+        if specs is None:
             raise OptionError(f"{source} has no values; contract takes files")
         shape, nnz = match.groups()
         count = None if nnz is None else int(nnz) if nnz.isdigit() else float(nnz)
         return TensorSpec(tuple(map(int, shape.lower().split("x"))), count)
 
-    return [operand(source) for source in expression.bind(tuple(positional), named)[0]]
+    return [operand(source) for source in expression.bind(tuple(positional), stated | named)[0]]
 
 
 def _load(path: str, base: int) -> SparseTensor:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.errors import ShapeError
-from fiberfuse.estimation.statistics import Statistics, dense_statistics, pattern_statistics
+from fiberfuse.estimation.ledger import tensor_bytes
+from fiberfuse.estimation.statistics import Statistics, dense_statistics, pattern_statistics, volume
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.stretches import copied
@@ -32,6 +33,15 @@ def statistics_of(operand: Operand | TensorSpec) -> Statistics:
     if isinstance(operand, SparseTensor):
         return pattern_statistics(operand.pattern)
     return dense_statistics(operand.shape, operand.strides)
+
+
+def stored_size(operand: Operand | TensorSpec) -> tuple[float, float]:
+    """Its values and its bytes as the caller holds it, which may be packed."""
+    if isinstance(operand, TensorSpec):
+        nnz = volume(operand.shape) if operand.nnz is None else operand.nnz
+        indexed = operand.nnz is not None and operand._pattern is None
+        return nnz, tensor_bytes(nnz, operand.shape, operand.dtype.itemsize, not indexed)
+    return operand.nnz if isinstance(operand, SparseTensor) else operand.size, operand.nbytes
 
 
 def values_of(operands: Sequence[Operand]) -> list[Array]:

@@ -18,7 +18,7 @@ from fiberfuse.executable import prepare, run_slice
 from fiberfuse.expression import parse
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.tensor import SparseTensor
-from fiberfuse.operands import Operand, is_dense
+from fiberfuse.operands import Operand, is_dense, stored_size
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
@@ -29,8 +29,9 @@ from fiberfuse.ties import Ties
 if TYPE_CHECKING:
     from fiberfuse.reporting.figures import Figures
     from fiberfuse.reporting.report import Report
+    from fiberfuse.reporting.survey import Asked
 
-PICKLE_VERSION = 2  # which adds the notation's edition
+PICKLE_VERSION = 2  # which adds the notation's edition, and times to the report
 
 
 class Plan:
@@ -98,7 +99,8 @@ class Plan:
         from fiberfuse.reporting.report import Report
 
         _, tensors, planned = _planned(*self._bound(operands, named))
-        return Report(profiled(self._call.expression.text, planned, tensors))
+        asked = _asked(self._call, [*map(stored_size, tensors)])
+        return Report(profiled(asked, planned, tensors))
 
     def _bound(
         self, operands: tuple[Any, ...], named: Mapping[str, Any]
@@ -137,6 +139,8 @@ class Plan:
 
 def _unpickle(version: int, state: dict[str, Any]) -> Plan:
     """Stored pickles name this function."""
+    from fiberfuse.reporting.figures import of_version_1
+
     if version > PICKLE_VERSION:
         raise FormatError(
             f"this plan has version {version}; upgrade fiberfuse, which reads up to "
@@ -147,7 +151,8 @@ def _unpickle(version: int, state: dict[str, Any]) -> Plan:
     call = Call(expression, state["binding"], options, state["executor"], state["progress"])
     specs = tuple(TensorSpec(*size) for size in state["operands"])
     search = Search(state["trees"], specs, state.get("tied_modes", ()))
-    return Plan(call, search, state["factor_counts"], state["scanned"], state["report"])
+    figures = state["report"] if version > 1 else of_version_1(state["report"])
+    return Plan(call, search, state["factor_counts"], state["scanned"], figures)
 
 
 def plan(
@@ -192,7 +197,7 @@ def plan(
     program, trees = planned.job.written(planned.trees)
     terms = [term for statement in program.statements for term in statement.terms]
     scanned = tuple(n for n, tensor in enumerate(tensors) if is_dense(tensor) != is_dense(given[n]))
-    figures = partial(_figures, expression, planned)
+    figures = partial(_figures, call, [*map(stored_size, tensors)], planned)
     # A pattern over a foreign buffer would keep the values in that buffer alive.
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
@@ -214,10 +219,16 @@ def _planned(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], 
     return call.ties or Ties(), operands, executable.take_plan(operands)
 
 
-def _figures(text: str, planned: Planned) -> Figures:
+def _asked(call: Call, sizes: Sequence[tuple[float, float]]) -> Asked:
+    from fiberfuse.reporting.survey import Asked
+
+    return Asked(call.expression.text, call.options.spaces, sizes)
+
+
+def _figures(call: Call, sizes: Sequence[tuple[float, float]], planned: Planned) -> Figures:
     from fiberfuse.reporting.survey import foreseen
 
-    return foreseen(text, planned)
+    return foreseen(_asked(call, sizes), planned)
 
 
 def _is_filled_array(operand: Operand) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
 from fiberfuse.estimation.statistics import Statistics, pattern_statistics, volume
-from fiberfuse.formats.block_pattern import BlockPattern
+from fiberfuse.formats import packing
 from fiberfuse.formats.conservation import Rules, conserving_pattern
 from fiberfuse.formats.layouts import checked_permutation
 from fiberfuse.formats.limits import checked_shape
+from fiberfuse.formats.symmetry import checked_symmetry
 from fiberfuse.formats.values import checked_dtype
 
 
@@ -34,7 +35,7 @@ class TensorSpec:
     nnz: int | None
     dtype: np.dtype[Any]
     mode_order: tuple[int, ...]
-    _pattern: BlockPattern | None = field(default=None, repr=False, compare=False)
+    _pattern: packing.StoredPattern | None = field(default=None, repr=False, compare=False)
     _fingerprint: bytes = field(default=b"", repr=False)
 
     def __init__(
@@ -60,6 +61,7 @@ class TensorSpec:
         signs: Sequence[int] | None = None,
         total: int | Sequence[int] = 0,
         dtype: DTypeLike = np.float64,
+        symmetry: Mapping[tuple[int, ...], int] | None = None,
     ) -> TensorSpec:
         """Stands in for `SparseTensor.conserving` of the same arguments, and holds no values.
 
@@ -67,10 +69,23 @@ class TensorSpec:
         >>> TensorSpec.conserving([irreps] * 4, "xor").nnz
         3200000000
         """
-        pattern = conserving_pattern(labels, rules, signs, total)
+        blocks = conserving_pattern(labels, rules, signs, total)
+        group = checked_symmetry({} if symmetry is None else symmetry, blocks.shape)
+        packing.require_signed(group, checked_dtype(dtype))
+        pattern = packing.packed_pattern(blocks, group)
         spec = TensorSpec(pattern.shape, pattern.nnz, dtype)
         vars(spec).update(_pattern=pattern, _fingerprint=pattern.fingerprint)
         return spec
+
+    @property
+    def symmetry(self) -> dict[tuple[int, ...], int] | None:
+        """As a `SparseTensor` has it. `nnz` then counts one entry of each set that it ties.
+
+        >>> spec = TensorSpec.conserving([[0] * 4] * 2, "xor", symmetry={(1, 0): -1})
+        >>> spec.symmetry, spec.nnz
+        ({(1, 0): -1}, 6)
+        """
+        return (self._pattern and dict(packing.symmetry_of(self._pattern).generators)) or None
 
 
 def _checked_count(nnz: float, shape: tuple[int, ...]) -> int:
@@ -86,7 +101,7 @@ def _checked_count(nnz: float, shape: tuple[int, ...]) -> int:
     return round(count)
 
 
-def spec_pattern(spec: TensorSpec) -> BlockPattern:
+def spec_pattern(spec: TensorSpec) -> packing.StoredPattern:
     if spec._pattern is None:
         raise OperandTypeError("only a TensorSpec from labels has a pattern that onto can take")
     return spec._pattern

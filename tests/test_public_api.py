@@ -83,7 +83,7 @@ METHODS = {
     "SparseTensor.with_data": "self, data",
     "SparseTensor.with_layout": "self, layout='csf', *, mode_order=None",
     "SparseTensor.with_symmetry": "self, generators",
-    "TensorSpec.conserving": f"labels, rules, signs=None, total=0, dtype={FLOAT64}",
+    "TensorSpec.conserving": f"labels, rules, signs=None, total=0, dtype={FLOAT64}, symmetry=None",
 }
 ATTRIBUTES = {
     "Frozen": "dtype pattern",
@@ -93,7 +93,7 @@ ATTRIBUTES = {
         "T coords data dtype imag layout mode_order nbytes ndim nnz pattern real shape size "
         "symmetry"
     ),
-    "TensorSpec": "dtype mode_order nnz shape",
+    "TensorSpec": "dtype mode_order nnz shape symmetry",
 }
 ERRORS = {
     "CoordinateError": (ValueError, IndexError),

@@ -61,7 +61,7 @@ class DenseStage(Stage):
     ) -> Holding:
         if len(factors) == 2 and len(self.tree.step_indices) > len(self.indices):
             for factor in factors.values():
-                if not _is_matrix(factor, self.indices):
+                if not is_matrix(factor.indices, factor.order, self.indices):
                     ledger.scratch(factor.known.nnz * job.itemsize, factor.indices, replayed=True)
         return ledger.store(result, self.indices)
 
@@ -97,11 +97,11 @@ def _partial_totals(recorder: Recorder, tensor: Dense) -> Dense:
     return _partial_totals(recorder, totals)
 
 
-def _is_matrix(factor: Holding, kept: Indices) -> bool:
+def is_matrix(indices: Indices, order: Indices | None, kept: Indices) -> bool:
     """Whether BLAS can take a factor as it lies: its summed modes are together at one end."""
-    if factor.order is None:
-        return len(factor.indices) <= 2
-    return len(list(itertools.groupby(index in kept for index in factor.order))) <= 2
+    if order is None:
+        return len(indices) <= 2
+    return len(list(itertools.groupby(index in kept for index in order))) <= 2
 
 
 def record_product(recorder: Recorder, left: Dense, right: Dense, wanted: Indices) -> Dense:

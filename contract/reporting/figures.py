@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 # An int wherever 64 bits can hold it.
 Count = int | float
@@ -20,6 +20,7 @@ class OperandFigures(TypedDict):
     shape: list[int]
     nnz: Count
     dense: bool
+    bytes: NotRequired[Count]
 
 
 class OutputFigures(TypedDict):
@@ -28,6 +29,7 @@ class OutputFigures(TypedDict):
     nnz: Count
     nnz_bound: Count
     exact: bool
+    bytes: NotRequired[Count]
     measured_nnz: NotRequired[int]
 
 
@@ -44,7 +46,9 @@ class StepFigures(TypedDict):
     """A product of one or two factors or, with `coefficients`, a sum. Numbers start at 1.
 
     A step that is not stored has the method "fused" or "joined", and `stage` is the number of the
-    step in whose loops it runs.
+    step in whose loops it runs. That one has the `share` of the time for them all, and
+    `held_bytes`, the most that is in use meanwhile. `dense_multiplies` are those of the same
+    product of full tensors.
     """
 
     number: int
@@ -59,6 +63,9 @@ class StepFigures(TypedDict):
     nnz_bound: Count
     multiplies: Count
     bytes: Count
+    dense_multiplies: Count
+    share: float
+    held_bytes: Count
     loops: NotRequired[list[str]]
     measured_nnz: NotRequired[int]
     seconds: NotRequired[float]
@@ -76,15 +83,23 @@ class Reordering(TypedDict):
 
 
 class TermFigures(TypedDict):
-    """`multiplies` leaves out the steps that an earlier term has paid for."""
+    """`multiplies`, `share` of the time and `saving` leave out the steps that an earlier term has
+    paid for. `saving` is how many times the multiplies those steps would take on full tensors.
+
+    `owner` is the statement as the user named it, of which `statement` may be a part.
+    """
 
     number: int
     statement: str
+    owner: str
     text: str
     tree: str
     path: list[list[int]]
     multiplies: Count
     dense_multiplies: Count
+    scaling: str
+    share: float
+    saving: float
 
 
 class Shared(TypedDict):
@@ -101,6 +116,24 @@ class Slices(TypedDict):
     indices: list[str]
     count: Count
     whole_peak_bytes: Count
+
+
+class Blame(TypedDict):
+    name: str
+    bytes: Count
+
+
+class Memory(TypedDict):
+    """Beside the operands. No slices bring a run below `least_bytes`.
+
+    `largest` is the tensor that weighs most on a run in one piece, and `largest_kept` on one in
+    slices.
+    """
+
+    whole_bytes: Count
+    least_bytes: Count
+    largest: Blame
+    largest_kept: Blame
 
 
 class Unplanned(TypedDict):
@@ -120,8 +153,15 @@ class ProfileFigures(TypedDict):
 
 
 class Figures(TypedDict):
+    """`spaces` has the extent of each index that the terms' scalings use."""
+
     expression: str
     dtype: str
+    threads: int | None
+    seconds: float | None
+    first_seconds: float | None
+    memory: Memory | None
+    spaces: dict[str, int]
     multiplies: Count
     output_nnz: Count
     output_nnz_bound: Count
@@ -141,3 +181,22 @@ class Figures(TypedDict):
     shared: list[Shared]
     factored: list[Factored]
     profile: NotRequired[ProfileFigures]
+
+
+def of_version_1(stored: Any) -> Figures:
+    """Such a report has no times and no memory by step. Multiplies stand in for its shares."""
+
+    def share(item: Any) -> dict[str, float]:
+        return {"share": item["multiplies"] / max(stored["multiplies"], 1)}
+
+    steps = [
+        step | share(step) | {"dense_multiplies": step["multiplies"], "held_bytes": 0}
+        for step in stored["steps"]
+    ]
+    terms = [
+        term | share(term) | {"owner": term["statement"], "scaling": "", "saving": 1.0}
+        for term in stored["terms"]
+    ]
+    unknown = dict.fromkeys(("threads", "seconds", "first_seconds", "memory"))
+    figures: Figures = stored | unknown | {"spaces": {}, "steps": steps, "terms": terms}
+    return figures

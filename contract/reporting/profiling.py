@@ -16,7 +16,7 @@ from fiberfuse.recording.recorder import Routine
 from fiberfuse.recording.recording import Recording
 from fiberfuse.reporting.counts import Counts
 from fiberfuse.reporting.figures import Figures, ProfileFigures, Unplanned
-from fiberfuse.reporting.survey import survey
+from fiberfuse.reporting.survey import Asked, survey
 from fiberfuse.scheduling.building import Builder
 from fiberfuse.scheduling.schedule import Step
 from fiberfuse.scheduling.walk import schedule_of
@@ -50,7 +50,7 @@ class _Timed:
         return results
 
 
-def profiled(expression: str, planned: Planned, operands: Sequence[Operand]) -> Figures:
+def profiled(asked: Asked, planned: Planned, operands: Sequence[Operand]) -> Figures:
     values = [readable(array, planned.job.working) for array in values_of(operands)]
     builder = _StageByStage(planned, [*map(layout_of, operands, values)], values)
     builder.ends = {}
@@ -59,12 +59,11 @@ def profiled(expression: str, planned: Planned, operands: Sequence[Operand]) -> 
     recording, results = builder.finish()
     first_seconds = time.perf_counter() - start
     if results is None:
-        return profiled(
-            expression, planned._replace(job=replace(planned.job, padding=False)), operands
-        )
+        unpadded = planned._replace(job=replace(planned.job, padding=False))
+        return profiled(asked, unpadded, operands)
     counts = Counts(planned)
     counts.known = {step.target: counts.estimate(step) for step in schedule.steps}
-    figures, listing = survey(expression, schedule, counts)
+    figures, listing = survey(asked, schedule, counts)
     for output, result in zip(figures["outputs"], results, strict=True):
         output["measured_nnz"] = result.size
     del results

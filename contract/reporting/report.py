@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 from typing import Any
 
@@ -35,12 +36,28 @@ class Report:
         """The most memory that a first run should take at one time, beside its operands."""
         return self._figures["peak_bytes"]
 
+    @property
+    def seconds(self) -> float:
+        """The estimated time of a repeated call, with its threads, where the report was made.
+
+        >>> import fiberfuse as ff
+        >>> report = ff.plan("ij,jk->ik", *[ff.TensorSpec((10**5, 10**5))] * 2, threads=1).report
+        >>> 3600 < report.seconds <= report.first_seconds
+        True
+        """
+        return self._figures["seconds"] or math.nan
+
+    @property
+    def first_seconds(self) -> float:
+        """As `seconds`, for a first call, which also plans and does the index work."""
+        return self._figures["first_seconds"] or math.nan
+
     def to_dict(self) -> dict[str, Any]:
         """All the figures, in a copy that `json.dumps` accepts."""
         return copy.deepcopy(dict(self._figures))
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
-        """Draw the network and the tree, and return the matplotlib figure.
+        """Draw a product's network, or a program's cost by term, and return the matplotlib figure.
 
         With `path` the figure is saved there; without, it is a new figure of pyplot's.
         """

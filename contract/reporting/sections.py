@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from fiberfuse.expression.messages import counted, listed, printable
-from fiberfuse.reporting.figures import Figures, Reordering, StepFigures
+from fiberfuse.reporting.figures import Figures, Reordering, StepFigures, TermFigures
 from fiberfuse.reporting.labels import written
+from fiberfuse.reporting.summary import in_one_piece, own_names, summary_rows, title_of
 from fiberfuse.reporting.wording import (
     duration,
+    extents,
     formula,
+    glossary,
     number,
     one_line,
     shape,
+    share,
     size,
     times,
 )
@@ -25,6 +29,7 @@ _MOST_STEPS = 30
 _MOST_TERMS = 20
 _MOST_ROWS = 10
 _MOST_NESTS = 4
+_LEFT_ALIGNED = "of", "tree", "scaling", "computes", "method"
 
 
 class Grid(NamedTuple):
@@ -56,98 +61,75 @@ def _omitted(shown: Sequence[T], items: Sequence[T], noun: str) -> list[str]:
     return [f"... and {counted(rest, noun)}, listed in to_dict()"] if rest else []
 
 
-def title_of(figures: Figures) -> str:
-    terms = figures["terms"]
-    if len(terms) == 1 or ("\n" not in figures["expression"] and len(figures["expression"]) < 90):
-        return one_line(figures["expression"], 90)
-    names = listed(output["name"] for output in figures["outputs"])
-    return f"{one_line(names, 60)}, from {len(terms):,} terms"
+def _grid(columns: dict[str, Callable[[T], str]], items: Sequence[T]) -> Grid:
+    """Without the columns that are blank."""
+    cells = {name: [*map(cell, items)] for name, cell in columns.items()}
+    cells = {name: column for name, column in cells.items() if any(column)}
+    sides = "".join("<" if name in _LEFT_ALIGNED else ">" for name in cells)
+    return Grid(list(cells), sides, list(zip(*cells.values(), strict=True)))
 
 
 def _summary(figures: Figures) -> Iterator[Section]:
-    rows = []
-    for output in figures["outputs"][:_MOST_ROWS]:
-        text, nnz = f"{shape(output['shape'])} {figures['dtype']}", number(output["nnz"])
-        if not output["exact"]:
-            text += f", about {nnz} nonzeros, at most {number(output['nnz_bound'])}"
-        elif output["shape"]:
-            text += f", {nnz} nonzeros"
-        if "measured_nnz" in output and output["shape"]:
-            text += f"; measured {number(output['measured_nnz'])}"
-        rows.append((one_line(output["name"], 30), text))
-    multiplies, dense = figures["multiplies"], figures["dense_multiplies"]
-    rows.append(("multiplies", number(multiplies)))
-    memory = size(figures["peak_bytes"])
-    if figures["refusal"] or figures["peak_bytes"] > figures["memory_limit"]:
-        memory += f"; would not fit in {size(figures['memory_limit'])}"
-    rows.append(("peak memory", memory))
-    if (slices := figures["slices"]) and slices["indices"] and not figures["refusal"]:
-        along = f"{number(slices['count'])} along {one_line(listed(slices['indices']), 40)}"
-        rows.append(("slices", f"{along}; in one piece, {size(slices['whole_peak_bytes'])}"))
-    saving = f", {times(dense / multiplies)} as many" if 0 < 1.05 * multiplies < dense else ""
-    rows.append(("if dense", f"{number(dense)} multiplies{saving}"))
-    unfused = "the same, since no step gains by fusion"
-    if any(step["stage"] != step["number"] for step in figures["steps"]):
-        ratio = figures["fusion_speedup"]
-        unfused = (
-            f"{number(figures['unfused_multiplies'])} multiplies, "
-            f"{size(figures['unfused_peak_bytes'])} at the peak, "
-            f"about {times(ratio) + ' ' if ratio >= 1.05 else ''}as long"
-        )
-    rows.append(("if unfused", unfused))
-    if profile := figures.get("profile"):
-        first, later = duration(profile["first_seconds"]), duration(profile["seconds"])
-        rows.append(("measured", f"{first} for the first run, {later} for a later one"))
     notes = [f"A call would be refused: {figures['refusal']}"] if figures["refusal"] else []
-    yield Section(f"Plan for {title_of(figures)}", Grid((), "<<", rows), notes=notes)
+    grid = Grid((), "<<", list(summary_rows(figures)))
+    yield Section(f"Plan for {title_of(figures)}", grid, notes=notes)
 
 
 def _operands(figures: Figures) -> Iterator[Section]:
-    alike: dict[tuple[str, float, bool], dict[str, None]] = {}
+    alike: dict[tuple[str, float, bool, float | None], dict[str, None]] = {}
     for x in figures["operands"]:
-        alike.setdefault((shape(x["shape"]), x["nnz"], x["dense"]), {})[x["name"]] = None
+        kind = shape(x["shape"]), x["nnz"], x["dense"], x.get("bytes")
+        alike.setdefault(kind, {})[x["name"]] = None
     kinds = list(alike.items())
     shown = _largest(kinds, _MOST_ROWS, lambda kind: kind[0][1])
     rows = [
-        (one_line(listed(names), 40), extents, "dense" if dense else number(nnz))
-        for (extents, nnz, dense), names in shown
+        (
+            one_line(listed(names), 40),
+            lengths,
+            "dense" if dense else number(nnz),
+            "" if nbytes is None else size(nbytes),
+        )
+        for (lengths, nnz, dense, nbytes), names in shown
     ]
-    grid = Grid(("name", "shape", "nonzeros"), "<<>", rows)
+    grid = Grid(("name", "shape", "nonzeros", "bytes"), "<<>>", rows)
     yield Section("Operands", grid, notes=_omitted(shown, kinds, "smaller kind"))
 
 
 def _terms(figures: Figures) -> Iterator[Section]:
-    terms = figures["terms"]
+    terms, spaces = figures["terms"], extents(figures["spaces"])
     if len(terms) == 1:
-        yield Section("Tree", notes=[one_line(terms[0]["tree"], 1000)])
+        scaling = f"on full tensors it would scale as {terms[0]['scaling']}, with {spaces}"
+        notes = [one_line(terms[0]["tree"], 280), *[one_line(scaling, 200)] * bool(spaces)]
+        yield Section("Tree", notes=notes)
         return
     products = [term for term in terms if term["multiplies"] or term["path"] != [[0]]]
-    shown = _largest(products, _MOST_TERMS, lambda term: term["multiplies"])
-    total = max(figures["multiplies"], 1)
-    rows = [
-        (
-            str(term["number"]),
-            one_line(term["statement"], 12),
-            one_line(term["tree"], 56),
-            number(term["multiplies"]),
-            f"{term['multiplies'] / total:.0%}",
-        )
-        for term in shown
-    ]
-    if rows:
-        grid = Grid(("term", "of", "tree", "multiplies", "share"), "><<>>", rows)
-        notes = _omitted(shown, products, "cheaper product")
-        if sums := sum(step["multiplies"] for step in figures["steps"] if step["term"] is None):
-            notes.append(f"adding up the terms takes {number(sums)}, or {sums / total:.0%}")
-        yield Section("Terms", grid, notes=notes)
+    shown = sorted(products, key=lambda term: -term["share"])[:_MOST_TERMS]
+    columns: dict[str, Callable[[TermFigures], str]] = {
+        "term": lambda term: str(term["number"]),
+        "of": lambda term: one_line(term["owner"], 12),
+        "tree": lambda term: one_line(term["tree"], 48),
+        "scaling": lambda term: one_line(term["scaling"], 16),
+        "multiplies": lambda term: number(term["multiplies"]),
+        "saved": lambda term: times(term["saving"]) if term["saving"] >= 1.05 else "",
+        "time": lambda term: share(term["share"]),
+    }
+    if shown:
+        grid, notes = _grid(columns, shown), _omitted(shown, products, "cheaper product")
+        if sums := sum(step["share"] for step in figures["steps"] if step["term"] is None):
+            notes.append(f"adding up the terms takes {share(sums)} of the time")
+        if spaces:
+            notes.append(f"scaling: of the costliest step, with {spaces}")
+        if "saved" in grid.head:
+            notes.append("saved: by symmetry and sparsity, against the same steps on full tensors")
+        yield Section("Terms, the costliest first", grid, notes=notes)
 
 
 def _steps(figures: Figures) -> Iterator[Section]:
-    steps = figures["steps"]
+    steps, several = figures["steps"], len(figures["terms"]) > 1
     shown = _largest(steps, _MOST_STEPS, lambda step: step["multiplies"])
     columns: dict[str, Callable[[StepFigures], str]] = {
         "step": lambda step: str(step["number"]),
-        "term": lambda step: str(step["term"] or ""),
+        "term": lambda step: str(step["term"] or "") * several,
         "computes": lambda step: one_line(formula(step), 52),
         "method": _method,
         "nonzeros": lambda step: number(step["nnz"]),
@@ -156,15 +138,11 @@ def _steps(figures: Figures) -> Iterator[Section]:
         "bytes": lambda step: size(step["bytes"]),
         "time": lambda step: duration(step["seconds"]) if "seconds" in step else "",
     }
-    if "profile" not in figures:
-        del columns["measured"], columns["time"]
-    if len(figures["terms"]) == 1:
-        del columns["term"]
     if steps:
-        sides = "".join("<" if name in ("computes", "method") else ">" for name in columns)
-        rows = [[cell(step) for cell in columns.values()] for step in shown]
-        grid = Grid(list(columns), sides, rows)
-        yield Section("Steps", grid, notes=_omitted(shown, steps, "cheaper step"))
+        title = "Steps" if in_one_piece(figures) else "Steps, as they would run in one piece"
+        notes = _omitted(shown, steps, "cheaper step")
+        notes += glossary(map(formula, steps), own_names(figures))
+        yield Section(title, _grid(columns, shown), notes=notes)
 
 
 def _method(step: StepFigures) -> str:

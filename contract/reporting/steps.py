@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from fiberfuse.estimation.ledger import tensor_bytes
 from fiberfuse.estimation.selection import Selection
+from fiberfuse.estimation.statistics import volume
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.methods.nest.memory import workspace_bytes
 from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct, restricted, stored_order
@@ -20,7 +21,11 @@ from fiberfuse.scheduling.schedule import Schedule, Step
 
 
 class StepList:
-    """A nest is shown as all the products in it. `labels` has the tensors that are stored."""
+    """A nest is shown as all the products in it. `labels` has the tensors that are stored.
+
+    `rows` has, for each of the schedule's steps that is shown, its place there and its last row.
+    Their shares and held bytes are still to be filled in.
+    """
 
     def __init__(self, schedule: Schedule, counts: Counts) -> None:
         self.graph, self.job, self.counts = schedule.planned.graph, schedule.planned.job, counts
@@ -30,8 +35,9 @@ class StepList:
         self.steps: list[StepFigures] = []
         self.reorderings: list[Reordering] = []
         self.labels: dict[int, Label] = {}
-        for step in schedule.steps:
-            work = step.work
+        self.rows: dict[int, StepFigures] = {}
+        for place, step in enumerate(schedule.steps):
+            work, shown = step.work, len(self.steps)
             if isinstance(work, Given):
                 label = Label(
                     short_name(self.graph.names[step.node]), tuple(range(len(step.indices)))
@@ -49,6 +55,8 @@ class StepList:
             else:
                 label = self.add_stage(step, work)
             self.labels[step.target] = label
+            if len(self.steps) > shown:
+                self.rows[place] = self.steps[-1]
 
     def label_of_next(self, number: int | None, indices: tuple[str, ...]) -> Label:
         """For the next step, which makes the graph's node `number` if it makes one at all."""
@@ -84,6 +92,9 @@ class StepList:
                 bytes=count(
                     tensor_bytes(known.nnz, known.shape, self.job.itemsize, not known.is_indexed)
                 ),
+                dense_multiplies=count(len(node.addends) * volume(known.shape)),
+                share=0.0,
+                held_bytes=0,
             )
         )
         return label
@@ -95,6 +106,7 @@ class StepList:
         del step["coefficients"]
         step["method"], step["term"] = "divide", self.graph.terms[number] + 1
         step["multiplies"] = step["nnz"]
+        step["dense_multiplies"] = count(volume(self.counts.known[number].shape))
         return label
 
     def add_stage(self, step: Step, stage: Stage) -> Label:
@@ -138,6 +150,9 @@ class StepList:
                     nnz_bound=count(counts.bound[tree]),
                     multiplies=count(multiplies),
                     bytes=count(nbytes),
+                    dense_multiplies=count(volume(map(extents.get, tree.step_indices))),
+                    share=0.0,
+                    held_bytes=0,
                 )
             )
         if isinstance(stage, NestStage):

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from fiberfuse.estimation.statistics import Statistics, volume
-from fiberfuse.estimation.trees import Pairs
-from fiberfuse.expression import Program, Term
 from fiberfuse.methods.stages import Stage
 from fiberfuse.planning.graph import Product, Sum
 from fiberfuse.planning.planner import Planned
-from fiberfuse.planning.search.paths import path_of
 from fiberfuse.reporting.counts import Counts
-from fiberfuse.reporting.dense import dense_multiplies
 from fiberfuse.reporting.figures import (
+    Blame,
     Factored,
     Figures,
+    Memory,
     OperandFigures,
     OutputFigures,
     Shared,
@@ -27,48 +26,75 @@ from fiberfuse.reporting.figures import (
     count,
 )
 from fiberfuse.reporting.forecast import forecast
-from fiberfuse.reporting.labels import short_name, written
+from fiberfuse.reporting.labels import short_name
+from fiberfuse.reporting.scalings import Scalings
 from fiberfuse.reporting.steps import StepList
+from fiberfuse.reporting.terms import term_figures
+from fiberfuse.reporting.timing import timing_of
 from fiberfuse.scheduling.footprint import footprint_of
 from fiberfuse.scheduling.schedule import Schedule
-from fiberfuse.slicing.decision import Slicing, plan_slices
+from fiberfuse.slicing.decision import Slicing, output_bytes, plan_slices
 
 
-def foreseen(text: str, planned: Planned) -> Figures:
+class Asked(NamedTuple):
+    """What a report shows as the caller gave it. `sizes` are each operand's values and bytes."""
+
+    text: str
+    spaces: Mapping[Any, Any] | None
+    sizes: Sequence[tuple[float, float]]
+
+
+def foreseen(asked: Asked, planned: Planned) -> Figures:
     slicing = plan_slices(planned)
-    return survey(text, *forecast(planned), slicing)[0]
+    return survey(asked, *forecast(planned), slicing)[0]
 
 
 def survey(
-    text: str, schedule: Schedule, counts: Counts, slicing: Slicing | None = None
+    asked: Asked,
+    schedule: Schedule,
+    counts: Counts,
+    slicing: Slicing | None = None,
 ) -> tuple[Figures, StepList]:
     """The steps are those of the whole job, also if it is going to run in slices."""
     planned, listing = schedule.planned, StepList(schedule, counts)
     job, program, steps = planned.job, planned.job.program, listing.steps
-    terms, outputs = _terms(program, planned.trees, steps), _outputs(planned, counts)
+    footprint, slices = footprint_of(schedule), None if slicing and slicing.cause else slicing
+    timing, held = timing_of(schedule, counts, slices, footprint.cost), footprint.step_bytes()
+    start = 0
+    for place, step in listing.rows.items():
+        stop = len(held) if step is steps[-1] else place + 1
+        step["share"], step["held_bytes"] = timing.shares[place], count(max(held[start:stop]))
+        start = stop
+    scalings, outputs = Scalings(program, asked.spaces), _outputs(planned, counts)
+    terms = term_figures(program, planned.trees, steps, scalings)
     dense_sums = sum(len(s.terms) * volume(s.shape) for s in program.statements if s.terms[1:])
     unfused, unfused_steps = schedule, steps
     if any(step["stage"] != step["number"] for step in steps):
         unfused, unfused_counts = forecast(planned._replace(job=replace(job, fusion=False)))
         unfused_steps = StepList(unfused, unfused_counts).steps
-    peak, cost = footprint_of(schedule).first_run_bytes, _cost(schedule)
+    peak, cost = footprint.first_run_bytes, _cost(schedule)
     figures = Figures(
-        expression=text,
+        expression=asked.text,
         dtype=job.dtype.name,
+        threads=job.threads,
+        seconds=timing.seconds,
+        first_seconds=timing.first_seconds,
+        memory=_memory(planned, peak, outputs, _largest(steps, terms), slicing),
+        spaces=scalings.extents,
         multiplies=count(sum(step["multiplies"] for step in steps)),
         output_nnz=count(sum(output["nnz"] for output in outputs)),
         output_nnz_bound=count(sum(output["nnz_bound"] for output in outputs)),
-        peak_bytes=count(peak if slicing is None else slicing.peak_bytes),
+        peak_bytes=count(peak if slices is None else slices.peak_bytes),
         memory_limit=count(job.budget.limit),
         refusal=None if slicing is None else slicing.refusal,
-        slices=None if slicing is None else _slices(slicing, peak),
+        slices=None if slices is None else _slices(slices, peak),
         dense_multiplies=count(dense_sums + sum(term["dense_multiplies"] for term in terms)),
         unfused_multiplies=count(sum(step["multiplies"] for step in unfused_steps)),
         unfused_peak_bytes=count(
             peak if unfused is schedule else footprint_of(unfused).first_run_bytes
         ),
         fusion_speedup=float(_cost(unfused) / cost) if cost else 1.0,
-        operands=list(map(_operand, program.operand_names, planned.operands)),
+        operands=list(map(_operand, program.operand_names, planned.operands, asked.sizes)),
         outputs=outputs,
         terms=terms,
         steps=steps,
@@ -80,6 +106,38 @@ def survey(
         ],
     )
     return figures, listing
+
+
+def _largest(steps: Sequence[StepFigures], terms: Sequence[TermFigures]) -> list[Blame]:
+    """The largest stored step, if there is one. Of equals, one that the user named goes first."""
+    named = {term["owner"] for term in terms}
+    stored = [step for step in steps if step["stage"] == step["number"]]
+    stored.sort(key=lambda step: (step["bytes"], step["name"] in named), reverse=True)
+    return [Blame(name=step["name"], bytes=step["bytes"]) for step in stored[:1]]
+
+
+def _memory(
+    planned: Planned,
+    whole: float,
+    outputs: Sequence[OutputFigures],
+    steps: Sequence[Blame],
+    slicing: Slicing | None,
+) -> Memory:
+    """Slices can shrink all but the results, and what a refusal has found they cannot."""
+    kept = [Blame(name=output["name"], bytes=output["bytes"]) for output in outputs]
+    least = sum(x["bytes"] for x in kept) * (planned.job.drop_tol is None)
+    if slicing and (cause := slicing.cause):
+        program = slicing.job.program
+        name = program.owner(cause.source - len(program.operand_names))
+        if all(x["name"] != name for x in kept):
+            kept.append(Blame(name=name, bytes=count(cause.nbytes)))
+        least = max(least, cause.least_bytes)
+    return Memory(
+        whole_bytes=count(whole),
+        least_bytes=count(min(least, whole)),
+        largest=max([*kept, *steps], key=lambda x: x["bytes"]),
+        largest_kept=max(kept, key=lambda x: x["bytes"]),
+    )
 
 
 def _cost(schedule: Schedule) -> float:
@@ -94,9 +152,11 @@ def _slices(slicing: Slicing, whole_peak: float) -> Slices:
     return Slices(indices=indices, count=count(slicing.count), whole_peak_bytes=count(whole_peak))
 
 
-def _operand(name: str, known: Statistics) -> OperandFigures:
-    shape, nnz = list(known.shape), count(known.nnz)
-    return OperandFigures(name=short_name(name), shape=shape, nnz=nnz, dense=known.dense)
+def _operand(name: str, known: Statistics, size: tuple[float, float]) -> OperandFigures:
+    shape, (nnz, nbytes) = list(known.shape), map(count, size)
+    return OperandFigures(
+        name=short_name(name), shape=shape, nnz=nnz, dense=known.dense, bytes=nbytes
+    )
 
 
 def _outputs(planned: Planned, counts: Counts) -> list[OutputFigures]:
@@ -119,42 +179,10 @@ def _outputs(planned: Planned, counts: Counts) -> list[OutputFigures]:
                 nnz=count(nnz),
                 nnz_bound=count(bound),
                 exact=exact,
+                bytes=count(output_bytes(job, known, onto)),
             )
         )
     return outputs
-
-
-def _terms(
-    program: Program, trees: Sequence[Pairs], steps: Sequence[StepFigures]
-) -> list[TermFigures]:
-    multiplies: dict[int | None, float] = {}
-    for step in steps:
-        multiplies[step["term"]] = multiplies.get(step["term"], 0) + step["multiplies"]
-    terms = [(statement, term) for statement in program.statements for term in statement.terms]
-    return [
-        TermFigures(
-            number=number,
-            statement=short_name(statement.name),
-            text=term.text,
-            tree=_bracketed(term, statement.indices, pairs),
-            path=[list(pair) for pair in path_of(pairs, len(term.factors))],
-            multiplies=count(multiplies.get(number, 0)),
-            dense_multiplies=count(dense_multiplies(term, statement.indices, pairs)),
-        )
-        for number, ((statement, term), pairs) in enumerate(zip(terms, trees, strict=True), 1)
-    ]
-
-
-def _bracketed(term: Term, free: tuple[str, ...], pairs: Pairs) -> str:
-    parts = [
-        written("conj " * factor.conjugate + short_name(factor.name), factor.indices)
-        for factor in term.factors
-    ]
-    parts = [*parts, written("onto", free)][: len(pairs) + 1]
-    for left, right in pairs:
-        parts.append(f"[{parts[left]} {parts[right]}]")
-        parts[left] = parts[right] = ""
-    return parts[-1][1:-1] if pairs else parts[-1]
 
 
 def _shared(planned: Planned, listing: StepList) -> list[Shared]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -40,7 +41,7 @@ _WORTH_SAMPLING = 3 * costs.SAMPLED_ESTIMATE  # the search samples no cheaper tr
 
 class Footprint(NamedTuple):
     """`trees` has each region's tree. `measured` says that the results' sizes were counted or
-    sampled, not inferred from the operands' sizes."""
+    sampled, not inferred from the operands' sizes. `starts` has each step's first moment."""
 
     allocations: tuple[Allocation, ...]
     results: tuple[Holding, ...]
@@ -48,6 +49,7 @@ class Footprint(NamedTuple):
     trees: tuple[Tree, ...]
     cost: float
     measured: bool
+    starts: tuple[int, ...]
 
     @property
     def first_run_bytes(self) -> float:
@@ -57,6 +59,16 @@ class Footprint(NamedTuple):
     def replay_bytes(self) -> float:
         """What the first run recorded is included."""
         return _peak_bytes([allocation for allocation in self.allocations if allocation.replayed])
+
+    def step_bytes(self) -> list[float]:
+        """The most that is in use during each step. The last one hands over the results."""
+        most, held = [0.0] * len(self.starts), 0.0
+        changes = _changes(self.allocations, self.starts)
+        for moment, together in itertools.groupby(changes, lambda change: change[0]):
+            held += sum(change for _, change in together)
+            step = bisect.bisect(self.starts, moment) - 1
+            most[step] = max(most[step], held)
+        return most
 
     @property
     def result_bytes(self) -> float:
@@ -105,10 +117,16 @@ class _Wary(Witness):
         return result
 
 
+def _changes(
+    allocations: Sequence[Allocation], moments: Sequence[int] = ()
+) -> list[tuple[int, float]]:
+    """In order, with one of 0 bytes at each of the `moments`."""
+    changes = [(a.start, a.nbytes) for a in allocations] + [(moment, 0.0) for moment in moments]
+    return sorted(changes + [(a.stop + 1, -a.nbytes) for a in allocations])
+
+
 def _peak_bytes(allocations: Sequence[Allocation]) -> float:
-    changes = [(a.start, a.nbytes) for a in allocations]
-    changes += [(a.stop + 1, -a.nbytes) for a in allocations]
-    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0.0)
+    return max(itertools.accumulate(change for _, change in _changes(allocations)), default=0.0)
 
 
 class _Accountant:
@@ -125,7 +143,9 @@ class _Accountant:
 
     def footprint(self) -> Footprint:
         ledger, names = self.ledger, self.index_names()
+        starts = []
         for step in self.steps:
+            starts.append(ledger.now)
             work = step.work
             if isinstance(work, Stage):
                 self.held[step.target] = self.product(step, work)
@@ -149,7 +169,7 @@ class _Accountant:
             for network, tree in regions
         )
         trees = tuple(region.tree for region in regions)
-        return Footprint(ledger.closed(), results, largest, trees, cost, measured)
+        return Footprint(ledger.closed(), results, largest, trees, cost, measured, tuple(starts))
 
     def index_names(self) -> dict[int, Indices]:
         """The indices that a reader puts on each tensor's modes."""

@@ -1,6 +1,7 @@
 """Plans in other processes and later releases."""
 
 import copy
+import math
 import pickle
 import subprocess
 import sys
@@ -82,3 +83,4 @@ def test_version_1_still_loads():
     assert len(p.path) == 2
     assert PROGRAM in str(p.report)
     assert PROGRAM in p.report._repr_html_()
+    assert math.isnan(p.report.seconds)

@@ -58,6 +58,15 @@ def test_a_program_on_specs_has_the_figures_of_its_run(seed):
     assert p.report.output_nnz == ran["outputs"][0]["measured_nnz"] == p(tensors).nnz
 
 
+def test_a_packed_spec_counts_one_entry_of_each_orbit():
+    labels, symmetry = np.arange(9) % 4, {(1, 0, 2, 3): -1, (2, 3, 0, 1): 1}
+    p, q, r, s = np.indices((9,) * 4)
+    kept = (labels[p] ^ labels[q] == labels[r] ^ labels[s]) & (p < q) & (r < s)
+    spec = Spec.conserving([labels] * 4, "xor", symmetry=symmetry)
+    assert spec.nnz == np.count_nonzero(kept & (9 * p + q <= 9 * r + s))
+    assert spec.symmetry == ff.SparseTensor((9,) * 4).with_symmetry(symmetry).symmetry
+
+
 def test_a_spec_from_labels_serves_as_onto():
     labels = np.arange(12) % 3
     onto, a = Spec.conserving([labels] * 2, 3, (1, -1)), np.arange(144.0).reshape(12, 12)

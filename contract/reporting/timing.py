@@ -1,0 +1,171 @@
+"""The time of a schedule: the cost model's work, at the speeds of this machine.
+
+`benchmarks/seconds.py` sets these estimates against measured calls.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from fiberfuse.estimation import costs
+from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.job import Job
+from fiberfuse.methods.dense import is_matrix
+from fiberfuse.methods.hidden_blocks import HiddenBlockStage
+from fiberfuse.methods.lists import ListStage
+from fiberfuse.methods.nest.stage import NestStage
+from fiberfuse.methods.stages import Stage
+from fiberfuse.methods.table import choose_stages
+from fiberfuse.planning.graph import Given, Quotient, Sum
+from fiberfuse.reporting.counts import Counts
+from fiberfuse.reporting.speed import Speed, machine_speed
+from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, core_count
+from fiberfuse.scheduling.schedule import Schedule, Step
+from fiberfuse.slicing.decision import Slicing
+
+# Nanoseconds of what no plan can avoid, and so the cost model leaves out or takes lightly.
+_CALL, _ARRAY = 5000.0, 300.0  # to find a recording, and to check one dense operand
+_REARRANGED = 2.5  # a value that is copied into a matrix for BLAS
+_SMALL_STEP, _PLANNED_STEP = 4e5, 3e6  # to plan and record a list or an array, and any other step
+_COUNTED_ENTRY = 40.0  # to hash, count and sample an operand's entry
+_FOUND_KEY = 12.0  # of a nest's result
+
+_CACHED_VALUES = 2**21
+_LARGE_BLOCK = 2**16  # cells; smaller blocks are packed together, however they lie
+_SERIAL = 0.1  # the share of the work outside BLAS that threads do not speed up
+
+
+class Timing(NamedTuple):
+    """`shares` of a repeated run, for each of the schedule's steps."""
+
+    seconds: float
+    first_seconds: float
+    shares: list[float]
+
+
+class _Work(NamedTuple):
+    """Multiplies of BLAS, and nanoseconds of the cost model. Only a first run does `setup`."""
+
+    blas: float = 0.0
+    loops: float = 0.0
+    memory: float = 0.0
+    setup: float = 0.0
+
+    def seconds(self, job: Job, speed: Speed) -> float:
+        width = job.itemsize / 8
+        blas = self.blas * speed.blas * width * (2 if job.dtype.kind == "c" else 1)
+        if not job.blas:
+            blas = self.blas * costs.STRIDED_MULTIPLY * speed.loops
+        others = self.loops * speed.loops * max(width, 1.0) + self.memory * speed.memory * width
+        is_shared = blas + others > SMALLEST_SHARED_JOB * speed.loops
+        cores = min(job.threads, core_count()) if is_shared else 1
+        return blas / cores + others * (_SERIAL + (1 - _SERIAL) / cores)
+
+
+def timing_of(
+    schedule: Schedule, counts: Counts, slicing: Slicing | None, whole_cost: float
+) -> Timing:
+    planned, speed = schedule.planned, machine_speed()
+    works = list(map(_Estimator(schedule, counts).work_of, schedule.steps))
+    each = [work.seconds(planned.job, speed) for work in works]
+    call = _CALL + _ARRAY * sum(known.dense for known in planned.operands)
+    seconds, setup = sum(each) + call * speed.loops, sum(x.setup for x in works) * speed.loops
+    total = sum(each) or 1.0
+    shares = [own / total for own in each]
+    if slicing is None:
+        return Timing(seconds, seconds + setup, shares)
+    # Slices are planned and recorded on every call, and repeat the work that lacks a cut index.
+    terms = [term for statement in slicing.statements.values() for term in statement.terms]
+    planning = slicing.count * _PLANNED_STEP
+    seconds *= max(sum(term.cost for term in terms) - planning, 0.0) / max(whole_cost, 1.0)
+    seconds += setup + planning * speed.loops
+    return Timing(seconds, seconds + len(terms) * _PLANNED_STEP * speed.loops, shares)
+
+
+class _Estimator:
+    def __init__(self, schedule: Schedule, counts: Counts) -> None:
+        self.job, self.operands = schedule.planned.job, schedule.planned.operands
+        self.counts = counts
+        self.given = {step.target for step in schedule.steps if isinstance(step.work, Given)}
+
+    def work_of(self, step: Step) -> _Work:
+        work, result = step.work, self.counts.known[step.target]
+        read = sum(self.counts.known[use.node].nnz for use in step.reads)
+        if isinstance(work, Given):
+            return self.reading(work.position, result)
+        if isinstance(work, NestStage):
+            return self.nest(step, work)
+        if isinstance(work, Stage):
+            return self.product(step, work, read)
+        if not isinstance(work, Sum | Quotient):
+            return _Work(setup=read * costs.SORT_SETUP * result.is_indexed)
+        if result.is_indexed:
+            return _Work(loops=read * 2 * costs.MOVE, setup=_SMALL_STEP + read * costs.SORT_SETUP)
+        boxes = sum(self.boxes(use.node) for use in step.reads)
+        return _Work(0.0, read * costs.MOVE + boxes, _written(result), _planning(result))
+
+    def reading(self, position: int, known: Statistics) -> _Work:
+        """Entries are counted once, and moved on every run if they are taken as blocks."""
+        if position >= len(self.operands) or not self.operands[position].is_indexed:
+            return _Work()
+        if known.blocks is None:
+            return _Work(setup=known.nnz * _COUNTED_ENTRY * (not self.job.in_order))
+        return _Work(0.0, known.nnz * costs.MOVE, _written(known), known.nnz * costs.BLOCK_SETUP)
+
+    def nest(self, step: Step, stage: NestStage) -> _Work:
+        """Its cost has a share of the index work, which later runs are spared."""
+        assert step.region is not None
+        job, target, cost = self.job, stage.assignment.target, stage.cost
+        width = max(volume(map(step.region.network.extents.get, target.indices[target.keyed :])), 1)
+        if job.in_order:  # such a stage was costed for a single run
+            cost = choose_stages(*step.region, stage.order, replace(job, runs="many")).cost
+        else:
+            cost -= stage.tree.size.nnz / width * costs.PATTERN_SETUP * job.setup_share
+        keys = self.counts.known[step.target].nnz / width
+        return _Work(loops=max(cost, costs.NEST_CALL), setup=_PLANNED_STEP + keys * _FOUND_KEY)
+
+    def product(self, step: Step, stage: Stage, read: float) -> _Work:
+        result = self.counts.known[step.target]
+        multiplies = sum(row.multiplies for row in self.counts.rows(step))
+        if isinstance(stage, ListStage):
+            far = min(result.nnz * self.job.itemsize / costs.CACHE_BYTES / 8, 1.0)
+            each = costs.LIST_MULTIPLY + far * costs.CACHE_MISS / 2
+            setup = _SMALL_STEP + (multiplies + result.nnz) * costs.LIST_SETUP
+            return _Work(loops=costs.OPERATION + multiplies * each, setup=setup)
+        if isinstance(stage, HiddenBlockStage):
+            entries = read + result.nnz
+            setup = _PLANNED_STEP + entries * costs.SORT_SETUP
+            return _Work(multiplies, entries * _REARRANGED, entries * costs.STREAM, setup)
+        loops, memory = costs.OPERATION + self.boxes(step.target), _written(result)
+        for node, indices in step.reads:
+            known = self.counts.known[node]
+            memory += known.nnz * costs.STREAM
+            if len(stage.tree.step_indices) == len(step.indices):
+                loops += known.nnz * costs.BOX_VALUE
+            elif not self.lies_ready(node, indices, step.indices):
+                loops += known.nnz * _REARRANGED + self.boxes(node)
+        return _Work(multiplies, loops, memory, _planning(result))
+
+    def lies_ready(self, node: int, indices: tuple[str, ...], kept: tuple[str, ...]) -> bool:
+        """Whether BLAS is likely to take a factor where it is."""
+        known = self.counts.known[node]
+        if known.blocks and (
+            node not in self.given or known.nnz < known.blocks.count * _LARGE_BLOCK
+        ):
+            return False
+        order = tuple(indices[mode] for mode in known.mode_order or ())
+        return is_matrix(indices, order or None, kept)
+
+    def boxes(self, node: int) -> float:
+        blocks = self.counts.known[node].blocks
+        return costs.BOX * (blocks.count if blocks else 1)
+
+
+def _written(known: Statistics) -> float:
+    """A large tensor gets pages that must first be cleared."""
+    return known.nnz * (2 * costs.STREAM if known.nnz < _CACHED_VALUES else 2 * costs.STORE)
+
+
+def _planning(result: Statistics) -> float:
+    return _PLANNED_STEP + 10 * costs.BOX * result.blocks.count if result.blocks else _SMALL_STEP
