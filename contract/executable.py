@@ -5,11 +5,14 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fiberfuse.dense_networks import DenseNetwork, dense_network
 from fiberfuse.errors import detached
 from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.trees import Pairs
@@ -75,14 +78,20 @@ def prepare_in_class(
 def prepare_in_detail(
     job: Job, operands: Sequence[Operand | TensorSpec], keeps: bool
 ) -> Executable:
-    planned = _planned(job, operands)
-    scanned, tying = worth_scanning(operands, planned), worth_tying(operands, planned)
-    return Executable(planned.job, planned.trees, keeps, planned, scanned, tying)
+    if network := dense_network(job, operands):
+        executable, cost = Executable(job, network, keeps), network.rough_cost
+    else:
+        planned = _planner(job, operands)()
+        executable, cost = Executable(planned.job, planned.trees, keeps, planned), planned.cost
+    executable.scanned = worth_scanning(operands, executable.job, cost)
+    executable.tying = worth_tying(operands, executable.job, cost)
+    return executable
 
 
-def _planned(job: Job, operands: Sequence[Operand | TensorSpec]) -> Planned:
+def _planner(job: Job, operands: Sequence[Operand | TensorSpec]) -> Callable[[], Planned]:
+    """It holds no values."""
     known = [affordable(statistics_of(x), job.budget.limit) for x in operands]
-    return plan_program(job, known) if job.in_order else plan_in_best_form(job, known)
+    return partial(plan_program if job.in_order else plan_in_best_form, job, known)
 
 
 def _warn_of_days(planned: Planned) -> None:
@@ -109,26 +118,36 @@ class Executable:
     def __init__(
         self,
         job: Job,
-        trees: tuple[Pairs, ...],
+        trees: tuple[Pairs, ...] | DenseNetwork,
         keeps: bool,
         planned: Planned | None = None,
         scanned: tuple[int, ...] = (),
-        tying: bool = False,
         recording: Recording | None = None,
         schedule: Schedule | None = None,
     ) -> None:
-        self.job, self.trees, self.scanned, self.tying = job, trees, scanned, tying
+        self.job, self._trees, self.scanned, self.tying = job, trees, scanned, False
         self.planned = planned  # until it is taken, since it holds the operands' patterns
         self.recording, self.keeps = recording, keeps
         self.schedule = schedule  # its size class's, until the first run has followed it
         self.slicing: Slicing | None = None
-        self.guard = Guard(job, trees, prepare) if job.needs_guard else None
+        self.guard = Guard(job, prepare) if job.needs_guard else None
         self._unpadded: Executable | None = None
         self._converts = True  # until a run has shown that the values are readable as they come
 
+    @property
+    def trees(self) -> tuple[Pairs, ...]:
+        return (self._trees.pairs,) if isinstance(self._trees, DenseNetwork) else self._trees
+
     def take_plan(self, operands: Sequence[Operand | TensorSpec]) -> Planned:
+        return self.take_planner(operands)()
+
+    def take_planner(self, operands: Sequence[Operand | TensorSpec]) -> Callable[[], Planned]:
+        """For whoever may never need the plan."""
         planned, self.planned = self.planned, None
-        return planned or _planned(self.job, operands)
+        if planned is not None:
+            return lambda: planned
+        searched = isinstance(self._trees, DenseNetwork)
+        return _planner(replace(self.job, trees=self.trees) if searched else self.job, operands)
 
     def run(self, operands: Sequence[Operand], executor: Any = None) -> list[Any]:
         """A scalar, array or tensor for each output."""
@@ -156,6 +175,9 @@ class Executable:
         """The results, or None once the job has been cut into slices."""
         if self.schedule is not None:
             return self.record(self.schedule.planned, operands)
+        if isinstance(network := self._trees, DenseNetwork) and network.runs_as_it_is:
+            with suppress(MemoryError):
+                return self.record(network, operands)
         planned = self.take_plan(operands)
         slicing = plan_slices(planned)
         if slicing is None or not slicing.refusal:
@@ -173,7 +195,7 @@ class Executable:
         self.slicing = slicing.unrefused()
         return None
 
-    def record(self, planned: Planned, operands: Sequence[Operand]) -> list[Any]:
+    def record(self, planned: Planned | DenseNetwork, operands: Sequence[Operand]) -> list[Any]:
         """The first run, in one piece."""
         tight = self.job.nested and self.job.budget.limit < _TIGHT_BUDGET
         if tight:
@@ -182,17 +204,19 @@ class Executable:
         take_flags()
         recording, first = self._built(planned, operands, values)
         if self.guard and first is not None and not self.guard.stands(values, first):
-            self.guard.mend(operands, first, recording.layouts)
+            self.guard.mend(self.trees, operands, first, recording.layouts)
         del values
         results = self.without_padding(operands) if first is None else self._typed(recording, first)
-        self.recording = recording
+        self.recording, self._trees = recording, self.trees
         if tight:
             return_freed_pages()
         return results
 
     def _built(
-        self, planned: Planned, operands: Sequence[Operand], values: Sequence[Array]
+        self, planned: Planned | DenseNetwork, operands: Sequence[Operand], values: Sequence[Array]
     ) -> tuple[Recording, list[Array] | None]:
+        if isinstance(planned, DenseNetwork):
+            return planned.first_run(values)
         job, schedule, self.schedule = self.job, self.schedule, None
         builder = Builder(planned, [*map(layout_of, operands, values)], values, self.keeps)
         # The guard must see every entry.
@@ -224,7 +248,7 @@ class Executable:
         take_flags()
         results = recording.run(values)
         if not self.guard.stands(values, results):
-            self.guard.mend(operands(), results, recording.layouts)
+            self.guard.mend(self.trees, operands(), results, recording.layouts)
         return results
 
     def without_padding(self, operands: Sequence[Operand]) -> list[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from fiberfuse.formats.positions import GOLDEN_RATIO
 from fiberfuse.formats.stretches import runs_of_cells
 from fiberfuse.formats.tensor import SparseTensor
-from fiberfuse.planning.planner import Planned
+from fiberfuse.job import Job
 
 # Values, and nanoseconds of planned work, below which even a look at an array is felt.
 _SMALLEST_ARRAY, _LEAST_WORK = 4096, 1e6
@@ -21,19 +21,19 @@ _SPARSE_SHARE = 0.05
 _PROBES = np.arange(1, 513) * GOLDEN_RATIO % 1
 
 
-def worth_scanning(operands: Sequence[Any], planned: Planned) -> tuple[int, ...]:
+def worth_scanning(operands: Sequence[Any], job: Job, cost: float) -> tuple[int, ...]:
     """The positions of the operands to look at. This follows from shapes and patterns alone."""
     sizes = {n: x.size for n, x in enumerate(operands) if isinstance(x, np.ndarray)}
     large = {n: size for n, size in sizes.items() if size >= _SMALLEST_ARRAY}
-    fits = _BYTES_PER_VALUE * sum(large.values()) < planned.job.planning_bytes
-    return tuple(large) if fits and pays_for_reading(operands, planned) else ()
+    fits = _BYTES_PER_VALUE * sum(large.values()) < job.planning_bytes
+    return tuple(large) if fits and pays_for_reading(operands, job, cost) else ()
 
 
-def pays_for_reading(operands: Sequence[Any], planned: Planned) -> bool:
-    if planned.job.program.divides:  # a zero over a zero is NaN, where an absent entry stays so
+def pays_for_reading(operands: Sequence[Any], job: Job, cost: float) -> bool:
+    if job.program.divides:  # a zero over a zero is NaN, where an absent entry stays so
         return False
     values = sum([x.size for x in operands if isinstance(x, np.ndarray)])
-    return planned.cost > max(_WORK_PER_VALUE * values, _LEAST_WORK)
+    return cost > max(_WORK_PER_VALUE * values, _LEAST_WORK)
 
 
 def sparsified(operands: Sequence[Any], positions: Sequence[int]) -> list[Any] | None:

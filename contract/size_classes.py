@@ -127,7 +127,8 @@ class SizeClass:
             by_rows = (
                 self.product.width == 1 and loops.loops[0] in job.program.statements[0].indices
             )
-            scanned = () if by_rows and job.form == "array" else worth_scanning(operands, planned)
+            scans = not (by_rows and job.form == "array")
+            scanned = worth_scanning(operands, job, planned.cost) if scans else ()
             self._schedules[key] = Shared(schedule_of(planned, Witness()), scanned)
             self.has_grown = True
         return self._schedules[key]

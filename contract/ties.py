@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fiberfuse.expression import Program, Statement, Term
+from fiberfuse.job import Job
 from fiberfuse.operands import is_dense
-from fiberfuse.planning.planner import Planned
 from fiberfuse.scanning import is_finite, pays_for_reading
 
 _FEWEST_OPERANDS = 6  # fewer have no tree that ties could improve enough to pay for the look
@@ -31,14 +31,14 @@ class Ties(NamedTuple):
     modes: TiedModes = ()
 
 
-def worth_tying(operands: Sequence[Any], planned: Planned) -> bool:
+def worth_tying(operands: Sequence[Any], job: Job, cost: float) -> bool:
     """This follows from shapes alone. A sparse result would lose the entries of untied zeros."""
     return (
         len(operands) >= _FEWEST_OPERANDS
-        and planned.cost > _WORK_PER_OPERAND * len(operands)
-        and planned.job.form == "array"
+        and cost > _WORK_PER_OPERAND * len(operands)
+        and job.form == "array"
         and all(map(is_dense, operands))
-        and pays_for_reading(operands, planned)
+        and pays_for_reading(operands, job, cost)
     )
 
 

@@ -96,6 +96,11 @@ def blas_multiply(rows: float, columns: float, depth: float) -> float:
     return BLAS_MULTIPLY + 2 * STREAM * (1 / rows + 1 / columns) + STREAM / depth
 
 
+def dense_step(multiplies: float, entries: float) -> float:
+    """`entries` are all that are read or written."""
+    return OPERATION + multiplies * BLAS_MULTIPLY + entries * STORE / 2
+
+
 def block_product(padded: float, cells: float, entries: float, blocks: float) -> float:
     """Gathering `entries` into `blocks` products with `cells` values and `padded` multiplies."""
     return padded * BLAS_MULTIPLY + cells * 2 * STREAM + entries * MOVE + blocks * BLAS_CALL

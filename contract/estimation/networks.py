@@ -310,7 +310,7 @@ def _step_cost(left: Size, right: Size, result: Size, pairs: float, stored: bool
     """
     read = left.nnz + right.nnz
     if result.dense:
-        return costs.OPERATION + pairs * costs.BLAS_MULTIPLY + (read + result.nnz) * costs.STORE / 2
+        return costs.dense_step(pairs, read + result.nnz)
     width = 1.0
     for one, other in ((left, right), (right, left)):
         for index, spread in one.spreads.items():

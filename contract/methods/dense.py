@@ -27,7 +27,7 @@ from fiberfuse.recording.axes import (
 )
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Dense, Sparse, Stored, contiguous, extents_of, narrowed
-from fiberfuse.recording.strided import new_dense, record_copy
+from fiberfuse.recording.strided import new_dense, record_box, record_copy, suits_a_box
 from fiberfuse.recording.tables import record_matrices
 
 
@@ -106,9 +106,11 @@ def is_matrix(indices: Indices, order: Indices | None, kept: Indices) -> bool:
 
 def record_product(recorder: Recorder, left: Dense, right: Dense, wanted: Indices) -> Dense:
     """The result's indices are those of `wanted`, and in that order where it costs nothing."""
+    extents = extents_of(left, right)
+    if suits_a_box(recorder, extents):
+        return record_box(recorder, wanted, extents, left, right)
     if left.nnz < right.nnz:
         left, right = right, left
-    extents = extents_of(left, right)
     left_order, right_order = by_stride(left), by_stride(right)
     sums = [index for index in left_order if index not in wanted]
     sums += [index for index in right_order if index not in wanted and index not in sums]
@@ -227,10 +229,12 @@ def _record_matrix_product(
     looped = [*batch, *(i for i in (*rows, *columns) if i not in row_run and i not in column_run)]
     result = new_dense(recorder, [*looped, *row_run, *column_run], extents)
     m, n, k = (cell_count(indices, extents) for indices in (row_run, column_run, sums))
-    row = m, n, k, 0, 0, 0, left_leading, right_leading, n, not left_sums_last, right_sums_last, 0
-    blocks = np.tile(row, (cell_count(looped, extents), 1))
-    for column, tensor in enumerate((left, right, result), start=3):
-        blocks[:, column] = offsets_along(looped, extents, tensor.stride_of, tensor.offset)
+    forms = left_leading, right_leading, n, not left_sums_last, right_sums_last, 0
+    blocks = np.array([(m, n, k, left.offset, right.offset, 0, *forms)], np.int64)
+    if looped:
+        blocks = blocks.repeat(cell_count(looped, extents), axis=0)
+        for column, tensor in enumerate((left, right, result), start=3):
+            blocks[:, column] += offsets_along(looped, extents, tensor.stride_of)
     buffers = result.buffer, left.buffer, right.buffer
     record_matrices(recorder, buffers, blocks)
     return result

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 class Guard:
     """Watches the runs of a job that `needs_guard`. Each must start with `take_flags()`."""
 
-    def __init__(self, job: Job, trees: tuple[Pairs, ...], prepare: Callable[..., Any]) -> None:
-        self.job, self.trees, self.prepare = job, trees, prepare
+    def __init__(self, job: Job, prepare: Callable[..., Any]) -> None:
+        self.job, self.prepare = job, prepare
         self._rescue: Rescue | None = None
         self._counted: tuple[list[int], float] = [], 0.0  # `_count_bits`, after its sizes
 
@@ -73,6 +73,7 @@ class Guard:
 
     def mend(
         self,
+        trees: tuple[Pairs, ...],
         operands: Sequence[Operand],
         results: Sequence[Array],
         layouts: Sequence[StoredPattern | ArrayLayout],
@@ -81,7 +82,7 @@ class Guard:
         from fiberfuse.ranges.rescue import Rescue
 
         if self._rescue is None:
-            self._rescue = Rescue(self.job, self.trees, operands, self.prepare)
+            self._rescue = Rescue(self.job, trees, operands, self.prepare)
         self._rescue.overwrite(operands, results, layouts)
 
     @property

@@ -16,6 +16,7 @@ from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
 LONGEST_PART = 3e7  # nanoseconds between two chances to notice Ctrl-C
 _SHORTEST_PART = 12_000  # nanoseconds; a shorter one does not repay its handing over
 _PARTS_PER_THREAD = 6  # so that a thread that falls behind can be helped out
+_STREAMING = Kind.ZERO, Kind.FIND_NAN
 _SAMPLED_PLACES = 1021  # a prime, so that no period of the list hides from the sample
 
 
@@ -39,7 +40,7 @@ class Division(NamedTuple):
 def _cost(op: Operation) -> float:
     if op.group_costs is not None:
         return float(op.group_costs.sum())
-    each = costs.STREAM if op.kind in (Kind.ZERO, Kind.FIND_NAN) else costs.MOVE
+    each = costs.STREAM if op.kind in _STREAMING else costs.MOVE
     each += costs.CACHE_MISS * op.fetches_ahead
     return costs.OPERATION + op.outer_count * op.inner_count * op.sum_count * each
 

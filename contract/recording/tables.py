@@ -19,6 +19,7 @@ from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
 
 M, N, K, LEFT, RIGHT, OUT, LEFT_LEADING, RIGHT_LEADING, OUT_LEADING = range(9)
 LEFT_TRANSPOSED, RIGHT_TRANSPOSED, ADDS = range(9, 12)
+_ONE_GROUP = np.arange(2)
 _LONGEST_PIECE = 2e8  # nanoseconds
 _PIECES_PER_THREAD = 2  # of the work of the longest group; BLAS loses by smaller ones
 
@@ -28,6 +29,12 @@ def record_matrices(recorder: Recorder, buffers: tuple[int, int, int], table: Ar
 
     A row that adds goes with the one before it.
     """
+    if len(table) == 1:
+        work = matrix_costs(recorder, *table[0, :3].tolist())
+        if work <= SMALLEST_SHARED_JOB:  # the cutting would take far longer than the product
+            whole = _Cut(_ONE_GROUP, np.array([work]), None)
+            recorder.pending.append(whole.operation(Kind.MATRICES, buffers, table))
+            return
     groups = np.append(np.flatnonzero(table[:, ADDS] == 0), len(table))
     firsts = table[groups[:-1]]
     work = matrix_costs(recorder, table[:, M], table[:, N], table[:, K])
@@ -45,12 +52,12 @@ def record_matrices(recorder: Recorder, buffers: tuple[int, int, int], table: Ar
     recorder.pending.append(cut.operation(Kind.MATRICES, buffers, table))
 
 
-def matrix_costs(recorder: Recorder, m: Array, n: Array, k: Array) -> Array:
+def matrix_costs(recorder: Recorder, m: Any, n: Any, k: Any) -> Any:
+    """Of numbers, or of arrays of them."""
     rate = costs.BLAS_MULTIPLY if recorder.job.blas else costs.STRIDED_MULTIPLY
-    m, n, k = (x.astype(np.float64) for x in (m, n, k))
+    m, n, k = 1.0 * m, 1.0 * n, 1.0 * k
     multiplies = m * n * k * rate * recorder.dtype.itemsize / 8
-    work: Array = multiplies + (m * k + k * n + m * n) * costs.STREAM + costs.OPERATION
-    return work
+    return multiplies + (m * k + k * n + m * n) * costs.STREAM + costs.OPERATION
 
 
 def record_boxes(
@@ -84,10 +91,10 @@ def record_boxes(
 class _Cut:
     """Groups in pieces. The new row n is piece `numbers[n]` of `counts[n]` of `rows[n]`."""
 
-    def __init__(self, groups: Array, work: Array, pieces: Array) -> None:
+    def __init__(self, groups: Array, work: Array, pieces: Array | None) -> None:
         self.groups, self.work = groups, work
         self.rows: Array | None = None
-        if pieces.max() > 1:
+        if pieces is not None and pieces.max() > 1:
             sizes = np.repeat(np.diff(groups), pieces)
             self.rows = spans(np.repeat(groups[:-1], pieces), sizes)
             self.numbers = np.repeat(spans(np.zeros_like(pieces), pieces), sizes)

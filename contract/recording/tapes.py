@@ -104,7 +104,7 @@ class TapeRoutine:
             for op in operations
             if op.blocks is not None and op.kind == Kind.MATRICES
         ]
-        largest = max((int(shapes.prod(axis=1).max()) for shapes in products), default=0)
+        largest = int(np.concatenate(products).prod(axis=1).max()) if products else 0
         gemm = blas.gemm_address(dtype) if products else 0
         self.holds_blas = largest > _BLAS_THREADS_FROM and gemm != 0
         self.scratch_bytes = size * dtype.itemsize

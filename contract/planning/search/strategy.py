@@ -12,7 +12,7 @@ from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.trees import Pairs, Tree
 from fiberfuse.methods.listing import listed_product
 from fiberfuse.planning.search import exact, paths, repeats, rounds, sliced
-from fiberfuse.planning.search.sketches import greedy_tree, sketch_of
+from fiberfuse.planning.search.sketches import Sketch, greedy_tree, sketch_of
 
 _by_cost = attrgetter("cost")
 
@@ -89,6 +89,12 @@ def find_trees(
     ):
         return [shared]
     return list({tree.pairs(): tree for tree in trees}.values()) if len(trees) > 1 else trees
+
+
+def usual_dense_pairs(sketch: Sketch, threads: int, memory_limit: float) -> Pairs:
+    """As `find_trees` finds by default for many distinct arrays."""
+    ceiling = memory_limit / _BYTES_PER_ENTRY
+    return rounds.good_trees(sketch, rounds.USUAL, threads, ceiling)[0].pairs
 
 
 def rivals_for_slices(network: Network, slice_bytes: float, threads: int) -> list[Pairs]:

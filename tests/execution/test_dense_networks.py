@@ -1,0 +1,45 @@
+"""Products of many arrays, which are recorded straight from their trees."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import fiberfuse as ff
+from fiberfuse import executable
+
+
+def network(rng, dtype):
+    """With diagonals, lone indices, scalars, modes that broadcast, and arrays of any strides."""
+    extents = dict(zip("abcdefg", rng.choice([1, 2, 3, 4, 9], 7), strict=True))
+    terms = ["".join(rng.choice([*extents], rng.integers(4))) for _ in range(rng.integers(7, 11))]
+    arrays = []
+    for term in terms:
+        own = {index: extents[index] if rng.random() < 0.9 else 1 for index in term}
+        values = rng.integers(1, 4, [2 * own[index] for index in term][::-1]).astype(dtype).T
+        cuts = [slice(None, None, rng.choice([2, -2])) for _ in term]
+        arrays.append(values[(*cuts, ...)] if rng.random() < 0.5 else values[(*cuts, ...)].copy())
+    output = [index for index in extents if index in "".join(terms) and rng.random() < 0.4]
+    return f"{','.join(terms)}->{''.join(rng.permutation(output))}", arrays
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "int16", "int64", "bool"])
+def test_against_numpy_without_a_plan(dtype):
+    rng = np.random.default_rng([*dtype.encode()])
+    for _ in range(25):
+        text, arrays = network(rng, dtype)
+        wanted = np.einsum(text, *arrays, optimize=False)
+        with mock.patch.object(executable, "_planner", side_effect=AssertionError):
+            first, later = ff.contract(text, *arrays), ff.contract(text, *arrays)
+        assert first.dtype == wanted.dtype
+        np.testing.assert_allclose(first, wanted, rtol=1e-3 if dtype == "complex64" else 0)
+        np.testing.assert_array_equal(first, later)
+        np.testing.assert_array_equal(ff.plan(text, *arrays)(*arrays), first)
+
+
+def test_one_that_does_not_fit_is_planned_and_sliced():
+    rng = np.random.default_rng(0)
+    text, arrays = "ab,ac,ad,bc,bd,cd,a,b->", [*rng.random((6, 70, 70)), *rng.random((2, 70))]
+    assert ff.plan(text, *arrays, memory_limit="2MB").report.peak_bytes < 2e6
+    got = ff.contract(text, *arrays, memory_limit="2MB")
+    np.testing.assert_allclose(got, np.einsum(text, *arrays))
