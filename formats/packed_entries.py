@@ -10,11 +10,12 @@ import numpy as np
 
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.keys import Array, Word, pack, run_starts, sort_words, unpack
+from fiberfuse.formats.least_images import Least
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.formats.positions import columns_at
 from fiberfuse.formats.stretches import arange, concatenate, select, stretches, take, take_rows
-from fiberfuse.formats.symmetry import Element, Least, Symmetry, stored_symmetry
+from fiberfuse.formats.symmetry import Element, Symmetry, stored_symmetry
 from fiberfuse.runtime.lazy import computed_once
 
 

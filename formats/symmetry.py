@@ -12,26 +12,18 @@ import numpy as np
 
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError, ShapeError
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.least_images import KEY_DIGITS, Least, least_by_cosets, least_by_ranks
 
 Axes = tuple[int, ...]
 Element = tuple[Axes, int]  # the entry at coordinates[axes] is the sign times that at coordinates
 
 MOST_COSETS = math.factorial(8)
+_FEW_COSETS = 24
 _MOST_ELEMENTS = 2**62
 
 
 class Contradiction(Exception):
     """Some product of the generators moves no mode but changes the sign."""
-
-
-class Least(NamedTuple):
-    """Each of some points' least image. Its coordinate on mode m is the point's on `axes[m]`."""
-
-    coords: Array
-    axes: Array
-    signs: Array
-    vanishes: Array  # an element with the sign -1 leaves the point where it is
-    orbit_sizes: Array
 
 
 class Symmetry(NamedTuple):
@@ -55,7 +47,8 @@ class Symmetry(NamedTuple):
     @property
     def generators(self) -> tuple[Element, ...]:
         """Few, however many the cosets are."""
-        return (*self._swaps(), *self.cosets[1:]) if len(self.cosets) < 3 else _few_generators(self)
+        listed = (*self._swaps(), *self.cosets[1:])
+        return listed if len(self.cosets) < 3 else _needed(self.ndim, listed)
 
     @property
     def has_signs(self) -> bool:
@@ -151,7 +144,7 @@ class Symmetry(NamedTuple):
                     moved[mode] = image
             if [numbers[axis] for axis in moved] == numbers:
                 generators.append((tuple(moved), sign * _sorted_within(self.classes, moved)[1]))
-        return generated(self.ndim, tuple(generators))
+        return generated(self.ndim, _needed(self.ndim, tuple(generators)))
 
     def on(self, modes: Sequence[int], signed: bool = True) -> Symmetry:
         """As it acts on some modes, in that order, which no element exchanges with the others."""
@@ -164,38 +157,9 @@ class Symmetry(NamedTuple):
 
     def least(self, coords: Array) -> Least:
         """`coords` has a row for each mode."""
-        count = coords.shape[1]
-        best: Least | None = None
-        for axes, sign in self.cosets:
-            rows, signs = coords[list(axes)], np.full(count, sign, np.int8)
-            origins = np.repeat(np.array(axes, np.int8)[:, None], count, axis=1)
-            for modes, own in self.classes:
-                for a, b in itertools.combinations(modes, 2):
-                    wrong = np.flatnonzero(rows[a] > rows[b])
-                    for array in (rows, origins):
-                        array[a, wrong], array[b, wrong] = array[b, wrong], array[a, wrong]
-                    signs[wrong] *= own
-            if best is None:
-                best = Least(rows, origins, signs, np.zeros(count, bool), np.ones(count, np.int64))
-                continue
-            less, equal = np.zeros(count, bool), np.ones(count, bool)
-            for row, rival in zip(rows, best.coords, strict=True):
-                less |= equal & (row < rival)
-                equal &= row == rival
-            best.vanishes[equal & (signs != best.signs)] = True
-            best.orbit_sizes[equal] += 1
-            fresh: tuple[Any, ...] = rows, origins, signs, False, 1
-            for array, new in zip(best, fresh, strict=True):
-                np.copyto(array, new, where=less)
-        assert best is not None
-        fixing = best.orbit_sizes
-        for modes, own in self.classes:
-            run = np.ones(count, np.int64)
-            for a, b in itertools.pairwise(modes):
-                run = np.where(best.coords[a] == best.coords[b], run + 1, 1)
-                fixing *= run
-                best.vanishes[(run > 1) & (own < 0)] = True
-        return best._replace(orbit_sizes=self.order // fixing)
+        if len(self.cosets) > _FEW_COSETS and self.order <= MOST_COSETS and self.ndim <= KEY_DIGITS:
+            return least_by_ranks(*_element_arrays(self), coords)
+        return least_by_cosets(self.classes, self.cosets, self.order, coords)
 
     def orbit_counts(self, sizes: Array) -> Array:
         """The cells of each of some boxes that stay independent. `sizes` has a row for each mode.
@@ -265,13 +229,22 @@ def generated(ndim: int, generators: tuple[Element, ...]) -> Symmetry:
 
 
 @lru_cache(maxsize=256)
-def _few_generators(symmetry: Symmetry) -> tuple[Element, ...]:
-    generators, reached = tuple(symmetry._swaps()), {symmetry.cosets[0]}
-    for coset in symmetry.cosets:
-        if coset not in reached:
-            generators += (coset,)
-            reached = set(generated(symmetry.ndim, generators).cosets)
+def _needed(ndim: int, elements: tuple[Element, ...]) -> tuple[Element, ...]:
+    """Those that the ones before them do not generate. Their signs must agree."""
+    generators, group = tuple[Element, ...](), trivial(ndim)
+    reached = dict(group.cosets)
+    for element in elements:
+        if _sorted_within(group.classes, element[0])[0] not in reached:
+            generators += (element,)
+            group = generated(ndim, generators)
+            reached = dict(group.cosets)
     return generators
+
+
+@lru_cache(maxsize=8)
+def _element_arrays(symmetry: Symmetry) -> tuple[Array, Array]:
+    axes, signs = zip(*symmetry.elements(), strict=True)
+    return np.array(axes, np.int8), np.array(signs, np.int8)
 
 
 def _classes(

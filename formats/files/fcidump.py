@@ -75,14 +75,13 @@ def _read(path: str, permutations: int | None, packed: bool) -> Fcidump:
     table, indices, values = read_records(path, header.last_line)
     norb, unrestricted = number_by_spin(indices, norb, header, table)
     extent = 2 * norb if unrestricted else norb
-    given = np.count_nonzero(indices, axis=0)
+    given = (indices > 0).sum(axis=0, dtype=np.int8)
     constants, energies, one_electron, two_electron = (
         np.flatnonzero(given == n) for n in (0, 1, 2, 4)
     )
     if not len(constants) and not len(one_electron):
         raise FormatError("has no one-electron integrals and no core energy; it may be cut short")
     indices -= 1
-    indices = indices.astype(np.int32)
 
     listed = _Listed(table, indices, values, extent)
     labels = _labels(orbsym, norb, extent, header.flag("UHF")) if packed else None
@@ -166,6 +165,7 @@ class _Listed(NamedTuple):
             rows = np.concatenate([rows, rows[mixed]])
         advice = symmetries.ADVICE if permutations > 1 else "list each once"
         images = integrals.EIGHTFOLD[:permutations]
+        del values
         coords, values = self._distinct(rows, coords, images, advice)
         if labels is None or permutations == 1:
             return integrals.expanded(coords, values, self.extent, images)

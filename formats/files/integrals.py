@@ -64,6 +64,7 @@ def distinct_rows(
         positions = positions_of(list(coords[:, part]), extent, symmetry)
         largest[part], flipped[part] = positions.max(axis=0), conjugate[positions.argmax(axis=0)]
     ordered, order = sort_words([largest])
+    del largest
     if order is None:
         order = np.arange(len(values))
     repeated = np.flatnonzero(~run_starts(ordered)[1:])

@@ -33,7 +33,7 @@ class _Records(Table):
 
     def __init__(self, path: str, after: int, is_complex: bool) -> None:
         self.dtype = entries.COMPLEX if is_complex else entries.REAL
-        super().__init__(path, after, entries.value_fields(self.dtype) + [entries.INDEX] * 4)
+        super().__init__(path, after, entries.value_fields(self.dtype) + [np.dtype(np.int32)] * 4)
 
     def chunks(self, stream: TextIO) -> Iterator[str]:
         ahead = stream.readline()
@@ -71,4 +71,6 @@ def read_records(path: str, after: int) -> tuple[Table, Array, Array]:
         (indices < 0).any(axis=0) | (given[1:] > given[:-1]).any(axis=0) | (given[2] != given[3]),
         "indices count from 1 and must have the form i j k l, i j 0 0, i 0 0 0 or 0 0 0 0",
     )
-    return table, indices, entries.values_in(table, slice(-4), table.dtype)
+    values = entries.values_in(table, slice(-4), table.dtype)
+    table.columns.clear()
+    return table, indices, values

@@ -89,8 +89,8 @@ def _has_a_pair_both_ways(p: Array, q: Array, extent: int) -> bool:
     rising, falling = p < q, p > q
     if not (rising.any() and falling.any()):
         return False
-    (pairs,), _ = ranks([(p * extent + q)[rising]], [extent, extent])
-    (others,), _ = ranks([(q * extent + p)[falling]], [extent, extent])
+    (pairs,), _ = ranks([(p * np.int64(extent) + q)[rising]], [extent, extent])
+    (others,), _ = ranks([(q * np.int64(extent) + p)[falling]], [extent, extent])
     return bool(np.isin(pairs, others, assume_unique=True).any())
 
 

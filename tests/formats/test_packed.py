@@ -194,11 +194,21 @@ def test_order_eight():
     assert t.nnz == 45 and t.pattern.symmetry.order == 40320
     t[9, 1, 2, 3, 4, 5, 6, 7] = 2
     assert t[1, 2, 3, 4, 5, 6, 7, 9] == -2 and t[1, 1, 3, 4, 5, 6, 7, 9] == 0
-    rng = np.random.default_rng(0)
-    for _ in range(4):
-        generators = {tuple(np.roll(np.arange(8), 2).tolist()): 1, (1, 0, *range(2, 8)): -1}
-        t, array = packed_like(rng, (2,) * 8, generators)
-        assert_is(t, array)
+
+
+@pytest.mark.parametrize("layout", ["blocks", "csf"])
+@pytest.mark.parametrize(
+    "generators",
+    [
+        {(2, 3, 4, 5, 6, 7, 0, 1): 1, (1, 0, 2, 3, 4, 5, 6, 7): -1},
+        {(1, 2, 3, 4, 5, 6, 0, 7): 1, (0, 3, 6, 2, 5, 1, 4, 7): -1},  # 42 elements and no exchange
+        {(1, 2, 0, 3, 4, 5, 6, 7): 1, (0, 2, 3, 4, 5, 1, 7, 6): -1},  # the even ones of six modes
+    ],
+)
+def test_other_groups_of_order_eight(generators, layout):
+    t, array = packed_like(np.random.default_rng(3), (3,) * 8, generators, layout)
+    assert t.nnz and t.norm() == pytest.approx(np.linalg.norm(array))
+    assert_is(t, array)
 
 
 @pytest.mark.parametrize("layout", ["csf", "coo", "csr", "blocks", ("dense", "dense")])
