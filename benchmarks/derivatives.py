@@ -33,7 +33,7 @@ def frozen_workload(problem: Problem) -> tuple[ff.Frozen, list[Any]]:
 def frozen_residual() -> tuple[ff.Frozen, list[Any]]:
     """Spin-orbital CCSD for water. The gradients include those for the integrals."""
     ccsd = load_example("ccsd")
-    reference = ccsd.reference_of(ff.read_fcidump(ccsd.WATER))
+    reference = ccsd.reference_in(ccsd.WATER)
     rng = np.random.default_rng(0)
     t1, t2 = (t.with_data(rng.normal(size=t.nnz) / 100) for t in ccsd.zero_amplitudes(reference))
     operands = [t2, t1, reference.f, reference.g]

@@ -117,7 +117,7 @@ def cluster_term(rng: np.random.Generator) -> list[tuple[str, str]]:
 
 def programs(_: Path | None) -> None:
     example, rng = load_example("ccsd"), np.random.default_rng(0)
-    reference = example.reference_of(ff.read_fcidump(example.WATER))
+    reference = example.reference_in(example.WATER)
     t1, t2 = (t.with_data(rng.normal(size=t.nnz)) for t in example.zero_amplitudes(reference))
     tensors = {"g": reference.g, "t1": t1, "t2": t2}
     arrays = {name: tensor.todense() for name, tensor in tensors.items()}

@@ -31,7 +31,6 @@ SCRIPTS_ON_DATA = "variations", "first_calls", "orders", "planning", "estimates"
 PEER_OF_SCRIPT = {"coupled_cluster": "pyscf", "dmrg": "tenpy", "large_networks": "cotengra"}
 SCRIPTS = (
     *PEER_OF_SCRIPT,
-    "ccsd",
     "batch",
     "density",
     "growth",

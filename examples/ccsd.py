@@ -1,24 +1,25 @@
-"""Spin-orbital CCSD with DIIS for a closed-shell molecule.
+"""CCSD and CCSD(T) in spin orbitals, for closed and open shells.
 
     python examples/ccsd.py                      # water in 6-31G
-    python examples/ccsd.py FCIDUMP
-    python examples/ccsd.py --atom "N 0 0 0; N 0 0 1.1" --basis 6-31g      # needs PySCF
+    python examples/ccsd.py FCIDUMP --triples
+    python examples/ccsd.py --atom "O 0 0 0; O 0 0 1.2" --spin 2 --basis 6-31g      # needs PySCF
 
-Nothing here knows about point groups or spin blocks: the zeros of the integrals carry all that.
+The equations know nothing of spin, point groups or antisymmetry: the tensors carry all that.
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from diis import DIIS
+from diis import Solution, converge
 
 import fiberfuse as ff
 
 WATER = Path(__file__).parent / "data" / "h2o.fcidump"
 NOISE = 1e-10  # integrals this small are the round-off of ones that symmetry forbids
+RULES = "xor", "sum"  # for each orbital's irrep and spin
+ANTISYMMETRIC = {(1, 0, 2, 3): -1, (0, 1, 3, 2): -1}
 
 # Stanton, Gauss, Watts and Bartlett's intermediates. The Fock diagonal stays in, so r1 and r2
 # vanish at convergence. g(p,q,r,s) is <pq||rs>; `spaces` cuts f and g to the block in each term.
@@ -49,32 +50,84 @@ EQUATIONS = """
 """
 OUTPUTS = "r1", "r2", "energy"
 
+# For canonical orbitals, whose energies are e. No six-index tensor is stored.
+TRIPLES = """
+    W(i,j,k,a,b,c) = P(i/j,k) P(a/b,c) (t2(j,k,a,e) g(e,i,b,c) - t2(i,m,b,c) g(m,a,j,k))
+    V(i,j,k,a,b,c) = W(i,j,k,a,b,c) + P(i/j,k) P(a/b,c) t1(i,a) g(j,k,b,c)
+    energy = 1/36 W(i,j,k,a,b,c) V(i,j,k,a,b,c) / (e(i) + e(j) + e(k) - e(a) - e(b) - e(c))
+"""
+
+# A(P,p) is 1 if spin orbital p is orbital P with spin up, and B(P,p) if with spin down. aa, ab and
+# bb are (PQ|RS) for those spins.
+SPIN_ORBITALS = """
+    mixed(p,q,r,s) = ab(P,Q,R,S) A(P,p) A(Q,q) B(R,r) B(S,s)
+    eri(p,q,r,s) = aa(P,Q,R,S) A(P,p) A(Q,q) A(R,r) A(S,s) + mixed(p,q,r,s)
+                 + bb(P,Q,R,S) B(P,p) B(Q,q) B(R,r) B(S,s) + mixed(r,s,p,q)
+    g(p,q,r,s) = P(r/s) eri(p,r,q,s)
+    h(p,q) = ha(P,Q) A(P,p) A(Q,q) + hb(P,Q) B(P,p) B(Q,q)
+    f(p,q) = h(p,q) + g(p,i,q,i)
+    energy = 1/2 h(i,i) + 1/2 f(i,i)
+"""
+
 
 class Reference(NamedTuple):
-    """A Hartree-Fock determinant in spin orbitals, the occupied ones first."""
+    """A determinant in spin orbitals, the occupied ones first. `labels` has irreps and spins."""
 
     energy: float
     f: ff.SparseTensor
     g: ff.SparseTensor
+    labels: np.ndarray
     spaces: dict[str, slice]
 
-
-class Energies(NamedTuple):
-    hartree_fock: float
-    mp2_correlation: float
-    ccsd_correlation: float
+    @property
+    def levels(self) -> np.ndarray:
+        return self.f.todense().diagonal().real
 
 
-def integrals_from_pyscf(atom: str, basis: str, symmetry: bool = True) -> Any:
-    from pyscf import gto, scf
-    from pyscf.tools import fcidump
+def in_spin_orbitals(
+    integrals: dict[str, Any], irreps: np.ndarray, is_occupied: np.ndarray, core_energy: float
+) -> Reference:
+    """`irreps` and `is_occupied` have a row for each spin."""
+    order = np.argsort(~is_occupied.ravel(), kind="stable")
+    spins, orbitals = np.divmod(order, irreps.shape[1])
+    labels, count = np.c_[irreps.ravel()[order], spins], is_occupied.sum()
+    for spin, name in enumerate("AB"):
+        own = np.c_[irreps[spin], np.full(irreps.shape[1], spin)]
+        integrals[name] = ones = ff.SparseTensor.conserving([own, labels], RULES, (1, -1))
+        ones.data[:] = ones.coords[0] == orbitals[ones.coords[1]]
+    symmetry = ANTISYMMETRIC | {(2, 3, 0, 1): 1}
+    onto = (
+        ff.SparseTensor.conserving([labels] * 2, RULES, (1, -1)),
+        ff.SparseTensor.conserving([labels] * 4, RULES, (1, 1, -1, -1), symmetry=symmetry),
+        None,
+    )
+    f, g, energy = ff.contract(
+        SPIN_ORBITALS,
+        integrals,
+        spaces={"i": slice(count)},
+        outputs=("f", "g", "energy"),
+        onto=onto,
+    )
+    spaces = {"ijkmn": slice(0, count), "abcef": slice(count, len(labels))}
+    return Reference(float(core_energy + energy), f, g, labels, spaces)
 
-    molecule = gto.M(atom=atom, basis=basis, symmetry=symmetry, verbose=0)
-    field = scf.RHF(molecule).run(conv_tol=1e-12, conv_tol_grad=1e-9, max_cycle=200)
-    with tempfile.TemporaryDirectory() as folder:
-        # A plain array has no symmetry labels, which PySCF cannot write for every group.
-        fcidump.from_mo(molecule, f"{folder}/FCIDUMP", np.array(field.mo_coeff))
-        return ff.read_fcidump(f"{folder}/FCIDUMP")
+
+def reference_of(mean_field: Any) -> Reference:
+    """From a converged RHF, ROHF or UHF of PySCF."""
+    from pyscf import ao2mo
+
+    field = mean_field.to_uhf()
+    (up, down), hcore = field.mo_coeff, field.get_hcore()
+    irreps = np.zeros(np.shape(field.mo_occ), int)
+    if hasattr(field, "get_orbsym"):
+        irreps = np.array(field.get_orbsym(field.mo_coeff)) % 10  # in D2h or a subgroup of it
+    atomic = field.mol if mean_field._eri is None else mean_field._eri
+    aa = ab = bb = ff.integrals_from_pairs(ao2mo.full(atomic, up), irreps[0])
+    if not np.array_equal(up, down):
+        ab = ff.integrals_from_pairs(ao2mo.general(atomic, (up, up, down, down)), *irreps)
+        bb = ff.integrals_from_pairs(ao2mo.full(atomic, down), irreps[1])
+    integrals = {"aa": aa, "ab": ab, "bb": bb, "ha": up.T @ hcore @ up, "hb": down.T @ hcore @ down}
+    return in_spin_orbitals(integrals, irreps, np.array(field.mo_occ) > 0, field.energy_nuc())
 
 
 def orbitals_by_energy(dump: Any) -> np.ndarray:
@@ -90,100 +143,76 @@ def orbitals_by_energy(dump: Any) -> np.ndarray:
     raise ValueError("the orbitals are not those of a Hartree-Fock ground state")
 
 
-def reference_of(dump: Any) -> Reference:
+def reference_in(path: str | Path) -> Reference:
+    """From a FCIDUMP file of real orbitals."""
+    dump = ff.read_fcidump(path, permutations=8, packed=True)
     if dump.unrestricted or dump.ms2 or dump.nelec % 2:
-        raise ValueError("this example needs restricted orbitals and a closed shell")
-    size = 2 * dump.norb
-    spaces = {"ijmn": slice(0, dump.nelec), "abef": slice(dump.nelec, size)}
-    # U(P,σ,p) is 1 if spin orbital p is spatial orbital P with spin σ.
-    p = np.arange(size)
-    spatial = orbitals_by_energy(dump)[p // 2]
-    U = ff.SparseTensor.from_coo([spatial, p % 2, p], 1.0, (dump.norb, 2, size))
-    f, g, energy = ff.contract(
-        """
-        h(p,q) = h1(P,Q) U(P,σ,p) U(Q,σ,q)
-        g(p,q,r,s) = P(r/s) eri(P,R,Q,S) U(P,σ,p) U(R,σ,r) U(Q,τ,q) U(S,τ,s)
-        f(p,q) = h(p,q) + g(p,i,q,i)
-        energy = 1/2 h(i,i) + 1/2 f(i,i)
-        """,
-        {"h1": dump.h1.prune(NOISE), "eri": dump.eri.prune(NOISE), "U": U},
-        spaces=spaces,
-        outputs=("f", "g", "energy"),
-    )
-    return Reference(float(dump.core_energy + energy.real), f.prune(NOISE), g, spaces)
+        raise ValueError("a FCIDUMP must have restricted orbitals and a closed shell")
+    irreps = np.resize(np.subtract(dump.orbsym or 0, min(dump.orbsym, default=0)), dump.norb)
+    is_forbidden = np.bitwise_xor.reduce(irreps[dump.eri.coords]) != 0
+    if (abs(dump.eri.data[is_forbidden]) > NOISE).any():  # labels of some other numbering
+        irreps[:] = 0
+    is_occupied = np.argsort(orbitals_by_energy(dump)) < dump.nelec // 2
+    integrals = dict.fromkeys(("aa", "ab", "bb"), dump.eri) | {"ha": dump.h1, "hb": dump.h1}
+    pairs = (np.array([row, row]) for row in (irreps, is_occupied))
+    return in_spin_orbitals(integrals, *pairs, dump.core_energy)
 
 
 def zero_amplitudes(reference: Reference) -> tuple[ff.SparseTensor, ff.SparseTensor]:
-    """Stored zeros wherever the equations can ever put an amplitude.
-
-    The pattern of <ij||ab> would not do: an integral may vanish where its amplitude does not.
-    """
-    _, f, g, spaces = reference
-    t1, t2 = ff.contract(
-        "t1(i,a) = f(i,a) + g(i,m,e,f) g(a,m,e,f); t2(i,j,a,b) = g(i,j,a,b)",
-        f=f,
-        g=g,
-        spaces=spaces,
-        outputs=("t1", "t2"),
+    o, v = (reference.labels[space] for space in reference.spaces.values())
+    return (
+        ff.SparseTensor.conserving([o, v], RULES, (1, -1)),
+        ff.SparseTensor.conserving([o, o, v, v], RULES, (1, 1, -1, -1), symmetry=ANTISYMMETRIC),
     )
-    while True:
-        r1, r2, _ = ff.contract(EQUATIONS, f=f, g=g, t1=t1, t2=t2, spaces=spaces, outputs=OUTPUTS)
-        known = t1.nnz + t2.nnz
-        t1, t2 = 0 * (t1 + r1), 0 * (t2 + r2)  # a sum has the union of the patterns
-        if t1.nnz + t2.nnz == known:
-            return t1, t2
 
 
-def denominators(reference: Reference, t1: ff.SparseTensor, t2: ff.SparseTensor) -> np.ndarray:
-    """Differences of orbital energies, for the values of t1 and then those of t2."""
-    levels = reference.f.todense().diagonal().real
-    occupied, virtual = (levels[space] for space in reference.spaces.values())
-    i, a = t1.coords
-    singles = occupied[i] - virtual[a]
-    i, j, a, b = t2.coords
-    return np.concatenate([singles, occupied[i] + occupied[j] - virtual[a] - virtual[b]])
-
-
-def solve(reference: Reference, tolerance: float = 1e-10, most_iterations: int = 200) -> Energies:
-    _, f, g, spaces = reference
+def solve(reference: Reference, tolerance: float = 1e-6) -> Solution:
+    """The CCSD correlation energy and the amplitudes."""
+    _, f, g, _, spaces = reference
     t1, t2 = zero_amplitudes(reference)
-    # With `onto`, the residuals come in the order of the amplitudes, so all else is flat arrays.
-    residuals = ff.freeze(
-        EQUATIONS, f=f, g=g, t1=t1, t2=t2, spaces=spaces, outputs=OUTPUTS, onto=(t1, t2, None)
-    ).bind(f=f, g=g)
-    gaps = denominators(reference, t1, t2)
-    amplitudes = np.zeros(len(gaps), residuals.dtype)
-    diis, energies = DIIS(amplitudes), []
-    for iteration in range(most_iterations):
-        singles, doubles = np.split(amplitudes, [t1.nnz])
-        r1, r2, energy = residuals(t1=singles, t2=doubles)
-        step = np.concatenate([r1, r2]) / gaps
-        energies.append(float(energy.sum().real))
-        print(f"{iteration:3}  energy {energies[-1]:15.12f}  step {np.linalg.norm(step):.1e}")
-        if iteration and np.linalg.norm(step) < tolerance:
-            # The first step from zero gives the amplitudes of MP2.
-            return Energies(reference.energy, energies[1], energies[-1])
-        amplitudes = diis.extrapolate(amplitudes + step, step)
-    raise RuntimeError(f"CCSD did not converge in {most_iterations} iterations")
+    options = {"spaces": spaces, "outputs": OUTPUTS, "onto": (t1, t2, None)}
+    iteration = ff.freeze(EQUATIONS, f=f, g=g, t1=t1, t2=t2, **options).bind(f=f, g=g)
+    return converge(iteration, reference.levels, tolerance)
+
+
+def triples_correction(reference: Reference, solution: Solution) -> float:
+    _, f, g, _, spaces = reference
+    if abs(f.todense() - np.diag(reference.levels)).max() > 1e-4:
+        raise ValueError("(T) needs canonical orbitals, as RHF and UHF have them")
+    _, t1, t2 = solution
+    return float(ff.contract(TRIPLES, g=g, e=reference.levels, t1=t1, t2=t2, spaces=spaces))
+
+
+def correlation_energy(mean_field: Any, triples: bool = False) -> float:
+    """Of CCSD or CCSD(T)."""
+    solution = solve(reference := reference_of(mean_field))
+    return solution.energy + (triples_correction(reference, solution) if triples else 0)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("fcidump", nargs="?", default=WATER, help="canonical RHF integrals")
+    parser.add_argument("fcidump", nargs="?", default=WATER, help="RHF integrals")
     parser.add_argument("--atom", help="a geometry in Angstrom, to run PySCF instead")
     parser.add_argument("--basis", default="6-31g")
+    parser.add_argument("--spin", type=int, default=0, help="the number of unpaired electrons")
     parser.add_argument("--no-symmetry", action="store_true")
+    parser.add_argument("--triples", action="store_true")
     args = parser.parse_args()
     if args.atom:
-        dump = integrals_from_pyscf(args.atom, args.basis, not args.no_symmetry)
+        from pyscf import gto, scf
+
+        given = {"atom": args.atom, "basis": args.basis, "spin": args.spin}
+        field = scf.HF(gto.M(**given, symmetry=not args.no_symmetry, verbose=0))
+        reference = reference_of(field.run(conv_tol=1e-12, conv_tol_grad=1e-9, max_cycle=200))
     else:
-        dump = ff.read_fcidump(args.fcidump)
-    energies = solve(reference_of(dump))
-    print(f"Hartree-Fock energy: {energies.hartree_fock:.12f}")
-    print(f"MP2 correlation energy: {energies.mp2_correlation:.12f}")
-    print(f"CCSD correlation energy: {energies.ccsd_correlation:.12f}")
+        reference = reference_in(args.fcidump)
+    solution = solve(reference, 1e-10)
+    print(f"Hartree-Fock energy: {reference.energy:.12f}")
+    print(f"CCSD correlation energy: {solution.energy:.12f}")
+    if args.triples:
+        print(f"(T) energy: {triples_correction(reference, solution):.12f}")
 
 
 if __name__ == "__main__":

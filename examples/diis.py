@@ -1,6 +1,16 @@
 """What the coupled-cluster examples share: a way to converge amplitudes in few iterations."""
 
+from typing import NamedTuple
+
 import numpy as np
+
+import fiberfuse as ff
+
+
+class Solution(NamedTuple):
+    energy: float
+    t1: ff.SparseTensor
+    t2: ff.SparseTensor
 
 
 class DIIS:
@@ -22,3 +32,28 @@ class DIIS:
         cosines = self.overlaps[:held, :held] * np.outer(scales, scales)
         weights = scales * np.linalg.solve(cosines + 1e-14 * np.eye(held), scales)
         return weights / weights.sum() @ self.guesses[:held]
+
+
+def converge(
+    iteration: ff.Frozen, levels: np.ndarray, tolerance: float, most_iterations: int = 200
+) -> Solution:
+    """`iteration` takes t1 and t2, and gives their residuals on their patterns and the energy.
+
+    `levels` are the orbital energies, the occupied ones first.
+    """
+    t1, t2, _ = iteration.pattern
+    gap = np.subtract.outer(*np.split(levels, [t1.shape[0]]))
+    i, j, a, b = t2.coords
+    gaps = np.concatenate([gap[tuple(t1.coords)], gap[i, a] + gap[j, b]])
+    del i, j, a, b
+    amplitudes = np.zeros(len(gaps), iteration.dtype)
+    diis, previous = DIIS(amplitudes), np.inf
+    for _ in range(most_iterations):
+        singles, doubles = np.split(amplitudes, [t1.nnz])
+        r1, r2, (energy,) = iteration(t1=singles, t2=doubles)
+        step = np.concatenate([r1, r2]) / gaps
+        # A stored value stands for up to four amplitudes.
+        if 2 * np.linalg.norm(step) < tolerance and abs(energy - previous) < tolerance / 100:
+            return Solution(float(energy.real), t1.with_data(singles), t2.with_data(doubles))
+        amplitudes, previous = diis.extrapolate(amplitudes + step, step), energy
+    raise RuntimeError(f"the amplitudes did not converge in {most_iterations} iterations")

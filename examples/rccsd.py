@@ -1,19 +1,19 @@
-"""Spin-adapted CCSD for a closed shell, on the blocks of its point group. Needs PySCF.
+"""Spin-adapted CCSD and CCSD(T) for a closed shell, on the blocks of its point group. Needs PySCF.
 
 python examples/rccsd.py --atom "N 0 0 0; N 0 0 1.1" --basis cc-pvdz
 """
 
 import argparse
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from diis import DIIS
+from diis import Solution, converge
 from pyscf import ao2mo, gto, scf
 
 import fiberfuse as ff
 
 # For canonical orbitals, after Hirata, Podeszwa, Tobita and Bartlett, J. Chem. Phys. 120, 2581.
-# g(p,q,r,s) is <pq|rs>. The new amplitudes are r1 and r2 over the differences of orbital energies.
+# r1 and r2 vanish at convergence.
 EQUATIONS = """
     tau(i,j,a,b) = t2(i,j,a,b) + t1(i,a) t1(j,b)
     mix(i,j,a,b) = 2 tau(i,j,a,b) - tau(i,j,b,a)
@@ -34,9 +34,10 @@ EQUATIONS = """
 
     r1(i,a) = Fvv(a,c) t1(i,c) - Foo(k,i) t1(k,a) + (2 g(k,i,c,a) - g(k,a,i,c)) t1(k,c)
               + Fov(k,c) (2 t2(i,k,a,c) - t2(k,i,a,c) + t1(i,c) t1(k,a))
-              + g(k,a,d,c) mix(i,k,c,d) - g(k,l,i,c) mix(k,l,a,c)
+              + g(k,a,d,c) mix(i,k,c,d) - g(k,l,i,c) mix(k,l,a,c) + (e(a) - e(i)) t1(i,a)
 
     one(i,j,a,b) = Gvv(a,c) t2(i,j,c,b) - Goo(k,i) t2(k,j,a,b) + g(i,b,a,c) t1(j,c)
+                   + (e(a) - e(i)) t2(i,j,a,b)
                    - (g(k,i,j,a) + g(k,i,c,a) t1(j,c) + g(k,a,d,c) tau(i,j,c,d)) t1(k,b)
                    - g(k,b,i,c) t1(j,c) t1(k,a)
                    + (2 ring(k,a,c,i) - swap(k,a,i,c)) t2(k,j,c,b)
@@ -47,56 +48,57 @@ EQUATIONS = """
     energy = w(i,j,a,b) tau(i,j,a,b)
 """
 
-
-def integrals(field: Any, irreps: np.ndarray) -> ff.SparseTensor:
-    """PySCF gives (pr|qs) for each two pairs of orbitals."""
-    packed = ao2mo.full(field.mol if field._eri is None else field._eri, field.mo_coeff)
-    pair = np.empty((len(irreps),) * 2, int)
-    rows, columns = np.tril_indices(len(irreps))
-    pair[rows, columns] = pair[columns, rows] = np.arange(len(rows))
-    g = ff.SparseTensor.conserving([irreps] * 4, "xor")
-    for places, view in g.blocks():
-        p, q, r, s = np.ix_(*places)
-        view[...] = packed[pair[p, r], pair[q, s]]
-    return g
+# After Rendell, Lee and Komornicki, Chem. Phys. Lett. 178, 462. No six-index tensor is stored.
+TRIPLES = """
+    X(i,j,k,a,b,c) = g(i,b,a,d) t2(k,j,c,d) - g(i,j,a,l) t2(l,k,b,c)
+    W(i,j,k,a,b,c) = X(i,j,k,a,b,c) + X(i,k,j,a,c,b) + X(j,i,k,b,a,c)
+                   + X(j,k,i,b,c,a) + X(k,i,j,c,a,b) + X(k,j,i,c,b,a)
+    V(i,j,k,a,b,c) = W(i,j,k,a,b,c) + g(i,j,a,b) t1(k,c) + g(i,k,a,c) t1(j,b) + g(j,k,b,c) t1(i,a)
+    Z(i,j,k,a,b,c) = 4 W(i,j,k,a,b,c) + W(i,j,k,b,c,a) + W(i,j,k,c,a,b)
+                   - 2 W(i,j,k,a,c,b) - 2 W(i,j,k,b,a,c) - 2 W(i,j,k,c,b,a)
+    energy = 1/3 V(i,j,k,a,b,c) Z(i,j,k,a,b,c) / (e(i) + e(j) + e(k) - e(a) - e(b) - e(c))
+"""
 
 
-def solve(field: Any, tolerance: float = 1e-6) -> tuple[float, ff.SparseTensor, ff.SparseTensor]:
-    """The correlation energy and the amplitudes, from a converged RHF."""
+class Reference(NamedTuple):
+    """g(p,q,r,s) is <pq|rs>, and e has the orbital energies."""
+
+    g: ff.SparseTensor
+    e: np.ndarray
+    irreps: np.ndarray
+    spaces: dict[str, slice]
+
+
+def reference_of(field: Any) -> Reference:
     size, pairs = np.shape(field.mo_occ)[-1], field.mol.nelectron // 2
     if not np.array_equal(field.mo_occ, 2 * (np.arange(size) < pairs)):
         raise ValueError("this example needs a closed shell, with its occupied orbitals first")
     labels = field.get_orbsym() if hasattr(field, "get_orbsym") else np.zeros(size, int)
     irreps = np.asarray(labels) % 10  # the last digit is the irrep in D2h or a subgroup of it
-    occupied, virtual = np.split(irreps, [pairs])
-    t1 = ff.SparseTensor.conserving([occupied, virtual], "xor")
-    t2 = ff.SparseTensor.conserving([occupied, occupied, virtual, virtual], "xor")
-    gap = np.subtract.outer(*np.split(field.mo_energy, [pairs]))
-    i, j, a, b = t2.coords
-    gaps = np.concatenate([gap[tuple(t1.coords)], gap[i, a] + gap[j, b]])
+    by_pairs = ao2mo.full(field.mol if field._eri is None else field._eri, field.mo_coeff)
+    g = ff.integrals_from_pairs(by_pairs, irreps).transpose(0, 2, 1, 3)
+    spaces = {"ijkl": slice(0, pairs), "abcd": slice(pairs, size)}
+    return Reference(g, np.asarray(field.mo_energy), irreps, spaces)
 
-    g, spaces = integrals(field, irreps), {"ijkl": slice(0, pairs), "abcd": slice(pairs, size)}
+
+def solve(reference: Reference, tolerance: float = 1e-6) -> Solution:
+    """The CCSD correlation energy and the amplitudes."""
+    g, e, irreps, spaces = reference
+    o, v = (irreps[space] for space in spaces.values())
+    t1 = ff.SparseTensor.conserving([o, v], "xor")
+    t2 = ff.SparseTensor.conserving([o, o, v, v], "xor", symmetry={(1, 0, 3, 2): 1})
     options = {"spaces": spaces, "outputs": ("r1", "r2", "energy"), "onto": (t1, t2, None)}
-    iteration = ff.freeze(EQUATIONS, g=g, t1=t1, t2=t2, **options).bind(g=g)
-    del g
-
-    amplitudes = np.zeros(len(gaps))
-    diis, previous = DIIS(amplitudes), np.inf
-    for _ in range(100):
-        singles, doubles = np.split(amplitudes, [t1.nnz])
-        r1, r2, (energy,) = iteration(t1=singles, t2=doubles)
-        guess = np.concatenate([r1, r2]) / gaps
-        step = guess - amplitudes
-        if np.linalg.norm(step) < tolerance and abs(energy - previous) < tolerance / 100:
-            return energy, t1.with_data(singles), t2.with_data(doubles)
-        amplitudes, previous = diis.extrapolate(guess, step), energy
-    raise RuntimeError("CCSD did not converge")
+    iteration = ff.freeze(EQUATIONS, g=g, e=e, t1=t1, t2=t2, **options).bind(g=g, e=e)
+    return converge(iteration, e, tolerance)
 
 
-def correlation_energy(field: Any, triples: bool = False) -> float:
+def correlation_energy(mean_field: Any, triples: bool = False, tolerance: float = 1e-6) -> float:
+    """Of CCSD or CCSD(T), from a converged RHF."""
+    g, e, _, spaces = reference = reference_of(mean_field)
+    energy, t1, t2 = solve(reference, tolerance)
     if triples:
-        raise NotImplementedError("this example has no correction for triples")
-    return solve(field)[0]
+        energy += ff.contract(TRIPLES, g=g, e=e, t1=t1, t2=t2, spaces=spaces)
+    return float(energy)
 
 
 if __name__ == "__main__":
@@ -104,7 +106,8 @@ if __name__ == "__main__":
     parser.add_argument("--atom", default="O 0 0 0.117; H 0 0.757 -0.469; H 0 -0.757 -0.469")
     parser.add_argument("--basis", default="cc-pvdz")
     parser.add_argument("--no-symmetry", action="store_true")
+    parser.add_argument("--triples", action="store_true")
     args = parser.parse_args()
     molecule = gto.M(atom=args.atom, basis=args.basis, symmetry=not args.no_symmetry, verbose=0)
     field = scf.RHF(molecule).run(conv_tol=1e-12, conv_tol_grad=1e-9, max_cycle=200)
-    print(f"CCSD correlation energy: {solve(field, 1e-9)[0]:.12f}")
+    print(f"Correlation energy: {correlation_energy(field, args.triples, 1e-9):.12f}")

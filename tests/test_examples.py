@@ -56,7 +56,7 @@ def test_integrals(run, pyscf):
 
 
 def test_ccsd_of_water(run):
-    assert_energies(run("ccsd.py"), [WATER["e_rhf"], WATER["e_corr_mp2"], WATER["e_corr_ccsd"]])
+    assert_energies(run("ccsd.py"), [WATER["e_rhf"], WATER["e_corr_ccsd"]])
 
 
 def test_ccsd_finds_the_occupied_orbitals_of_a_file_sorted_by_symmetry(run, tmp_path):
@@ -68,7 +68,7 @@ def test_ccsd_finds_the_occupied_orbitals_of_a_file_sorted_by_symmetry(run, tmp_
     header = "&FCI NORB=13, NELEC=10, MS2=0 /"
     np.savetxt(tmp_path / "FCIDUMP", table, "%.17g %d %d %d %d", header=header, comments="")
     printed = run("ccsd.py", tmp_path / "FCIDUMP")
-    assert_energies(printed, [WATER["e_rhf"], WATER["e_corr_mp2"], WATER["e_corr_ccsd"]])
+    assert_energies(printed, [WATER["e_rhf"], WATER["e_corr_ccsd"]])
 
 
 def test_ccsd_refuses_an_open_shell(run, tmp_path):
@@ -89,9 +89,18 @@ def test_ccsd_refuses_an_open_shell(run, tmp_path):
 def test_ccsd_agrees_with_pyscf(run, pyscf, atom, basis, flags):
     field = pyscf.M(atom=atom, basis=basis, verbose=0).RHF().run(conv_tol=1e-12, conv_tol_grad=1e-9)
     clusters = field.CCSD().run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200)
-    expected = [field.e_tot, field.MP2().run().e_corr, clusters.e_corr]
+    expected, flags = [field.e_tot, clusters.e_corr, clusters.ccsd_t()], [*flags, "--triples"]
     assert_energies(run("ccsd.py", "--atom", atom, "--basis", basis, *flags), expected)
-    assert_energies(run("rccsd.py", "--atom", atom, "--basis", basis, *flags), expected[2:])
+    assert_energies(run("rccsd.py", "--atom", atom, "--basis", basis, *flags), [sum(expected[1:])])
+
+
+def test_ccsd_of_an_open_shell_agrees_with_pyscf(run, pyscf):
+    atom = "N 0 0 0; H 0 0.8 0.6; H 0 -0.8 0.6"
+    field = pyscf.M(atom=atom, basis="6-31g", spin=1, symmetry=True, verbose=0).UHF()
+    field.run(conv_tol=1e-12, conv_tol_grad=1e-9)
+    clusters = field.CCSD().run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200)
+    printed = run("ccsd.py", "--atom", atom, "--spin", 1, "--triples")
+    assert_energies(printed, [field.e_tot, clusters.e_corr, clusters.ccsd_t()])
 
 
 def test_dmrg_finds_the_known_energies(run):
