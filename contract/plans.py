@@ -14,7 +14,7 @@ from fiberfuse.cache import recall
 from fiberfuse.call import Call, Search
 from fiberfuse.contraction import bound_operands, run_call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError
-from fiberfuse.executable import prepare, run_slice
+from fiberfuse.executable import Executable, prepare, run_slice
 from fiberfuse.expression import parse
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.tensor import SparseTensor
@@ -98,7 +98,8 @@ class Plan:
         from fiberfuse.reporting.profiling import profiled
         from fiberfuse.reporting.report import Report
 
-        _, tensors, planned = _planned(*self._bound(operands, named))
+        _, tensors, executable = _prepared(*self._bound(operands, named))
+        planned = executable.take_plan(tensors)
         asked = _asked(self._call, [*map(stored_size, tensors)])
         return Report(profiled(asked, planned, tensors))
 
@@ -192,12 +193,14 @@ def plan(
     converted = {k: x if isinstance(x, TensorSpec) else as_operand(x) for k, x in distinct.items()}
     given = [converted[id(x)] for x in bound]
     call = Call(parsed, binding, options.owning(), executor, progress)
-    ties, tensors, planned = _planned(call, given)
+    ties, tensors, executable = _prepared(call, given)
     specs = (TensorSpec(x.shape, None if is_dense(x) else x.nnz) for x in tensors)
-    program, trees = planned.job.written(planned.trees)
+    program, trees = executable.job.written(executable.trees)
     terms = [term for statement in program.statements for term in statement.terms]
     scanned = tuple(n for n, tensor in enumerate(tensors) if is_dense(tensor) != is_dense(given[n]))
-    figures = partial(_figures, call, [*map(stored_size, tensors)], planned)
+    figures = partial(
+        _figures, call, [*map(stored_size, tensors)], executable.take_planner(tensors)
+    )
     # A pattern over a foreign buffer would keep the values in that buffer alive.
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
@@ -209,14 +212,14 @@ def plan(
     )
 
 
-def _planned(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Planned]:
+def _prepared(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Executable]:
     """As `contract` would, which looks for ties and for arrays that are mostly zeros."""
     executable = prepare(call.job(operands), operands, first_sight=True)
     if executable.tying and (tied := call.after_tying(operands)):
-        return _planned(tied, operands)
+        return _prepared(tied, operands)
     if call.scans and (sparse := sparsified(operands, executable.scanned)):
-        return _planned(call.after_scan(operands), sparse)
-    return call.ties or Ties(), operands, executable.take_plan(operands)
+        return _prepared(call.after_scan(operands), sparse)
+    return call.ties or Ties(), operands, executable
 
 
 def _asked(call: Call, sizes: Sequence[tuple[float, float]]) -> Asked:
@@ -225,10 +228,12 @@ def _asked(call: Call, sizes: Sequence[tuple[float, float]]) -> Asked:
     return Asked(call.expression.text, call.options.spaces, sizes)
 
 
-def _figures(call: Call, sizes: Sequence[tuple[float, float]], planned: Planned) -> Figures:
+def _figures(
+    call: Call, sizes: Sequence[tuple[float, float]], planner: Callable[[], Planned]
+) -> Figures:
     from fiberfuse.reporting.survey import foreseen
 
-    return foreseen(_asked(call, sizes), planned)
+    return foreseen(_asked(call, sizes), planner())
 
 
 def _is_filled_array(operand: Operand) -> bool:

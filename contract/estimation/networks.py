@@ -20,6 +20,7 @@ from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.runtime.lazy import computed_once
 
 _FEW_ENTRIES = 4096  # in all sparse factors; reading their degrees would cost more than a run
+_FEW_ENTRIES_EACH = 64
 _MOST_SAMPLED_FACTORS = 12  # a sample of more factors seldom keeps a row
 _MOST_SAMPLED_CYCLES = 24  # each takes about as long as a hundred estimates
 
@@ -84,7 +85,8 @@ class Network:
         self._block_steps: dict[tuple[int, int], tuple[float, float] | None] = {}
         self.start(
             detailed=self.has_blocks
-            or sum(x.statistics.nnz for x in leaves if not x.statistics.dense) > _FEW_ENTRIES
+            or sum(x.statistics.nnz for x in leaves if not x.statistics.dense)
+            > max(_FEW_ENTRIES, _FEW_ENTRIES_EACH * len(leaves))
         )
 
     def start(self, detailed: bool) -> None:

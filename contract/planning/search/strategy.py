@@ -23,6 +23,7 @@ _MOST_JOINS = 20_000  # some tenths of a second
 _LEAST_JOINS_PER_FACTOR = 10  # about those of a greedy tree
 _EXPECTED_RUNS = 30  # of a large network, whose trees differ so much that a search must be made
 _WORTH_DETAIL = 200_000.0  # nanoseconds of work
+_WORTH_DETAIL_EACH = 5e3  # for each factor, which `_EXPECTED_RUNS` runs take to repay the reading
 _WORTH_REPEATS, _WORTH_MENDING = 5e4, 3e5  # nanoseconds of work for each factor
 _CLEAR_GAIN = 1.25  # a smaller one is within the error of the estimates
 _BYTES_PER_ENTRY = 32  # of the largest product: a step holds a factor and copies beside it
@@ -78,7 +79,7 @@ def find_trees(
     wish = _Wish(optimize, rivals, threads)
     final = network.detailed or all(factor.size.dense for factor in network.factors)
     trees = _search(network, network.factors, wish if final else wish.briefly())
-    if not network.detailed and trees[0].cost > _WORTH_DETAIL and not trees[0].size.dense:
+    if not network.detailed and _deserves_detail(trees[0]) and not trees[0].size.dense:
         network.start(detailed=True)
         trees = _search(network, network.factors, wish)
     trees = _after_sampling(network, trees, wish)
@@ -114,6 +115,7 @@ def _after_sampling(network: Network, trees: list[Tree], wish: _Wish) -> list[Tr
     while count > 2:
         allowance = _sample_allowance(trees[0], lone=not wish.rivals)
         allowance -= network.samples.sampler.effort - started
+        allowance -= count * costs.JOIN_ESTIMATE  # a sample has the tree estimated anew
         close = (tree for tree in trees if tree.cost < _HOPELESS * trees[0].cost)
         if not any(network.sample(tree, allowance) for tree in close):
             break
@@ -137,12 +139,16 @@ def _counted_pairs(network: Network) -> Pairs | None:
 
 def refined(network: Network, tree: Tree, fully: bool = False, lone: bool = False) -> Tree:
     """The same tree with estimates as good as its work deserves, or as good as they get."""
-    if not network.detailed and not tree.size.dense and (fully or tree.cost > _WORTH_DETAIL):
+    if not network.detailed and not tree.size.dense and (fully or _deserves_detail(tree)):
         network.start(detailed=True)
         tree = network.tree_of(tree.pairs())
     if network.sample(tree, _MOST_SAMPLING if fully else _sample_allowance(tree, lone)):
         tree = network.tree_of(tree.pairs())
     return tree
+
+
+def _deserves_detail(tree: Tree) -> bool:
+    return tree.cost > max(_WORTH_DETAIL, _WORTH_DETAIL_EACH * tree.members.bit_count())
 
 
 def _sample_allowance(tree: Tree, lone: bool) -> float:
@@ -152,7 +158,7 @@ def _sample_allowance(tree: Tree, lone: bool) -> float:
     """
     if tree.members.bit_count() <= 2:
         return min(_PAIR_SAMPLING_EFFORT * tree.cost, _MOST_SAMPLING)
-    favoured = lone and tree.cost >= _WORTH_DETAIL
+    favoured = lone and _deserves_detail(tree)
     return min(max(_SAMPLING_EFFORT * tree.cost, _LEAST_SAMPLING * favoured), _MOST_SAMPLING)
 
 
