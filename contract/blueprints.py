@@ -43,7 +43,11 @@ class Blueprint(NamedTuple):
         job = self.job()
         zeros = self.zeros(job)
         executable = prepare(job, zeros)
-        if executable.recording is None:
+        if executable.tiles is not None:
+            from fiberfuse.tiling.frozen import tiled_recording
+
+            executable.recording = tiled_recording(executable.tiles, zeros)
+        elif executable.recording is None:
             planned = executable.take_plan(zeros)
             if slicing := plan_slices(planned):
                 slicing.unrefused()

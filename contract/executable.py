@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fiberfuse.dense_networks import DenseNetwork, dense_network
 from fiberfuse.errors import detached
 from fiberfuse.estimation.outlines import affordable
+from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packing import StoredPattern
@@ -40,7 +41,11 @@ from fiberfuse.slicing.unpacking import packed_results
 from fiberfuse.specs import TensorSpec
 from fiberfuse.thinning import without_small_entries
 from fiberfuse.ties import worth_tying
+from fiberfuse.tiling.choice import may_tile, plan_tiles
 from fiberfuse.tiny import tiny_recording
+
+if TYPE_CHECKING:
+    from fiberfuse.tiling.running import TiledRun
 
 _TIGHT_BUDGET = 2**28  # bytes; in a smaller one, what the allocator keeps is a noticeable share
 _DAY = 86_400e9  # nanoseconds
@@ -78,6 +83,10 @@ def prepare_in_class(
 def prepare_in_detail(
     job: Job, operands: Sequence[Operand | TensorSpec], keeps: bool
 ) -> Executable:
+    if may_tile(job) and (tiling := plan_tiles(job, _statistics(job, operands))):
+        from fiberfuse.tiling.running import TiledRun
+
+        return Executable(job, job.trees or (), True, tiles=TiledRun(tiling, prepare))
     if network := dense_network(job, operands):
         executable, cost = Executable(job, network, keeps), network.rough_cost
     else:
@@ -90,8 +99,16 @@ def prepare_in_detail(
 
 def _planner(job: Job, operands: Sequence[Operand | TensorSpec]) -> Callable[[], Planned]:
     """It holds no values."""
+    return partial(
+        plan_program if job.in_order else plan_in_best_form, job, _statistics(job, operands)
+    )
+
+
+def _statistics(job: Job, operands: Sequence[Operand | TensorSpec]) -> list[Statistics]:
     known = [affordable(statistics_of(x), job.budget.limit) for x in operands]
-    return partial(plan_program if job.in_order else plan_in_best_form, job, known)
+    for position, symmetry in enumerate(job.tile_symmetries):
+        known[position] = known[position].with_symmetry(symmetry or known[position].symmetry)
+    return known
 
 
 def _warn_of_days(planned: Planned) -> None:
@@ -109,7 +126,7 @@ def _warn_of_days(planned: Planned) -> None:
 class Executable:
     """A job for operands of certain patterns, strides and dtypes. It holds no values.
 
-    Its first run leaves a recording, or else the bounds of its slices, and later runs follow that.
+    Its first run leaves a recording, or else its slices or tiles, and later runs follow that.
     Unless it `keeps` that, the run takes no notes for them and may leave no complete recording.
     `scanned` are the dense operands that may be worth taking as sparse ones, and `tying` says
     that the operands' ties are worth a look.
@@ -124,13 +141,15 @@ class Executable:
         scanned: tuple[int, ...] = (),
         recording: Recording | None = None,
         schedule: Schedule | None = None,
+        tiles: TiledRun | None = None,
     ) -> None:
         self.job, self._trees, self.scanned, self.tying = job, trees, scanned, False
         self.planned = planned  # until it is taken, since it holds the operands' patterns
         self.recording, self.keeps = recording, keeps
         self.schedule = schedule  # its size class's, until the first run has followed it
         self.slicing: Slicing | None = None
-        self.guard = Guard(job, prepare) if job.needs_guard else None
+        self.tiles = tiles  # whose jobs have their own guards
+        self.guard = Guard(job, prepare) if job.needs_guard and not tiles else None
         self._unpadded: Executable | None = None
         self._converts = True  # until a run has shown that the values are readable as they come
 
@@ -151,6 +170,8 @@ class Executable:
 
     def run(self, operands: Sequence[Operand], executor: Any = None) -> list[Any]:
         """A scalar, array or tensor for each output."""
+        if self.tiles is not None:
+            return self.tiles.run(operands, executor)
         if self.recording is not None:
             return self._thinned(self._replay(self.recording, operands))
         if self.slicing is None and (results := self._first_run(operands)) is not None:
@@ -321,13 +342,13 @@ class Executable:
     @property
     def peak_bytes(self) -> float:
         """Of a later run."""
-        known = self.recording or self.slicing
+        known = self.tiles or self.recording or self.slicing
         return known.peak_bytes if known else 0.0
 
     @property
     def nbytes(self) -> int:
         """That it holds."""
-        parts = self.recording, self.slicing, self._unpadded, self.guard
+        parts = self.recording, self.slicing, self.tiles, self._unpadded, self.guard
         nbytes = sum([x.nbytes for x in parts if x])
         if self.recording is None or self.job.form == "array":  # else they are the results' too
             nbytes += sum([pattern.nbytes for pattern in self.job.onto if pattern])

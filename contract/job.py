@@ -13,6 +13,7 @@ from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression import Program, Statement, Term
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.packing import StoredPattern
+from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.lazy import computed_once
 from fiberfuse.runtime.native import is_read_as, working_dtype
@@ -57,6 +58,9 @@ class Job:
     fusion: bool = True  # false for the run that a report compares with
     padding: bool = True  # zeros may stand in for absent entries, as long as no NaN comes out
     guarded: bool = True  # false where the values are known to keep every product in range
+
+    # Of a job that is a part of a tiled one: symmetries that its plain operands are known to have.
+    tile_symmetries: tuple[Symmetry | None, ...] = ()
 
     streamed: bool = False  # the caller takes the result piece by piece
     spread: bool = False  # over an executor

@@ -15,7 +15,7 @@ PACKAGES = {"contract": "fiberfuse", "kernels": "fiberfuse.kernels", "formats": 
 LAYERS = [
     *("errors", "kernels", "runtime", "expression", "formats", "estimation", "job", "specs"),
     *("recording", "operands", "methods", "planning", "scheduling", "thinning", "ranges"),
-    *("slicing", "reporting"),
+    *("slicing", "tiling", "reporting"),
 ]
 # A tensor's `@` and NumPy's functions on it are contractions, which it imports when asked for one.
 UPWARDS = "fiberfuse.formats.products"

@@ -152,6 +152,16 @@ class ProfileFigures(TypedDict):
     unplanned: list[Unplanned]
 
 
+class Tiles(TypedDict):
+    """The `statements` are made for one point of the `indices` at a time, and never stored."""
+
+    statements: list[str]
+    indices: list[str]
+    count: int
+    values: Count  # of each statement in one tile
+    whole_peak_bytes: Count
+
+
 class Figures(TypedDict):
     """`spaces` has the extent of each index that the terms' scalings use."""
 
@@ -180,6 +190,7 @@ class Figures(TypedDict):
     reorderings: list[Reordering]
     shared: list[Shared]
     factored: list[Factored]
+    tiles: NotRequired[Tiles]
     profile: NotRequired[ProfileFigures]
 
 

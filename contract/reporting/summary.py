@@ -110,6 +110,11 @@ def _memory(figures: Figures) -> Iterator[tuple[str, str]]:
     yield "peak memory", text + f"; would not fit in {size(limit)}" * too_large
     if memory and too_large:
         yield "largest", _blamed(memory["largest"])
+    if tiles := figures.get("tiles"):
+        along = f"{number(tiles['count'])} along {one_line(listed(tiles['indices']), 40)}"
+        made = one_line(listed(tiles["statements"]), 40) or "the numerator"
+        yield "tiles", f"{along}, each with {number(tiles['values'])} values of {made}"
+        yield "if untiled", f"{size(tiles['whole_peak_bytes'])}, as in the steps below"
     if (slices := figures["slices"]) and slices["indices"] and not figures["refusal"]:
         along = f"{number(slices['count'])} along {one_line(listed(slices['indices']), 40)}"
         yield "slices", f"{along}; {size(figures['peak_bytes'])} at the peak"

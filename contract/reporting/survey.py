@@ -23,6 +23,7 @@ from fiberfuse.reporting.figures import (
     Slices,
     StepFigures,
     TermFigures,
+    Tiles,
     count,
 )
 from fiberfuse.reporting.forecast import forecast
@@ -34,6 +35,7 @@ from fiberfuse.reporting.timing import timing_of
 from fiberfuse.scheduling.footprint import footprint_of
 from fiberfuse.scheduling.schedule import Schedule
 from fiberfuse.slicing.decision import Slicing, output_bytes, plan_slices
+from fiberfuse.tiling.choice import plan_tiles
 
 
 class Asked(NamedTuple):
@@ -45,8 +47,21 @@ class Asked(NamedTuple):
 
 
 def foreseen(asked: Asked, planned: Planned) -> Figures:
-    slicing = plan_slices(planned)
-    return survey(asked, *forecast(planned), slicing)[0]
+    written = replace(planned.job, program=planned.job.written(planned.trees)[0])
+    if (tiling := plan_tiles(written, planned.operands)) is None:
+        return survey(asked, *forecast(planned), plan_slices(planned))[0]
+    figures, chain = survey(asked, *forecast(planned))[0], tiling.chain
+    figures["tiles"] = Tiles(
+        statements=[x.name for x in chain.statements.values() if not x.is_anonymous],
+        indices=list(chain.indices_of(chain.readers[0])),
+        count=tiling.count,
+        values=count(tiling.values),
+        whole_peak_bytes=figures["peak_bytes"],
+    )
+    figures["peak_bytes"] = count(tiling.peak_bytes)
+    if memory := figures["memory"]:
+        memory["least_bytes"] = figures["peak_bytes"]
+    return figures
 
 
 def survey(

@@ -14,7 +14,7 @@ from fiberfuse.errors import OptionError
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand
 from fiberfuse.slicing.joining import added
-from fiberfuse.slicing.tasks import Finish, Part, Piece, Results, RunSlice, Work
+from fiberfuse.slicing.tasks import Finish, Part, Piece, Results, RunSlice, Tasks
 
 _FAN_IN = 8  # partial results that one task adds up
 _MOST_SUBMITTED = 8192  # slices
@@ -69,7 +69,7 @@ class Cluster:
         memory, cpus = max((min(peak_bytes, m), min(threads, c)) for m, c in self.nodes)
         return {"num_cpus": max(int(cpus), 1), "memory": int(memory)}
 
-    def submit(self, work: Work, submitted: _Submitted, stored: dict[Part, Any]) -> None:
+    def submit(self, work: Tasks, submitted: _Submitted, stored: dict[Part, Any]) -> None:
         """Slices are entered as they are submitted, so that Ctrl-C can cancel those so far."""
         piece, slices, result = submitted
         for task in work.tasks(piece):
@@ -89,7 +89,7 @@ class Cluster:
             partials = [self.remote[finish_on_worker].remote(finish, *partials)]
         result.extend(partials)
 
-    def results(self, work: Work, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
+    def results(self, work: Tasks, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
         stored: dict[Part, Any] = {}
         pending: deque[_Submitted] = deque()
         try:

@@ -80,13 +80,13 @@ def workers_for(executor: Any, run_slice: RunSlice) -> Workers:
 
 
 @contextmanager
-def _watching(slicing: Slicing) -> Iterator[Progress]:
-    if not slicing.job.watched:
+def watching(job: Job, count: int, unit: str) -> Iterator[Progress]:
+    if not job.watched:
         yield _unwatched
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=slicing.count, desc="contracting", unit="slice") as bar:
+    with tqdm(total=count, desc="contracting", unit=unit) as bar:
 
         def progress(done: int, more: int) -> None:
             bar.total += more
@@ -178,7 +178,7 @@ class _ProgramRun:
 
 def run_sliced(slicing: Slicing, operands: Sequence[Operand], workers: Workers) -> list[Any]:
     """One result for each output, already thinned."""
-    with _watching(slicing) as progress:
+    with watching(slicing.job, slicing.count, "slice") as progress:
         run = _ProgramRun(slicing, operands, workers, progress)
         run.store_all()
     return [run.sources[source] for source in run.job.program.outputs]
@@ -188,7 +188,7 @@ def stream_sliced(
     slicing: Slicing, operands: Sequence[Operand], workers: Workers
 ) -> Iterator[tuple[tuple[slice, ...], Any]]:
     """The pieces of the only output, each after its place in the whole."""
-    with _watching(slicing) as progress:
+    with watching(slicing.job, slicing.count, "slice") as progress:
         run = _ProgramRun(slicing, operands, workers, progress)
         run.store_all(but_last=True)
         work = run.work(max(run.slicing.statements))

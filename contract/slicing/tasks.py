@@ -35,7 +35,7 @@ class Part(NamedTuple):
 class SliceTask(NamedTuple):
     """`parts` are the slice's operands."""
 
-    job: Job
+    job: Any  # a `Job`, or else a dataclass with its `threads` and `dtype`
     parts: tuple[Part, ...]
     peak_bytes: float
 
@@ -93,6 +93,14 @@ class Work:
         self.budget = slices.budget  # of a slice; it shrinks if the result outgrows its estimate
         self.tasks_per_piece = sum(term.parts for term in slices.terms)
 
+    @property
+    def peak_bytes(self) -> float:
+        return max(term.peak_bytes for term in self.slices.terms)
+
+    @property
+    def room(self) -> float:
+        return self.slices.shared_budget.limit
+
     def piece(self, box: Box) -> Piece:
         if self.onto is None:
             return Piece(box, None)
@@ -131,6 +139,24 @@ RunSlice = Callable[..., Any]
 Results = Generator[tuple[Piece, Any], None, None]
 
 
+class Tasks(Protocol):
+    """What workers need of the work. Tasks of `peak_bytes` each share the `room`."""
+
+    job: Job
+    finish: Finish
+    tasks_per_piece: int
+
+    @property
+    def peak_bytes(self) -> float: ...
+
+    @property
+    def room(self) -> float: ...
+
+    def tasks(self, piece: Piece) -> Iterator[SliceTask]: ...
+
+    def operand(self, part: Part) -> Operand: ...
+
+
 class Workers(Protocol):
-    def results(self, work: Work, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
+    def results(self, work: Tasks, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
         """Every task ticks once. Closing the results cancels the tasks that have not started."""

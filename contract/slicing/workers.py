@@ -10,7 +10,7 @@ from typing import Any
 
 from fiberfuse.errors import detached
 from fiberfuse.operands import Operand
-from fiberfuse.slicing.tasks import Part, Piece, Results, RunSlice, SliceTask, Work
+from fiberfuse.slicing.tasks import Part, Piece, Results, RunSlice, SliceTask, Tasks
 
 _MOST_SUBMITTED = 4096  # each pending task holds its parts of the operands
 
@@ -18,7 +18,7 @@ _MOST_SUBMITTED = 4096  # each pending task holds its parts of the operands
 class _LastParts:
     """Keeps the parts of the last task, which the next one often reads too."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: Tasks) -> None:
         self.work = work
         self.kept: dict[Part, Operand] = {}
 
@@ -30,7 +30,7 @@ class _LastParts:
         return [self.kept[part] for part in task.parts]
 
 
-def _finished(work: Work, partials: Iterator[Any], tick: Callable[[], object]) -> Any:
+def _finished(work: Tasks, partials: Iterator[Any], tick: Callable[[], object]) -> Any:
     """A piece's values, or its MemoryError. The tasks that are left out then tick all the same."""
     left = work.tasks_per_piece
 
@@ -55,7 +55,7 @@ class ThisThread:
     def __init__(self, run: RunSlice) -> None:
         self.run = run
 
-    def results(self, work: Work, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
+    def results(self, work: Tasks, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
         parts = _LastParts(work)
         for piece in pieces:
             partials = (self.run(task.job, *parts.of(task)) for task in work.tasks(piece))
@@ -68,15 +68,12 @@ class Futures:
     def __init__(self, run: RunSlice, executor: Executor) -> None:
         self.run, self.executor = run, executor
 
-    def results(self, work: Work, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
+    def results(self, work: Tasks, pieces: Iterable[Piece], tick: Callable[[], object]) -> Results:
         parts, failed = _LastParts(work), None
         tasks = (
             (piece, task) for piece in pieces for task in work.tasks(piece) if piece is not failed
         )
-        largest = max(term.peak_bytes for term in work.slices.terms)
-        window = min(
-            max(int(work.slices.shared_budget.limit / max(largest, 1)), 1), _MOST_SUBMITTED
-        )
+        window = min(max(int(work.room / max(work.peak_bytes, 1)), 1), _MOST_SUBMITTED)
         # A task stays here until its result is in, so that it is cancelled if the wait is broken.
         pending: deque[tuple[Piece, Future[Any]]] = deque()
 

@@ -1,0 +1,1 @@
+"""Chains of large intermediates that are made, used and dropped a tile at a time."""

@@ -1,0 +1,146 @@
+"""Chains that run a tile at a time, against NumPy on the whole arrays."""
+
+import pickle
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+from expression.program_oracle import evaluate
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fiberfuse as ff
+from fiberfuse.tiling import choice, rounds
+
+GAP = "(e(i) + e(j) - e(a) - e(b))"
+PAIR = "v(i,a,j,b) = B(Q,i,a) B(Q,j,b)\n"
+MP2 = f"{PAIR}E = v(i,a,j,b) (2 v(i,a,j,b) - v(i,b,j,a)) / {GAP}"
+TRIPLES = "(e(i) + e(j) + e(k) - e(a) - e(b) - e(c))"
+PROGRAMS = {
+    "mp2": MP2,
+    "pair energies": f"{PAIR}E(j,i) = v(i,a,j,b) v(i,b,j,a) / {GAP}",
+    "a density": f"{PAIR}u(i,a,j,b) = v(i,a,j,b) / {GAP}\nE(a,c) = u(i,a,j,b) conj(u(i,c,j,b))",
+    "no division": f"{PAIR}E(i) = v(i,a,j,b) v(j,a,i,b) v(i,b,j,a) + t(i,a) t(i,a)",
+    "two readers": f"""{PAIR}s(i,a) = 2 t(i,a); x = v(i,a,j,b) s(i,a) t(j,b)
+        y = v(i,a,j,b) v(i,a,j,b) / (e(i) + 7); E(a) = x s(i,a) / y""",
+    "closed shell": f"""X(i,j,k,a,b,c) = g(i,b,a,d) pairs(k,j,c,d) - g(i,j,a,l) pairs(l,k,b,c)
+        W(i,j,k,a,b,c) = X(i,j,k,a,b,c) + X(i,k,j,a,c,b) + X(j,i,k,b,a,c) + X(j,k,i,b,c,a)
+                       + X(k,i,j,c,a,b) + X(k,j,i,c,b,a)
+        E = W(i,j,k,a,b,c) (W(i,j,k,b,c,a) + W(i,j,k,c,a,b)) / {TRIPLES}""",
+    "spin orbitals": f"""W(i,j,k,a,b,c) = P(i/j,k) P(a/b,c) anti(j,k,a,d) anti(d,i,b,c)
+        E = W(i,j,k,a,b,c) (W(i,j,k,a,b,c) + P(i/j,k) P(a/b,c) t(i,a) anti(j,k,b,c)) / {TRIPLES}""",
+}
+SPACES = {"ijkl": slice(4), "abcd": slice(4, 10)}
+
+
+@pytest.fixture
+def tiles(monkeypatch):
+    """Gives a function that says whether a call has run in tiles."""
+    series, series_of = [], rounds.series_of
+    monkeypatch.setattr(choice, "_LARGE", 64)
+    monkeypatch.setattr(choice, "_SHRINKING", 0)
+    monkeypatch.setattr(choice, "CACHED_VALUES", 60)
+    monkeypatch.setattr(
+        "fiberfuse.tiling.running.series_of", lambda x: series.append(x) or series_of(x)
+    )
+    ff.clear_cache()
+    yield lambda: bool(series)
+    ff.clear_cache()
+
+
+def operands_of(rng, irreps, dtype=float):
+    labels = rng.integers(irreps or 1, size=10)
+
+    def tensor(modes, symmetry=None):
+        zeros = ff.SparseTensor.conserving(modes, "xor", symmetry=symmetry, dtype=dtype)
+        values = rng.normal(size=(zeros.nnz, 2)) @ [1, 1j if dtype is complex else 0]
+        filled = zeros.with_data(values.astype(dtype))
+        return filled if irreps else filled.todense()
+
+    return {
+        "B": tensor([np.arange(5) % (irreps or 1), labels, labels]),
+        "t": tensor([labels] * 2),
+        "g": tensor([labels] * 4, {(2, 1, 0, 3): 1, (1, 0, 3, 2): 1}),
+        "pairs": tensor([labels] * 4, {(1, 0, 3, 2): 1}),
+        "anti": tensor([labels] * 4, {(1, 0, 2, 3): -1, (0, 1, 3, 2): -1}),
+        "e": np.arange(10.0) + rng.random(10) / 2,
+    }
+
+
+def dense(x):
+    return x.todense() if isinstance(x, ff.SparseTensor) else x
+
+
+def expected_of(text, operands):
+    return evaluate(text, {name: dense(x) for name, x in operands.items()}, spaces=SPACES)
+
+
+@pytest.mark.parametrize("irreps", [0, 1, 4])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_programs_on_arrays_and_blocks(name, irreps, tiles):
+    text, rng = PROGRAMS[name], np.random.default_rng([irreps, len(name)])
+    operands = operands_of(rng, irreps, complex if name == "a density" else float)
+    first = ff.contract(text, operands, spaces=SPACES)
+    assert tiles()
+    assert_allclose(dense(first), expected_of(text, operands), rtol=1e-10, atol=1e-10)
+    assert_array_equal(dense(ff.contract(text, operands, spaces=SPACES)), dense(first))
+
+
+def test_a_result_has_the_entries_that_it_would_have_without_tiles(tiles, monkeypatch):
+    operands = operands_of(np.random.default_rng(0), 4)
+    tiled = ff.contract(PROGRAMS["a density"], operands, spaces=SPACES)
+    monkeypatch.setattr(choice, "_LARGE", 2**30)
+    ff.clear_cache()
+    whole = ff.contract(PROGRAMS["a density"], operands, spaces=SPACES)
+    assert tiles() and tiled.nnz < 36
+    assert {*map(tuple, tiled.coords.T)} == {*map(tuple, whole.coords.T)}
+
+
+@pytest.mark.parametrize("irreps", [0, 2])
+def test_frozen_calls_and_their_gradients(irreps, tiles):
+    operands = operands_of(np.random.default_rng(1), irreps)
+    B, e = operands["B"], operands["e"]
+    frozen = pickle.loads(pickle.dumps(ff.freeze(MP2, B=B, e=e, spaces=SPACES).bind(e=e)))
+    values = B.data if irreps else B.ravel()
+    assert tiles()
+    assert_allclose(
+        frozen(np.stack([values, 2 * values]))[:, 0], np.array([1, 16]) * expected_of(MP2, operands)
+    )
+    assert_allclose(frozen.vjp("B")([1.0], B=values).ravel() @ values, 4 * frozen(values)[0])
+
+
+def test_executors_progress_and_the_report(tiles, capsys):
+    operands = operands_of(np.random.default_rng(2), 2)
+    expected, options = expected_of(MP2, operands), {"spaces": SPACES, "progress": True}
+    with ThreadPoolExecutor(2) as threads, ProcessPoolExecutor(1, get_context("spawn")) as process:
+        for executor in (None, threads, process):
+            assert_allclose(ff.contract(MP2, operands, executor=executor, **options), expected)
+            assert "100%" in capsys.readouterr().err
+    plan = ff.plan(MP2, operands, spaces=SPACES)
+    assert plan.report.to_dict()["tiles"]["statements"] == ["v"]
+    assert "4 along i, each with" in str(plan.report)
+    assert_allclose(plan(operands), expected)
+
+
+@pytest.mark.memory
+def test_the_numerator_is_never_stored():
+    rng = np.random.default_rng(3)
+    B, e = rng.normal(size=(8, 30, 120)), np.r_[rng.random(30), 2 + rng.random(120)]
+    text, gap = (
+        MP2.replace("e(a)", "f(a)").replace("e(b)", "f(b)"),
+        np.subtract.outer(e[:30], e[30:]),
+    )
+    tracemalloc.start()
+    try:
+        found, peak = ff.contract(text, B, e[:30], e[30:]), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    rows = (np.tensordot(B[:, i], B, (0, 0)) for i in range(30))
+    assert_allclose(
+        found,
+        sum(
+            (v * (2 * v - v.T) / np.add.outer(x, gap)).sum() for v, x in zip(rows, gap, strict=True)
+        ),
+    )
+    assert peak < 8 * 3600**2 / 3
