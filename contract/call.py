@@ -79,7 +79,9 @@ class Call(NamedTuple):
     @property
     def head(self) -> Hashable:
         """The part of a cache key that the operands do not give."""
-        head = self.options.head(self.expression.key)
+        return self._with_rest(self.options.head(self.expression.key))
+
+    def _with_rest(self, head: Hashable) -> Hashable:
         rest = (
             self.executor is not None,
             bool(self.progress),
@@ -93,7 +95,8 @@ class Call(NamedTuple):
     def class_head(self) -> Hashable:
         """As `head`, with only the shapes of `onto`."""
         shapes = tuple([pattern and pattern.shape for pattern in self.options.onto or ()])
-        return self._replace(options=self.options._replace(onto=None)).head, shapes
+        unmasked = self.options._replace(onto=None)
+        return self._with_rest(unmasked.head(self.expression.key)), shapes
 
     def after_scan(self, given: Sequence[Operand | TensorSpec]) -> Call:
         """The results keep the format that the operands called for as they were given."""

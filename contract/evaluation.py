@@ -92,9 +92,13 @@ def _prepared(
 
 
 def _is_cheap_to_keep(executable: Executable, operands: Sequence[Operand]) -> bool:
-    """After a first sight: a small recording that lacks nothing, of patterns that hash quickly."""
+    """After a first sight: a small recording that lacks nothing, of patterns that hash quickly.
+
+    Keeping a tiny one would take half as long as making it again.
+    """
     return (
-        executable.lacks_nothing
+        not executable.job.tiny
+        and executable.lacks_nothing
         and executable.nbytes <= _SMALL_RECORDING
         and sum([x.nnz for x in operands if isinstance(x, SparseTensor)]) <= _QUICKLY_HASHED
     )

@@ -70,12 +70,10 @@ def prepare_in_class(
     if found := size_class.schedule(operands, keeps):
         (schedule, scanned), planned = found, found[0].planned
         return Executable(planned.job, planned.trees, keeps, scanned=scanned, schedule=schedule)
-    masked = onto if onto and any(onto) else None
-    job = size_class.job.with_onto(masked) if masked else size_class.job
-    if tiny := tiny_recording(job, operands):
+    if tiny := tiny_recording(size_class.job, operands, onto[0] if onto else None):
         pairs, recording = tiny
         job = size_class.tiny_job(pairs)
-        job = job.with_onto(masked) if masked else job
+        job = job.with_onto(onto) if onto and any(onto) else job
         return Executable(job, (pairs,), keeps, recording=recording)
     return None
 
@@ -322,7 +320,7 @@ class Executable:
     @property
     def lacks_nothing(self) -> bool:
         """After its first run: whether one that `keeps` would have left the same."""
-        if self.keeps or self.job.drop_tol is not None or (self.job.in_order and not self.job.tiny):
+        if self.keeps or self.job.drop_tol is not None or self.job.in_order:
             return self.keeps
         return self.recording is None or self.recording.is_all_tapes
 

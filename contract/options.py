@@ -48,7 +48,8 @@ class Options(NamedTuple):
         onto = tuple([None if p is None else p.fingerprint for p in self.onto or ()])
         optimize = _Identity(self.optimize) if callable(self.optimize) else self.optimize
         spaces = self.spaces and repr(self.spaces)
-        return repr(self.dtype), self.format, optimize, onto, self.drop_tol, spaces, *self[6:]
+        dtype = None if self.dtype is None else self.dtype.str
+        return dtype, self.format, optimize, onto, self.drop_tol, spaces, *self[6:]
 
     def head(self, text: Hashable) -> Hashable:
         """The start of the cache key of a call with these options."""

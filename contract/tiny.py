@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 from fiberfuse.estimation.trees import Pairs
@@ -18,18 +19,23 @@ from fiberfuse.recording.tapes import TapeRoutine
 from fiberfuse.runtime.native import is_single
 
 
-def tiny_recording(job: Job, operands: Sequence[Any]) -> tuple[Pairs, Recording] | None:
-    """None unless the job is one plain product of small sparse tensors, to be run in one piece."""
-    term, statement, onto = job.lone_product, job.program.statements[0], job.onto[0]
+def tiny_recording(job: Job, operands: Sequence[Any], onto: Any) -> tuple[Pairs, Recording] | None:
+    """None unless the job is one plain product of small sparse tensors, to be run in one piece.
+
+    `onto` stands for the job's own, which a size class does not hold.
+    """
+    term, statement = job.lone_product, job.program.statements[0]
     if (
         term is None
         or job.form != "values"
         or not (onto is None or (isinstance(onto, Pattern) and onto.shape))
         or short_join(job) < MOST_ENTRIES
-        or not all(isinstance(getattr(operand, "pattern", None), Pattern) for operand in operands)
     ):
         return None
-    factors = [(operands[factor.source].pattern, factor.indices) for factor in term.factors]
+    patterns: list[Any] = [getattr(operand, "pattern", None) for operand in operands]
+    if not all(map(isinstance, patterns, repeat(Pattern))):
+        return None
+    factors = [(patterns[factor.source], factor.indices) for factor in term.factors]
     listing = listed_product(factors, statement.indices, onto and onto.owned())
     sources = [factor.source for factor in term.factors]
     return listing and (listing.pairs, _recording(listing, sources, len(operands), job))
@@ -37,14 +43,15 @@ def tiny_recording(job: Job, operands: Sequence[Any]) -> tuple[Pairs, Recording]
 
 def _recording(listing: Listing, sources: Sequence[int], count: int, job: Job) -> Recording:
     """`sources` has the operand that each factor reads, of `count` in all."""
-    sizes = [0] * (count + 1) + [step.size for step in listing.steps]
-    dtype = job.working
-    made = range(count + 1, len(sizes))
+    steps, dtype = listing.steps, job.working
+    # As a tape numbers them: the operands, the result, and then the other products.
+    made = [*range(count + 1, count + len(steps)), count]
+    sizes = [0] * count + [step.size for step in (steps[-1], *steps[:-1])]
     buffers, operations = [*sources, *made], []
-    for out, (left, right, size, places, lefts, rights) in zip(made, listing.steps, strict=True):
-        tables: dict[str, Any] = {"out_inner": places, "left_inner": lefts, "right_inner": rights}
-        listed = Operation(Kind.LIST, out, buffers[left], buffers[right], len(places), **tables)
-        operations.append(Operation(Kind.ZERO, out, inner_count=size))
+    for out, (left, right, size, places, lefts, rights) in zip(made, steps, strict=True):
+        counts, tables = (len(places), 1, 1), (places, lefts, rights)
+        listed = Operation(Kind.LIST, out, buffers[left], buffers[right], *counts, *tables)
+        operations.append(Operation(Kind.ZERO, out, -1, -1, size))
         operations += short_lists(listed) if is_single(dtype) else [listed]
-    tape = TapeRoutine(operations, range(count), made[-1:], sizes, dtype, job.threads)
-    return Recording([tape], count, dtype, [Result(made[-1], listing.pattern)], sizes)
+    tape = TapeRoutine(operations, range(count), [count], sizes, dtype, job.threads)
+    return Recording([tape], count, dtype, [Result(count, listing.pattern)], sizes)

@@ -16,6 +16,7 @@ from fiberfuse.kernels.tape.executor import Pass, Tape
 from fiberfuse.kernels.tape.spec import Kind, Operation, TapeSpec
 from fiberfuse.recording.sharing import LONGEST_PART, divided
 from fiberfuse.runtime import blas, native
+from fiberfuse.runtime.lazy import computed_once
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, share
 
 OPERATION_BYTES = 900  # of its description, beside its tables
@@ -88,17 +89,14 @@ class TapeRoutine:
         self.inputs, self.results = tuple(inputs), tuple(results)
         self.dtype, self.threads = dtype, threads
         operations, self.stretches, self.cost = divided(operations, threads)
-        scratch = [b for b in dict.fromkeys(op.out for op in operations) if b not in results]
+        scratch = [b for b in {op.out: None for op in operations} if b not in results]
         self._buffers = *inputs, *results, *scratch
-        number = {b: n for n, b in enumerate(self._buffers)} | {-1: -1}
         offsets, size = _scratch_layout(operations, scratch, sizes)
-        self.spec = TapeSpec(
-            tuple([_renumbered(op, number) for op in operations]),
-            len(inputs),
-            tuple(sizes[buffer] for buffer in results),
-            offsets,
-            size,
-        )
+        if self._buffers != tuple(range(len(self._buffers))):
+            number = {b: n for n, b in enumerate(self._buffers)} | {-1: -1}
+            operations = [_renumbered(op, number) for op in operations]
+        result_sizes = tuple([sizes[buffer] for buffer in results])
+        self.spec = TapeSpec(tuple(operations), len(inputs), result_sizes, offsets, size)
         products = [
             op.blocks[:, :3]
             for op in operations
@@ -111,13 +109,16 @@ class TapeRoutine:
         keeps_scratch = self.scratch_bytes <= _LARGEST_KEPT_SCRATCH
         self.tape = Tape(self.spec, dtype, native.loops_address(dtype), gemm, keeps_scratch)
         self.is_one_call = not self.holds_blas and all(
-            stretch.bounds is None and stretch[:2] == (0, len(operations))
-            for stretch in self.stretches
+            x.bounds is None and x[:2] == (0, len(operations)) for x in self.stretches
         )
         self.runs_in_lanes = size <= _LARGEST_LANE_SCRATCH and self.tape.runs_in_lanes
-        tables = {id(x): x.nbytes for op in operations for x in op if type(x) is np.ndarray}
-        self.nbytes = sum(tables.values()) + OPERATION_BYTES * len(operations)
-        self.nbytes += self.scratch_bytes * keeps_scratch
+
+    @computed_once
+    def nbytes(self) -> int:
+        operations, array = self.spec.operations, np.ndarray
+        tables = {id(x): x.nbytes for op in operations for x in op if type(x) is array}
+        scratch = self.scratch_bytes * (self.scratch_bytes <= _LARGEST_KEPT_SCRATCH)
+        return sum(tables.values()) + OPERATION_BYTES * len(operations) + scratch
 
     def operations(self) -> list[Operation]:
         """With their buffers numbered as in the recording."""

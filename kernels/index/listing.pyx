@@ -147,7 +147,9 @@ cdef class Product:
         cdef int both = left | right
         cdef int before = self.multiplies[left] + self.multiplies[right]
         cdef int most = min(self.multiplies[both], self.multiplies[self.everything]) - before - 1
-        cdef int count = self.match_sets(left, right, most) if most >= 0 else 0
+        cdef int count = len(self.entries[left]) * len(self.entries[right])
+        if most >= 0 and self.masks[left] & self.masks[right]:
+            count = self.match_sets(left, right, most)
         if count <= most:
             self.multiplies[both] = before + count
             self.halves[both] = left

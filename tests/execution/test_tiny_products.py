@@ -41,9 +41,9 @@ def test_values_and_pattern(dtype):
         operands = operands_for(rng, ",".join(inputs), extents, [0.45] * len(inputs), dtype)
         ff.clear_cache()
         result = ff.contract(text, *operands)
-        taken += took_tiny_route()
         assert_matches_einsum(result, text, operands)
         assert_matches_einsum(ff.contract(text, *operands), text, operands)
+        taken += took_tiny_route()
     assert taken > 20
 
 
@@ -105,6 +105,7 @@ def test_contract_plan_and_freeze_give_the_same_bits():
     text = "X(a,b) = T(a,c) T(b,d) T(e,f) H(c,d,e,f)"
     ff.clear_cache()
     expected = ff.contract(text, t, h).data
+    assert ff.contract(text, t, h).data.tobytes() == expected.tobytes()
     assert took_tiny_route()
     frozen = ff.freeze(text, t, h)
     for values in (

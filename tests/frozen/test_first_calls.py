@@ -205,7 +205,7 @@ def test_a_loop_a_little_larger_than_the_cache_finds_most_calls(monkeypatch):
 
     make = executable.tiny_recording
     monkeypatch.setattr(executable, "tiny_recording", lambda *x: prepared.append(1) or make(*x))
-    assert (sweep(), sweep()) == (200, 0)
+    assert (sweep(), sweep(), sweep()) == (200, 200, 0)
     ff.set_cache_limit(int(0.9 * ff.cache_info().nbytes))
     assert 0 < max(sweep() for _ in range(5)) < 80
 

@@ -125,11 +125,11 @@ def test_equal_rebuilt_patterns_hit_the_cache(make):
 
 def test_the_cache_is_bounded_inspected_and_cleared():
     b = matrix(0)
-    ff.contract(PRODUCT, b, b)
+    ff.contract(PRODUCT, b, b), ff.contract(PRODUCT, b, b)
     one = ff.cache_info().nbytes
     ff.set_cache_limit(5 * one)
     for seed in range(30):
-        ff.contract(PRODUCT, matrix(seed), b)
+        ff.contract(PRODUCT, matrix(seed), b), ff.contract(PRODUCT, matrix(seed), b)
         assert 0 < ff.cache_info().nbytes <= ff.cache_info().limit == 5 * one
     assert 2 <= ff.cache_info().entries <= 6
     ff.set_cache_limit(2 * one)

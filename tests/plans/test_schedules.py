@@ -48,6 +48,7 @@ def methods_that_agree(recorded, text, *operands, **options):
         recorded.clear()
         run()
         if not recorded and reported:  # a tiny product, whose search leaves its lists
+            run()
             (executable,) = (entry.content for entry in calls.entries.values() if entry.glance)
             assert executable.job.tiny
             (tape,) = executable.recording.routines
