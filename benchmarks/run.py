@@ -35,6 +35,7 @@ SCRIPTS = (
     "density",
     "growth",
     *SCRIPTS_ON_DATA,
+    "specs",
     "trees",
     "tensors",
     "files",

@@ -1,4 +1,4 @@
-"""A report's times beside measured ones, on the large workloads and on iterations of CCSD.
+"""A report's times beside measured ones, on the large workloads and on CCSD and its triples.
 
 The molecules have the orbitals by irrep of the real ones, and random values.
 """
@@ -23,26 +23,31 @@ MOLECULES = {
     "methanol_dz": ([9], [39]),
     "methanol_tz": ([9], [107]),
 }
+PAIRED = {(1, 0, 3, 2): 1}
 Call = tuple[str, list[Any], dict[str, Any]]
 
 
-def iteration(name: str, layout: str, _: Path | None) -> Call:
+def molecule(name: str, kind: str, _: Path | None) -> Call:
+    """`kind` is a layout, or "packed" as the example has it, or that example's "triples"."""
     occupied, virtual = (np.repeat(np.arange(len(x)), x) for x in MOLECULES[name])
     every, rng = np.concatenate([occupied, virtual]), np.random.default_rng(0)
+    example, is_packed = load_example("rccsd"), kind in ("packed", "triples")
 
-    def tensor(*labels: np.ndarray) -> ff.SparseTensor:
-        blocks = ff.SparseTensor.conserving(labels, "xor")
+    def tensor(*labels: np.ndarray, symmetry: Any = None) -> ff.SparseTensor:
+        blocks = ff.SparseTensor.conserving(labels, "xor", symmetry=symmetry if is_packed else None)
         rng.random(out=blocks.data)
-        return blocks if layout == "blocks" else blocks.with_layout(layout)
+        return blocks.with_layout("csf") if kind == "csf" else blocks
 
-    t1, t2 = tensor(occupied, virtual), tensor(occupied, occupied, virtual, virtual)
-    options = {
-        "spaces": {"ijkl": slice(0, len(occupied)), "abcd": slice(len(occupied), len(every))},
-        "outputs": ("r1", "r2", "energy"),
-        "onto": (t1, t2, None),
+    t1, t2 = tensor(occupied, virtual), tensor(*[occupied] * 2, *[virtual] * 2, symmetry=PAIRED)
+    g = tensor(*[every] * 4, symmetry=PAIRED | {(2, 1, 0, 3): 1})
+    operands = {"g": g, "t1": t1, "t2": t2, "e": np.arange(len(every), dtype=float)}
+    options: dict[str, Any] = {
+        "spaces": {"ijkl": slice(0, len(occupied)), "abcd": slice(len(occupied), len(every))}
     }
-    operands = {"g": tensor(*[every] * 4), "t1": t1, "t2": t2}
-    return load_example("rccsd").EQUATIONS, [operands], options
+    if kind == "triples":
+        return example.TRIPLES, [operands], options
+    options |= {"outputs": ("r1", "r2", "energy"), "onto": (t1, t2, None)}
+    return example.EQUATIONS, [operands], options
 
 
 def workload(name: str, folder: Path | None) -> Call:
@@ -52,8 +57,12 @@ def workload(name: str, folder: Path | None) -> Call:
 
 CALLS: dict[str, Callable[[Path | None], Call]] = {
     **{name: partial(workload, name) for name in LARGE | DENSE},
-    **{name: partial(iteration, name, "blocks") for name in MOLECULES},
-    **{f"{name}_csf": partial(iteration, name, "csf") for name in ("water_tz", "nitrogen_tz")},
+    **{name: partial(molecule, name, "packed") for name in MOLECULES},
+    **{
+        f"{name}_{kind}": partial(molecule, name, kind)
+        for kind in ("blocks", "csf", "triples")
+        for name in ("water_tz", "nitrogen_tz", "benzene_631g")
+    },
 }
 
 

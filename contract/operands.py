@@ -16,7 +16,7 @@ from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.recording.recording import ArrayLayout
 from fiberfuse.runtime.native import is_read_as, working_dtype
-from fiberfuse.specs import TensorSpec, spec_statistics
+from fiberfuse.specs import TensorSpec, is_labelled, spec_statistics
 
 Operand = SparseTensor | Array
 
@@ -39,7 +39,7 @@ def stored_size(operand: Operand | TensorSpec) -> tuple[float, float]:
     """Its values and its bytes as the caller holds it, which may be packed."""
     if isinstance(operand, TensorSpec):
         nnz = volume(operand.shape) if operand.nnz is None else operand.nnz
-        indexed = operand.nnz is not None and operand._pattern is None
+        indexed = operand.nnz is not None and not is_labelled(operand)
         return nnz, tensor_bytes(nnz, operand.shape, operand.dtype.itemsize, not indexed)
     return operand.nnz if isinstance(operand, SparseTensor) else operand.size, operand.nbytes
 

@@ -23,7 +23,7 @@ from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
 from fiberfuse.scanning import sparsified
-from fiberfuse.specs import TensorSpec
+from fiberfuse.specs import TensorSpec, summarized
 from fiberfuse.ties import Ties
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Plan:
 
     __slots__ = (
         *("__weakref__", "_call", "_factor_counts", "_figures"),
-        *("_head", "_lock", "_scanned", "_search"),
+        *("_head", "_lock", "_onto", "_scanned", "_search"),
     )
 
     def __init__(
@@ -54,12 +54,14 @@ class Plan:
         factor_counts: tuple[int, ...],
         scanned: tuple[int, ...],
         figures: Figures | Callable[[], Figures],
+        onto: tuple[TensorSpec | None, ...] | None = None,
     ) -> None:
-        """`scanned` are the arrays that were planned for as sparse tensors."""
+        """`scanned` are the arrays that were planned for as sparse tensors. `onto` has specs whose
+        patterns are too large to be made before a call needs them."""
         self._call, self._search = call._replace(search=search), search
         self._factor_counts, self._scanned = factor_counts, scanned
-        self._figures = figures
-        self._head = self._call.head if call.options.keeps_result else None
+        self._figures, self._onto = figures, onto
+        self._head = self._call.head if call.options.keeps_result and not onto else None
         self._lock = threading.Lock()
 
     @property
@@ -111,6 +113,7 @@ class Plan:
             raise OperandTypeError("a TensorSpec has no values; call the plan with tensors")
         tensors, binding = bound_operands(expression, operands, named, lent=True)
         call = self._call._replace(binding=binding)
+        call = _with_onto(call, self._onto) if self._onto else call
         arrays = [n for n in self._scanned if n < len(tensors) and _is_filled_array(tensors[n])]
         sparse = sparsified(tensors, arrays)
         return (call.after_scan(tensors), sparse) if sparse else (call, tensors)
@@ -130,6 +133,7 @@ class Plan:
             "operands": [(spec.shape, spec.nnz) for spec in search.operands or ()],
             "scanned": self._scanned,
             "tied_modes": search.modes,
+            "onto_specs": self._onto,
             "report": self._surveyed(),
         }
         return _unpickle, (PICKLE_VERSION, state)
@@ -153,7 +157,9 @@ def _unpickle(version: int, state: dict[str, Any]) -> Plan:
     specs = tuple(TensorSpec(*size) for size in state["operands"])
     search = Search(state["trees"], specs, state.get("tied_modes", ()))
     figures = state["report"] if version > 1 else of_version_1(state["report"])
-    return Plan(call, search, state["factor_counts"], state["scanned"], figures)
+    return Plan(
+        call, search, state["factor_counts"], state["scanned"], figures, state.get("onto_specs")
+    )
 
 
 def plan(
@@ -179,7 +185,7 @@ def plan(
     hold for every call of the plan.
     """
     options = checked_options(
-        dtype, format, optimize, onto, drop_tol, spaces, outputs, threads, memory_limit
+        dtype, format, optimize, None, drop_tol, spaces, outputs, threads, memory_limit
     )
     if executor is not None and executor != "ray":  # Ray need only be connected for a call
         from fiberfuse.slicing.running import workers_for
@@ -192,8 +198,12 @@ def plan(
     distinct = {id(x): x for x in bound}
     converted = {k: x if isinstance(x, TensorSpec) else as_operand(x) for k, x in distinct.items()}
     given = [converted[id(x)] for x in bound]
-    call = Call(parsed, binding, options.owning(), executor, progress)
-    ties, tensors, executable = _prepared(call, given)
+    call = Call(parsed, binding, options, executor, progress)
+    masks = tuple(onto) if isinstance(onto, list | tuple) else (onto,)
+    if stand_ins := summarized([*given, *masks]):
+        given, onto = stand_ins[: len(given)], stand_ins[len(given) :] if any(masks) else None
+    ties, tensors, executable = _prepared(masked := _with_onto(call, onto), given)
+    waits = stand_ins and any(masks)
     specs = (TensorSpec(x.shape, None if is_dense(x) else x.nnz) for x in tensors)
     program, trees = executable.job.written(executable.trees)
     terms = [term for statement in program.statements for term in statement.terms]
@@ -204,12 +214,18 @@ def plan(
     # A pattern over a foreign buffer would keep the values in that buffer alive.
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
-        call,
+        call if waits else masked,
         Search(trees, tuple(specs), ties.modes),
         tuple(len(term.factors) for term in terms),
         scanned,
         figures() if borrowed else figures,
+        masks if waits else None,
     )
+
+
+def _with_onto(call: Call, onto: Any) -> Call:
+    patterns = checked_options(onto=onto).owning().onto
+    return call._replace(options=call.options._replace(onto=patterns))
 
 
 def _prepared(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Executable]:

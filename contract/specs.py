@@ -13,12 +13,48 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fiberfuse.errors import OperandTypeError, ShapeError
 from fiberfuse.estimation.statistics import Statistics, pattern_statistics, volume
+from fiberfuse.estimation.summaries import summary_of
 from fiberfuse.formats import packing
-from fiberfuse.formats.conservation import Rules, conserving_pattern
+from fiberfuse.formats.block_pattern import MOST_CELLS
+from fiberfuse.formats.conservation import Conservation, Rules, checked_conservation
 from fiberfuse.formats.layouts import checked_permutation
 from fiberfuse.formats.limits import checked_shape
-from fiberfuse.formats.symmetry import checked_symmetry
+from fiberfuse.formats.symmetry import Symmetry, checked_symmetry
 from fiberfuse.formats.values import checked_dtype
+from fiberfuse.runtime.lazy import computed_once
+
+# A spec beyond both is summarized. Four modes under spin and D2h have 3,072 blocks.
+_MOST_BLOCKS, _MOST_ENTRIES = 2**13, 2**27
+
+
+class _Labelled:
+    """What a spec from labels knows. It is planned with by its summary if that `is_summarized`."""
+
+    def __init__(self, law: Conservation, symmetry: Symmetry, is_summarized: bool = False) -> None:
+        self.law, self.symmetry, self.is_summarized = law, symmetry, is_summarized
+        self._key = [x.tobytes() for x in (*law.labels, law.total)], law.rules, symmetry
+
+    @computed_once
+    def pattern(self) -> packing.StoredPattern:
+        if self.is_summarized:
+            return summary_of(self.law, self.symmetry)
+        return packing.packed_pattern(self.law.pattern(), self.symmetry)
+
+    @computed_once
+    def is_outsized(self) -> bool:
+        law, entries = self.law, self.law.count()
+        sectors = law._replace(labels=[np.unique(own, axis=0) for own in law.labels])
+        return entries > MOST_CELLS or (entries > _MOST_ENTRIES and sectors.count() > _MOST_BLOCKS)
+
+    @computed_once
+    def summarized(self) -> _Labelled:
+        return _Labelled(self.law, self.symmetry, is_summarized=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Labelled) and other._key == self._key
+
+    def __hash__(self) -> int:
+        return hash(self.symmetry)
 
 
 @dataclass(frozen=True, init=False)
@@ -35,8 +71,7 @@ class TensorSpec:
     nnz: int | None
     dtype: np.dtype[Any]
     mode_order: tuple[int, ...]
-    _pattern: packing.StoredPattern | None = field(default=None, repr=False, compare=False)
-    _fingerprint: bytes = field(default=b"", repr=False)
+    _labelled: _Labelled | None = field(default=None, repr=False)
 
     def __init__(
         self,
@@ -69,13 +104,15 @@ class TensorSpec:
         >>> TensorSpec.conserving([irreps] * 4, "xor").nnz
         3200000000
         """
-        blocks = conserving_pattern(labels, rules, signs, total)
-        group = checked_symmetry({} if symmetry is None else symmetry, blocks.shape)
+        law = checked_conservation(labels, rules, signs, total)
+        shape = [len(own) for own in law.labels]
+        group = checked_symmetry({} if symmetry is None else symmetry, shape)
         packing.require_signed(group, checked_dtype(dtype))
-        pattern = packing.packed_pattern(blocks, group)
-        spec = TensorSpec(pattern.shape, pattern.nnz, dtype)
-        vars(spec).update(_pattern=pattern, _fingerprint=pattern.fingerprint)
-        return spec
+        labelled = _Labelled(law, group)
+        # Making either shows whether the labels have the symmetry.
+        made = (labelled.summarized if labelled.is_outsized else labelled).pattern
+        nnz = law.count(group) if labelled.is_outsized else made.nnz
+        return _with_labels(TensorSpec(shape, nnz, dtype), labelled)
 
     @property
     def symmetry(self) -> dict[tuple[int, ...], int] | None:
@@ -85,7 +122,19 @@ class TensorSpec:
         >>> spec.symmetry, spec.nnz
         ({(1, 0): -1}, 6)
         """
-        return (self._pattern and dict(packing.symmetry_of(self._pattern).generators)) or None
+        return (self._labelled and dict(self._labelled.symmetry.generators)) or None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._labelled is None:
+            return TensorSpec, (self.shape, self.nnz, self.dtype, self.mode_order)
+        labels, rules, total = self._labelled.law
+        arguments = labels, rules, None, total[0].tolist(), self.dtype, self.symmetry
+        return TensorSpec.conserving, arguments
+
+
+def _with_labels(spec: TensorSpec, labelled: _Labelled) -> TensorSpec:
+    vars(spec)["_labelled"] = labelled
+    return spec
 
 
 def _checked_count(nnz: float, shape: tuple[int, ...]) -> int:
@@ -101,15 +150,37 @@ def _checked_count(nnz: float, shape: tuple[int, ...]) -> int:
     return round(count)
 
 
+def is_labelled(operand: object) -> bool:
+    return isinstance(operand, TensorSpec) and operand._labelled is not None
+
+
+def summarized(tensors: Sequence[Any]) -> list[Any] | None:
+    """With all specs from labels summarized, if one has too many blocks to plan with.
+
+    A summary's laws would be lost on a real pattern, so none may stand beside them.
+    """
+    found = {id(x): x._labelled for x in tensors if isinstance(x, TensorSpec) and x._labelled}
+    if not any(labelled.is_outsized for labelled in found.values()):
+        return None
+    if not all(x is None or isinstance(x, TensorSpec | np.ndarray) for x in tensors):
+        return None
+    return [
+        _with_labels(TensorSpec(x.shape, x.nnz, x.dtype), found[id(x)].summarized)
+        if id(x) in found
+        else x
+        for x in tensors
+    ]
+
+
 def spec_pattern(spec: TensorSpec) -> packing.StoredPattern:
-    if spec._pattern is None:
+    if spec._labelled is None:
         raise OperandTypeError("only a TensorSpec from labels has a pattern that onto can take")
-    return spec._pattern
+    return spec._labelled.pattern
 
 
 def spec_statistics(spec: TensorSpec) -> Statistics:
-    if spec._pattern is not None:
-        return pattern_statistics(spec._pattern)
+    if spec._labelled is not None:
+        return pattern_statistics(spec._labelled.pattern)
     cells = volume(spec.shape)
     if spec.nnz is None:
         return Statistics(spec.shape, cells, spec.mode_order, dense=True)

@@ -1,7 +1,9 @@
 """The blocks that a conservation law allows."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +16,7 @@ from fiberfuse.formats.keys import Array, pack, ranks
 from fiberfuse.formats.limits import checked_shape, integers, require_memory
 from fiberfuse.formats.positions import spans
 from fiberfuse.formats.sectors import Sectors, starts_of
+from fiberfuse.formats.symmetry import Axes, Symmetry, trivial
 from fiberfuse.formats.values import plain_array
 
 Rule: TypeAlias = str | int
@@ -30,27 +33,88 @@ class _Step(NamedTuple):
     targets: Array
 
 
-def conserving_pattern(
+class Conservation(NamedTuple):
+    """Each mode's signed labels have a column for each rule, as the one row `total` has."""
+
+    labels: list[Array]
+    rules: list[Rule]
+    total: Array
+
+    def of_columns(self, columns: list[int]) -> "Conservation":
+        rules = [self.rules[column] for column in columns]
+        return Conservation([own[:, columns] for own in self.labels], rules, self.total[:, columns])
+
+    def blocks(self) -> BlockPattern:
+        sectors = [Sectors.of_labels(_numbered(own)[1]) for own in self.labels]
+        charges = [own[mode.firsts] for own, mode in zip(self.labels, sectors, strict=True)]
+        return BlockPattern.of_blocks(sectors, _allowed_blocks(self.rules, charges, self.total))[0]
+
+    def pattern(self) -> BlockPattern:
+        """The blocks, if a tensor could have them."""
+        pattern = self.blocks()
+        if cell_count(pattern.sectors, pattern.grid) > MOST_CELLS:
+            raise ShapeError("the blocks that these labels allow hold more than 2**62 values")
+        return pattern
+
+    def count(self, symmetry: Symmetry | None = None) -> int:
+        """The entries that would be stored, without a look at any block, by Burnside's lemma."""
+        symmetry = symmetry or trivial(len(self.labels))
+        first: dict[bytes, int] = {}
+        kinds = [first.setdefault(own.tobytes(), mode) for mode, own in enumerate(self.labels)]
+        signs: Counter[tuple[Axes, ...]] = Counter()
+        for axes, sign in symmetry.elements():
+            cycles = [tuple(sorted(kinds[mode] for mode in cycle)) for cycle in _cycles(axes)]
+            signs[tuple(sorted(cycles))] += sign
+        return sum(sign * self._constant_on(x) for x, sign in signs.items()) // symmetry.order
+
+    def _constant_on(self, groups: Sequence[Axes]) -> int:
+        """The allowed entries that have one coordinate on each group of modes."""
+        add = partial(_combined, self.rules, sign=1)
+        states, counts = np.zeros_like(self.total), np.ones(1, object)
+        for modes in groups:
+            charges, numbers = _numbered(reduce(add, [self.labels[mode] for mode in modes]))
+            pairs = len(states) * len(charges)
+            require_memory(64 * pairs * (len(self.rules) + 1), "combining these labels")
+            ways = np.outer(counts, np.bincount(numbers).astype(object)).ravel()
+            sums = add(states[:, None], charges[None]).reshape(pairs, len(self.rules))
+            states, targets = _numbered(sums)
+            counts = np.zeros(len(states), object)
+            np.add.at(counts, targets, ways)
+        return int(counts[(states == self.total).all(axis=1)].sum())
+
+
+def _cycles(axes: Axes) -> Iterator[list[int]]:
+    left = set(axes)
+    while left:
+        cycle = [left.pop()]
+        while axes[cycle[-1]] in left:
+            cycle.append(axes[cycle[-1]])
+            left.remove(cycle[-1])
+        yield cycle
+
+
+def checked_conservation(
     labels: Sequence[ArrayLike], rules: Rules, signs: Sequence[int] | None, total: Any
-) -> BlockPattern:
-    """Check the arguments of `SparseTensor.conserving`, and find its blocks."""
+) -> Conservation:
+    """Check the arguments of `SparseTensor.conserving`."""
     arrays = [_checked_labels(given, mode) for mode, given in enumerate(listed(labels, "labels"))]
     checked_shape([len(array) for array in arrays])
     laws = _checked_rules(rules, arrays)
     factors = (1,) * len(arrays) if signs is None else integers(signs, "signs")
     if len(factors) != len(arrays):
         raise ShapeError(f"signs has {len(factors)} items for {len(arrays)} modes")
-    sectors, charges = [], []
+    signed = []
     for mode, (array, sign) in enumerate(zip(arrays, factors, strict=True)):
         if sign not in (1, -1):
             raise OptionError(f"the sign of mode {mode} must be 1 or -1, not {sign}")
-        signed = _combined(laws, np.zeros_like(array), array, sign)
-        sectors.append(Sectors.of_labels(_numbered(signed)[1]))
-        charges.append(signed[sectors[-1].firsts])
-    grid = _allowed_blocks(laws, charges, _checked_total(total, laws))
-    if cell_count(sectors, grid) > MOST_CELLS:
-        raise ShapeError("the blocks that these labels allow hold more than 2**62 values")
-    return BlockPattern.of_blocks(sectors, grid)[0]
+        signed.append(_combined(laws, np.zeros_like(array), array, sign))
+    return Conservation(signed, laws, _checked_total(total, laws))
+
+
+def conserving_pattern(
+    labels: Sequence[ArrayLike], rules: Rules, signs: Sequence[int] | None, total: Any
+) -> BlockPattern:
+    return checked_conservation(labels, rules, signs, total).pattern()
 
 
 def _checked_labels(given: ArrayLike, mode: int) -> Array:

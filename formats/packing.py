@@ -109,8 +109,11 @@ def closed_blocks(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern:
 
 def packed_pattern(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern | PackedBlocks:
     """Of blocks that must have the symmetry as they are."""
-    if not symmetry:
-        return pattern
+    return PackedBlocks(symmetric_blocks(pattern, symmetry), symmetry) if symmetry else pattern
+
+
+def symmetric_blocks(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern:
+    """On tied sectors. It is an error if they lack an image."""
     pattern = on_tied_sectors(pattern, symmetry)
     for axes, _ in symmetry.generators:
         if (lacking := lacking_images(pattern, axes)).size:
@@ -120,7 +123,7 @@ def packed_pattern(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern | 
                 f"{tuple(point[axes.index(mode)] for mode in range(pattern.ndim))} and forbid "
                 f"{tuple(point)}, its image under {axes}"
             )
-    return PackedBlocks(pattern, symmetry)
+    return pattern
 
 
 def _packed_blocks(

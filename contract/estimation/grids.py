@@ -7,6 +7,8 @@ from functools import reduce
 
 import numpy as np
 
+from fiberfuse.estimation.laws import in_common, together
+from fiberfuse.estimation.summaries import Summary, laws_of, stored_share
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion, compact, matches, numbered, positions_at
@@ -51,7 +53,8 @@ def distinct_blocks(sectors: Sequence[Sectors], grid: Array) -> tuple[BlockPatte
 
 
 def projected(pattern: BlockPattern, modes: Sequence[int]) -> BlockPattern:
-    return distinct_blocks([pattern.sectors[mode] for mode in modes], pattern.grid[list(modes)])[0]
+    found = distinct_blocks([pattern.sectors[mode] for mode in modes], pattern.grid[list(modes)])[0]
+    return Summary(found, pattern.laws.on(modes)) if isinstance(pattern, Summary) else found
 
 
 class GridJoin:
@@ -96,6 +99,19 @@ class GridJoin:
         return distinct_blocks(sectors, grid)
 
 
+class _SummaryJoin(GridJoin):
+    def __init__(self, inclusions: Sequence[Inclusion], indices: Sequence[Indices]) -> None:
+        super().__init__(inclusions, indices)
+        self.loops = [*dict.fromkeys(indices[0] + indices[1])]
+        sides = zip(inclusions, indices, strict=True)
+        self.laws = together([(laws_of(x.source), [*map(self.loops.index, y)]) for x, y in sides])
+        self.multiplies *= self.laws.share
+
+    def result(self, kept: Indices) -> tuple[BlockPattern, Array]:
+        blocks, targets = super().result(kept)
+        return Summary(blocks, self.laws.on([*map(self.loops.index, kept)])), targets
+
+
 def join_grids(
     left: BlockPattern, left_indices: Indices, right: BlockPattern, right_indices: Indices
 ) -> GridJoin | None:
@@ -107,7 +123,8 @@ def join_grids(
     inclusions = [Inclusion(pattern, [sectors[i] for i in indices]) for pattern, indices in sides]
     if max(inclusion.most_blocks() for inclusion in inclusions) > _MOST_BLOCKS:
         return None
-    join = GridJoin(inclusions, [left_indices, right_indices])
+    summarized = isinstance(left, Summary) or isinstance(right, Summary)
+    join = (_SummaryJoin if summarized else GridJoin)(inclusions, [left_indices, right_indices])
     most = min(max(join.multiplies / _LEAST_MULTIPLIES, _FEW_PAIRS), _MOST_BLOCKS)
     return join if join.pair_count <= most else None
 
@@ -117,6 +134,9 @@ def pattern_of_sum(
 ) -> BlockPattern | None:
     """None if some of the entries would fall outside the blocks."""
     total = _union(blocks)
+    if total and any(isinstance(pattern, Summary) for pattern in blocks):
+        present = [x for x in blocks if x.count and stored_share(x)] or blocks
+        return Summary(total, in_common([*map(laws_of, present)]))
     for pattern in entries:
         if total and len(positions_at(total, compact(total), pattern.coords)[0]) < pattern.nnz:
             return None

@@ -14,6 +14,7 @@ from fiberfuse.estimation.statistics import (
     dense_statistics,
     volume,
 )
+from fiberfuse.estimation.summaries import Summary
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion
 from fiberfuse.formats.keys import Array, pack, sort_words
@@ -116,6 +117,8 @@ def selected_statistics(selection: Selection, source: Statistics) -> Statistics:
         return dense
     if source.blocks is not None and not selection.copies:
         blocks = selection.inclusion(source.blocks).whole()[0]
+        if isinstance(source.blocks, Summary):
+            blocks = Summary(blocks, source.blocks.laws.selected(selection.modes, selection.cuts))
         return block_statistics(blocks, selection.symmetry(source.symmetry))
     if source.pattern is not None:
         return SelectedStatistics(selection, source)

@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fiberfuse.estimation.folding import folded
-from fiberfuse.formats.block_pattern import BlockPattern, cell_count
+from fiberfuse.estimation.grids import volumes
+from fiberfuse.estimation.summaries import stored_share
+from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.connectivity import find_blocks
 from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.packed_blocks import PackedBlocks
@@ -97,9 +99,9 @@ class Statistics:
     @computed_once
     def held(self) -> float:
         """The values that a job keeps of it."""
-        return (
-            cell_count(self.folding[1].sectors, self.folding[1].grid) if self.symmetry else self.nnz
-        )
+        if not (self.symmetry and self.blocks):
+            return self.nnz
+        return float(volumes(self.folding[1]).sum()) * stored_share(self.blocks)
 
     def with_symmetry(self, symmetry: Symmetry | None) -> Statistics:
         if self.blocks is None or symmetry == self.symmetry:
@@ -137,7 +139,7 @@ def dense_statistics(shape: tuple[int, ...], strides: tuple[int, ...] | None = N
 
 
 def block_statistics(blocks: BlockPattern, symmetry: Symmetry | None = None) -> Statistics:
-    nnz = float(blocks.sizes.prod(axis=0, dtype=np.float64).sum())
+    nnz = float(volumes(blocks).sum()) * stored_share(blocks)
     known = Statistics(blocks.shape, nnz, blocks.mode_order)
     known.blocks, known.symmetry = blocks, symmetry or None
     return known

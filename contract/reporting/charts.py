@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fiberfuse.expression.messages import counted
-from fiberfuse.reporting.figures import Figures, StepFigures
-from fiberfuse.reporting.summary import in_one_piece
-from fiberfuse.reporting.wording import extents, one_line, share, size, times
+from fiberfuse.reporting.figures import Figures, StepFigures, TermFigures
+from fiberfuse.reporting.summary import in_one_piece, merged_terms
+from fiberfuse.reporting.wording import extents, one_line, saving, share, size
 
 MOST_TERMS = 14
 # Names are the user's, so neither mathtext nor TeX may read them.
@@ -33,10 +33,12 @@ def draw_terms(axes: Any, figures: Figures) -> list[str]:
     """Gives the notes that explain it."""
     terms = sorted((x for x in figures["terms"] if x["share"]), key=lambda term: -term["share"])
     shown, rest = terms[:MOST_TERMS], terms[MOST_TERMS:]
-    bars = []
+    bars, merged = [], merged_terms(figures)
     for term in shown:
-        saved = f"{times(term['saving'])} saved" * (term["saving"] >= 1.05)
+        saved = (ratio := saving(_saved(term))) and f"saves {ratio}"
         name = f"{one_line(term['owner'], 12)}:  {one_line(term['text'], 50)}"
+        if others := merged.get(term["number"]):
+            name += f" and {others} like it"
         bars.append((name, term["share"], [one_line(term["scaling"], 30), saved], _BAR))
     if rest:
         bars.append((counted(len(rest), "other term"), sum(x["share"] for x in rest), [], _REST))
@@ -54,12 +56,16 @@ def draw_terms(axes: Any, figures: Figures) -> list[str]:
     axes.set_xticks([tick for tick in axes.get_xticks() if tick <= min(axes.get_xlim()[1], 1)])
     _frame(axes, "Share of the time, by term", axes.xaxis, "{:.0%}".format)
     notes = [f"scalings are with {extents(figures['spaces'])}"] * bool(figures["spaces"])
-    saves = any(term["saving"] >= 1.05 for term in shown)
-    return notes + ["saved: multiplies, by symmetry and sparsity, against full tensors"] * saves
+    saves = any(saving(_saved(term)) for term in shown)
+    return notes + ["saves: the factor by which symmetry and sparsity cut the multiplies"] * saves
+
+
+def _saved(term: TermFigures) -> float:
+    return term["sparsity_saving"] * term["symmetry_saving"]
 
 
 def draw_work(axes: Any, figures: Figures) -> None:
-    steps = _stored(figures)
+    steps = figures["steps"]
     done = [0.0, *itertools.accumulate(step["share"] for step in steps)]
     axes.plot([0, *(step["number"] for step in steps)], done, color=_BAR)
     axes.set_xlim(0, max(len(figures["steps"]), 1) + 0.5)

@@ -46,9 +46,9 @@ class StepFigures(TypedDict):
     """A product of one or two factors or, with `coefficients`, a sum. Numbers start at 1.
 
     A step that is not stored has the method "fused" or "joined", and `stage` is the number of the
-    step in whose loops it runs. That one has the `share` of the time for them all, and
-    `held_bytes`, the most that is in use meanwhile. `dense_multiplies` are those of the same
-    product of full tensors.
+    step in whose loops it runs. `share` is of the time, and `held_bytes` the most that is in use
+    meanwhile. `unfolded_multiplies` are those of the same
+    product without permutational symmetry, and `dense_multiplies` those on full tensors too.
     """
 
     number: int
@@ -63,6 +63,7 @@ class StepFigures(TypedDict):
     nnz_bound: Count
     multiplies: Count
     bytes: Count
+    unfolded_multiplies: Count
     dense_multiplies: Count
     share: float
     held_bytes: Count
@@ -83,8 +84,8 @@ class Reordering(TypedDict):
 
 
 class TermFigures(TypedDict):
-    """`multiplies`, `share` of the time and `saving` leave out the steps that an earlier term has
-    paid for. `saving` is how many times the multiplies those steps would take on full tensors.
+    """`multiplies`, `share` of the time and the savings leave out the steps that an earlier term
+    has paid for. A saving is the factor by which absent entries, or permutations, cut multiplies.
 
     `owner` is the statement as the user named it, of which `statement` may be a part.
     """
@@ -99,7 +100,8 @@ class TermFigures(TypedDict):
     dense_multiplies: Count
     scaling: str
     share: float
-    saving: float
+    sparsity_saving: float
+    symmetry_saving: float
 
 
 class Shared(TypedDict):
@@ -201,13 +203,14 @@ def of_version_1(stored: Any) -> Figures:
         return {"share": item["multiplies"] / max(stored["multiplies"], 1)}
 
     steps = [
-        step | share(step) | {"dense_multiplies": step["multiplies"], "held_bytes": 0}
+        step
+        | share(step)
+        | dict.fromkeys(("unfolded_multiplies", "dense_multiplies"), step["multiplies"])
+        | {"held_bytes": 0}
         for step in stored["steps"]
     ]
-    terms = [
-        term | share(term) | {"owner": term["statement"], "scaling": "", "saving": 1.0}
-        for term in stored["terms"]
-    ]
+    plain = {"scaling": "", "sparsity_saving": 1.0, "symmetry_saving": 1.0}
+    terms = [term | share(term) | plain | {"owner": term["statement"]} for term in stored["terms"]]
     unknown = dict.fromkeys(("threads", "seconds", "first_seconds", "memory"))
     figures: Figures = stored | unknown | {"spaces": {}, "steps": steps, "terms": terms}
     return figures

@@ -8,7 +8,13 @@ from typing import NamedTuple, TypeVar
 from fiberfuse.expression.messages import counted, listed, printable
 from fiberfuse.reporting.figures import Figures, Reordering, StepFigures, TermFigures
 from fiberfuse.reporting.labels import written
-from fiberfuse.reporting.summary import in_one_piece, own_names, summary_rows, title_of
+from fiberfuse.reporting.summary import (
+    in_one_piece,
+    merged_terms,
+    own_names,
+    summary_rows,
+    title_of,
+)
 from fiberfuse.reporting.wording import (
     duration,
     extents,
@@ -16,10 +22,10 @@ from fiberfuse.reporting.wording import (
     glossary,
     number,
     one_line,
+    saving,
     shape,
     share,
     size,
-    times,
 )
 
 T = TypeVar("T")
@@ -29,6 +35,7 @@ _MOST_STEPS = 30
 _MOST_TERMS = 20
 _MOST_ROWS = 10
 _MOST_NESTS = 4
+_ON_BLOCKS = "blocks", "dense", "sum", "divide"
 _LEFT_ALIGNED = "of", "tree", "scaling", "computes", "method"
 
 
@@ -104,13 +111,16 @@ def _terms(figures: Figures) -> Iterator[Section]:
         return
     products = [term for term in terms if term["multiplies"] or term["path"] != [[0]]]
     shown = sorted(products, key=lambda term: -term["share"])[:_MOST_TERMS]
+    merged = merged_terms(figures)
+    has_blocks = all(step["method"] in _ON_BLOCKS for step in figures["steps"])
     columns: dict[str, Callable[[TermFigures], str]] = {
-        "term": lambda term: str(term["number"]),
+        "term": lambda term: f"{term['number']}{'+' * (term['number'] in merged)}",
         "of": lambda term: one_line(term["owner"], 12),
-        "tree": lambda term: one_line(term["tree"], 48),
+        "tree": lambda term: one_line(term["tree"], 46),
         "scaling": lambda term: one_line(term["scaling"], 16),
         "multiplies": lambda term: number(term["multiplies"]),
-        "saved": lambda term: times(term["saving"]) if term["saving"] >= 1.05 else "",
+        "blocks" if has_blocks else "zeros": lambda term: saving(term["sparsity_saving"]),
+        "permutations": lambda term: saving(term["symmetry_saving"]),
         "time": lambda term: share(term["share"]),
     }
     if shown:
@@ -119,8 +129,10 @@ def _terms(figures: Figures) -> Iterator[Section]:
             notes.append(f"adding up the terms takes {share(sums)} of the time")
         if spaces:
             notes.append(f"scaling: of the costliest step, with {spaces}")
-        if "saved" in grid.head:
-            notes.append("saved: by symmetry and sparsity, against the same steps on full tensors")
+        if savers := [name for name in grid.head if name in ("blocks", "zeros", "permutations")]:
+            notes.append(f"{', '.join(savers)}: the factor by which these cut the multiplies")
+        if any(term["number"] in merged for term in shown):
+            notes.append("+: with the last step of other terms that have a factor in common")
         yield Section("Terms, the costliest first", grid, notes=notes)
 
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 
 from fiberfuse.estimation.ledger import tensor_bytes
 from fiberfuse.estimation.selection import Selection
-from fiberfuse.estimation.statistics import volume
+from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.methods.nest.memory import workspace_bytes
 from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct, restricted, stored_order
 from fiberfuse.methods.nest.stage import NestStage
 from fiberfuse.methods.stages import EmptyStage, Stage
-from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum
+from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum, sources_of
 from fiberfuse.reporting.counts import Counts
 from fiberfuse.reporting.figures import FactorFigures, Reordering, StepFigures, count
 from fiberfuse.reporting.labels import Label, short_name, temporary_prefix
@@ -23,8 +23,7 @@ from fiberfuse.scheduling.schedule import Schedule, Step
 class StepList:
     """A nest is shown as all the products in it. `labels` has the tensors that are stored.
 
-    `rows` has, for each of the schedule's steps that is shown, its place there and its last row.
-    Their shares and held bytes are still to be filled in.
+    `rows` has, for each of the schedule's steps that is shown, its place there and its rows.
     """
 
     def __init__(self, schedule: Schedule, counts: Counts) -> None:
@@ -35,7 +34,9 @@ class StepList:
         self.steps: list[StepFigures] = []
         self.reorderings: list[Reordering] = []
         self.labels: dict[int, Label] = {}
-        self.rows: dict[int, StepFigures] = {}
+        self.rows: dict[int, list[StepFigures]] = {}
+        self.inner = self.graph.inner_products()
+        self.guests: dict[Tree, dict[Tree, int]] = {}
         for place, step in enumerate(schedule.steps):
             work, shown = step.work, len(self.steps)
             if isinstance(work, Given):
@@ -56,7 +57,18 @@ class StepList:
                 label = self.add_stage(step, work)
             self.labels[step.target] = label
             if len(self.steps) > shown:
-                self.rows[place] = self.steps[-1]
+                self.rows[place] = self.steps[shown:]
+
+    def enter(self, shares: Sequence[float], held: Sequence[float]) -> None:
+        """Both are by the schedule's steps. The rows of a nest share its time by their work."""
+        start, shown = 0, sum(shares[place] for place in self.rows) or 1.0
+        for place, rows in self.rows.items():
+            stop = len(held) if rows[-1] is self.steps[-1] else place + 1
+            work = sum(row["multiplies"] + 1 for row in rows)
+            for row in rows:
+                row["share"] = shares[place] / shown * (row["multiplies"] + 1) / work
+                row["held_bytes"] = count(max(held[start:stop]))
+            start = stop
 
     def label_of_next(self, number: int | None, indices: tuple[str, ...]) -> Label:
         """For the next step, which makes the graph's node `number` if it makes one at all."""
@@ -74,8 +86,12 @@ class StepList:
             name=label.name, indices=label.indices(indices), nnz=nnz, step=label.step
         )
 
+    def stored_bytes(self, known: Statistics) -> float:
+        return tensor_bytes(known.held, known.shape, self.job.itemsize, not known.is_indexed)
+
     def add_sum(self, number: int, node: Sum) -> Label:
         known, label = self.counts.known[number], self.label_of_next(number, node.indices)
+        added = sum(self.counts.known[use.node].nnz for _, use in node.addends)
         self.steps.append(
             StepFigures(
                 number=len(self.steps) + 1,
@@ -88,10 +104,9 @@ class StepList:
                 term=None,
                 nnz=count(known.nnz),
                 nnz_bound=count(known.nnz_bound),
-                multiplies=count(sum(self.counts.known[use.node].nnz for _, use in node.addends)),
-                bytes=count(
-                    tensor_bytes(known.nnz, known.shape, self.job.itemsize, not known.is_indexed)
-                ),
+                multiplies=count(added / (known.symmetry.order if known.symmetry else 1)),
+                bytes=count(self.stored_bytes(known)),
+                unfolded_multiplies=count(added),
                 dense_multiplies=count(len(node.addends) * volume(known.shape)),
                 share=0.0,
                 held_bytes=0,
@@ -105,7 +120,7 @@ class StepList:
         step = self.steps[-1]
         del step["coefficients"]
         step["method"], step["term"] = "divide", self.graph.terms[number] + 1
-        step["multiplies"] = step["nnz"]
+        step["multiplies"] = step["unfolded_multiplies"] = step["nnz"]
         step["dense_multiplies"] = count(volume(self.counts.known[number].shape))
         return label
 
@@ -118,17 +133,17 @@ class StepList:
         nested = stage.assignment.assignments() if isinstance(stage, NestStage) else ()
         assignments = {assignment.tree: assignment for assignment in nested}
         rows = counts.rows(step)
-        last = len(self.steps) + len(rows)
+        last, nodes = len(self.steps) + len(rows), self.nodes_within(step)
         for tree, method, multiplies in rows:
             nnz, nbytes, made = counts.nnz[tree], 0.0, tree.indices
             if tree is stage.tree:
-                known, made = counts.known[step.target], step.indices
-                nbytes = tensor_bytes(nnz, known.shape, self.job.itemsize, not known.is_indexed)
+                nbytes, made = self.stored_bytes(counts.known[step.target]), step.indices
             elif tree in assignments:
                 made = assignments[tree].target.indices
                 nbytes = workspace_bytes(assignments[tree], nnz, extents, self.job.itemsize)
-            is_node = tree is stage.tree and step.target == step.node
-            label = self.label_of_next(step.node if is_node else None, made)
+            is_root = tree is stage.tree and step.target == step.node
+            node = step.node if is_root else nodes.get(tree)
+            label = self.label_of_next(node, made)
             indices = label.indices(made)
             factors = [
                 tensors[x]
@@ -145,11 +160,12 @@ class StepList:
                     factors=factors,
                     method=method,
                     stage=last,
-                    term=self.graph.terms[step.node] + 1,
+                    term=self.graph.terms[step.node if node is None else node] + 1,
                     nnz=count(nnz),
                     nnz_bound=count(counts.bound[tree]),
                     multiplies=count(multiplies),
                     bytes=count(nbytes),
+                    unfolded_multiplies=count(multiplies * tree.saving),
                     dense_multiplies=count(volume(map(extents.get, tree.step_indices))),
                     share=0.0,
                     held_bytes=0,
@@ -159,6 +175,27 @@ class StepList:
             self.steps[-1]["loops"] = loop_lines(stage.assignment, tensors, extents)
             self.add_reorderings(stage, extents, tensors)
         return label
+
+    def nodes_within(self, step: Step) -> dict[Tree, int]:
+        """The parts of a region that are products of other terms, known by their factors."""
+        assert step.region is not None
+        graph, top = self.graph, step.region.tree
+        if top not in self.guests:
+            # A sum over the factors, since sets of them would be slow for a long chain.
+            marks: dict[int | Tree, int] = {}
+            products = [step.node]
+            for node in products:
+                products += [x for x in sources_of(graph.nodes[node]) if x in self.inner]
+            for node in reversed(products):
+                marks[node] = sum(
+                    marks.get(x, 0) or _mark(x) for x in sources_of(graph.nodes[node])
+                )
+            others = {marks[n]: n for n in products if graph.terms[n] != graph.terms[step.node]}
+            for tree in top.walk():
+                own = _mark(tree.leaf.node) if tree.leaf else 0
+                marks[tree] = own + sum(marks[child] for child in tree.children)
+            self.guests[top] = {x: others[marks[x]] for x in top.walk() if marks[x] in others}
+        return self.guests[top]
 
     def add_reorderings(
         self, stage: NestStage, extents: Mapping[str, int], tensors: dict[Tree, FactorFigures]
@@ -187,6 +224,11 @@ class StepList:
         made = stage.assignment.target.indices
         if stage.order is not None and stage.order != made:
             add(stage.tree, made, stage.order)
+
+
+def _mark(node: int) -> int:
+    """Numbers of which different small sets have different sums, as a rule."""
+    return pow(3, node + 64, 2**61 - 1)
 
 
 def _coefficient(number: complex) -> str:

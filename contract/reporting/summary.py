@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from fiberfuse.expression.messages import counted, listed
-from fiberfuse.reporting.figures import Blame, Figures, OutputFigures
+from fiberfuse.reporting.figures import Blame, Figures, OutputFigures, Slices, Tiles
 from fiberfuse.reporting.wording import (
     duration,
     number,
@@ -36,13 +36,19 @@ def own_names(figures: Figures) -> set[str]:
     return set(re.findall(r"\w+", figures["expression"]))
 
 
+def merged_terms(figures: Figures) -> dict[int, int]:
+    """The terms that pay for the last step of others too, with the number of those."""
+    return {group["terms"][0]: len(group["terms"]) - 1 for group in figures["factored"]}
+
+
 def in_one_piece(figures: Figures) -> bool:
-    return not (figures["refusal"] or (figures["slices"] and figures["slices"]["indices"]))
+    is_sliced = figures["slices"] and figures["slices"]["indices"]
+    return not (figures["refusal"] or is_sliced or "tiles" in figures)
 
 
 def whole_bytes(figures: Figures) -> float:
-    slices = figures["slices"]
-    return figures["peak_bytes"] if slices is None else slices["whole_peak_bytes"]
+    parts = figures.get("tiles") or figures["slices"]
+    return figures["peak_bytes"] if parts is None else parts["whole_peak_bytes"]
 
 
 def totals(figures: Figures) -> str:
@@ -54,7 +60,8 @@ def totals(figures: Figures) -> str:
     if figures["refusal"]:
         memory += f", which would not fit in {size(figures['memory_limit'])}"
     elif not in_one_piece(figures):
-        memory += f" in one piece, {size(figures['peak_bytes'])} in slices"
+        memory += f" in one piece, {size(figures['peak_bytes'])} in "
+        memory += "tiles" if "tiles" in figures else "slices"
     return ", ".join([*parts, memory])
 
 
@@ -73,6 +80,13 @@ def summary_rows(figures: Figures) -> Iterator[tuple[str, str]]:
         first, later = duration(profile["first_seconds"]), duration(profile["seconds"])
         yield "measured", f"{later}; {first} for the first run, without planning"
     yield from _memory(figures)
+    unfolded = sum(step["unfolded_multiplies"] for step in figures["steps"])
+    if unfolded >= 1.05 * multiplies > 0:
+        ratio = unfolded / multiplies
+        yield (
+            "symmetry",
+            f"{number(unfolded)} multiplies without permutations, {times(ratio)} as many",
+        )
     saving = f", {times(dense / multiplies)} as many" if 0 < 1.05 * multiplies < dense else ""
     yield "if dense", f"{number(dense)} multiplies{saving}"
     if any(step["stage"] != step["number"] for step in figures["steps"]):
@@ -102,25 +116,32 @@ def _time(seconds: float, figures: Figures) -> str:
 
 
 def _memory(figures: Figures) -> Iterator[tuple[str, str]]:
-    whole, limit, memory = whole_bytes(figures), figures["memory_limit"], figures["memory"]
-    text = size(whole) + " in one piece" * (not in_one_piece(figures))
+    """The peak of the call as it would run comes first."""
+    peak, whole, limit = figures["peak_bytes"], whole_bytes(figures), figures["memory_limit"]
+    tiles, slices, memory = figures.get("tiles"), figures["slices"], figures["memory"]
+    is_sliced = slices and slices["indices"] and not figures["refusal"]
+    text = size(peak) + (" in tiles" if tiles else " in slices" if is_sliced else "")
+    text += " in one piece" * bool(figures["refusal"])
     if held := sum(operand.get("bytes", 0) for operand in figures["operands"]):
         text += f", beside {size(held)} of operands"
-    too_large = bool(figures["refusal"]) or whole > limit
-    yield "peak memory", text + f"; would not fit in {size(limit)}" * too_large
-    if memory and too_large:
-        yield "largest", _blamed(memory["largest"])
-    if tiles := figures.get("tiles"):
-        along = f"{number(tiles['count'])} along {one_line(listed(tiles['indices']), 40)}"
+    fits = peak <= limit and not figures["refusal"]
+    yield "peak memory", text if fits else f"{text}; would not fit in {size(limit)}"
+    if tiles:
         made = one_line(listed(tiles["statements"]), 40) or "the numerator"
-        yield "tiles", f"{along}, each with {number(tiles['values'])} values of {made}"
-        yield "if untiled", f"{size(tiles['whole_peak_bytes'])}, as in the steps below"
-    if (slices := figures["slices"]) and slices["indices"] and not figures["refusal"]:
-        along = f"{number(slices['count'])} along {one_line(listed(slices['indices']), 40)}"
-        yield "slices", f"{along}; {size(figures['peak_bytes'])} at the peak"
-    if memory and too_large and memory["least_bytes"]:
-        least, kept = size(memory["least_bytes"]), _blamed(memory["largest_kept"])
-        yield "at least", f"{least} however it is sliced, for what must be kept: {kept}"
+        yield "tiles", f"{_along(tiles)}, each with {number(tiles['values'])} values of {made}"
+    elif slices and is_sliced:
+        yield "slices", _along(slices)
+    if tiles or is_sliced:
+        yield "in one piece", size(whole) + f", beyond the limit of {size(limit)}" * (whole > limit)
+    if memory and (whole > limit or not fits):
+        yield "largest", _blamed(memory["largest"])
+        if memory["least_bytes"] and not tiles:
+            least, kept = size(memory["least_bytes"]), _blamed(memory["largest_kept"])
+            yield "at least", f"{least} however it is sliced, for what must be kept: {kept}"
+
+
+def _along(parts: Slices | Tiles) -> str:
+    return f"{number(parts['count'])} along {one_line(listed(parts['indices']), 40)}"
 
 
 def _blamed(tensor: Blame) -> str:

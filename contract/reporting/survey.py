@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from fiberfuse.estimation.grids import volumes
 from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.estimation.summaries import Summary
 from fiberfuse.methods.stages import Stage
 from fiberfuse.planning.graph import Product, Sum
 from fiberfuse.planning.planner import Planned
@@ -35,7 +37,7 @@ from fiberfuse.reporting.timing import timing_of
 from fiberfuse.scheduling.footprint import footprint_of
 from fiberfuse.scheduling.schedule import Schedule
 from fiberfuse.slicing.decision import Slicing, output_bytes, plan_slices
-from fiberfuse.tiling.choice import plan_tiles
+from fiberfuse.tiling.choice import Tiling, plan_tiles
 
 
 class Asked(NamedTuple):
@@ -48,38 +50,23 @@ class Asked(NamedTuple):
 
 def foreseen(asked: Asked, planned: Planned) -> Figures:
     written = replace(planned.job, program=planned.job.written(planned.trees)[0])
-    if (tiling := plan_tiles(written, planned.operands)) is None:
-        return survey(asked, *forecast(planned), plan_slices(planned))[0]
-    figures, chain = survey(asked, *forecast(planned))[0], tiling.chain
-    figures["tiles"] = Tiles(
-        statements=[x.name for x in chain.statements.values() if not x.is_anonymous],
-        indices=list(chain.indices_of(chain.readers[0])),
-        count=tiling.count,
-        values=count(tiling.values),
-        whole_peak_bytes=figures["peak_bytes"],
-    )
-    figures["peak_bytes"] = count(tiling.peak_bytes)
-    if memory := figures["memory"]:
-        memory["least_bytes"] = figures["peak_bytes"]
-    return figures
+    parting = plan_tiles(written, planned.operands) or plan_slices(planned)
+    return survey(asked, *forecast(planned), parting)[0]
 
 
 def survey(
     asked: Asked,
     schedule: Schedule,
     counts: Counts,
-    slicing: Slicing | None = None,
+    parting: Slicing | Tiling | None = None,
 ) -> tuple[Figures, StepList]:
-    """The steps are those of the whole job, also if it is going to run in slices."""
+    """The steps are those of the whole job, also if it is going to run in slices or tiles."""
     planned, listing = schedule.planned, StepList(schedule, counts)
     job, program, steps = planned.job, planned.job.program, listing.steps
-    footprint, slices = footprint_of(schedule), None if slicing and slicing.cause else slicing
-    timing, held = timing_of(schedule, counts, slices, footprint.cost), footprint.step_bytes()
-    start = 0
-    for place, step in listing.rows.items():
-        stop = len(held) if step is steps[-1] else place + 1
-        step["share"], step["held_bytes"] = timing.shares[place], count(max(held[start:stop]))
-        start = stop
+    cause = parting.cause if isinstance(parting, Slicing) else None
+    footprint, parts = footprint_of(schedule), None if cause else parting
+    timing = timing_of(schedule, counts, parts, footprint.cost)
+    listing.enter(timing.shares, footprint.step_bytes())
     scalings, outputs = Scalings(program, asked.spaces), _outputs(planned, counts)
     terms = term_figures(program, planned.trees, steps, scalings)
     dense_sums = sum(len(s.terms) * volume(s.shape) for s in program.statements if s.terms[1:])
@@ -94,15 +81,15 @@ def survey(
         threads=job.threads,
         seconds=timing.seconds,
         first_seconds=timing.first_seconds,
-        memory=_memory(planned, peak, outputs, _largest(steps, terms), slicing),
+        memory=_memory(planned, peak, outputs, _largest(steps, terms), parting),
         spaces=scalings.extents,
         multiplies=count(sum(step["multiplies"] for step in steps)),
         output_nnz=count(sum(output["nnz"] for output in outputs)),
         output_nnz_bound=count(sum(output["nnz_bound"] for output in outputs)),
-        peak_bytes=count(peak if slices is None else slices.peak_bytes),
+        peak_bytes=count(peak if parts is None else parts.peak_bytes),
         memory_limit=count(job.budget.limit),
-        refusal=None if slicing is None else slicing.refusal,
-        slices=None if slices is None else _slices(slices, peak),
+        refusal=cause.message if cause else None,
+        slices=_slices(parts, peak) if isinstance(parts, Slicing) else None,
         dense_multiplies=count(dense_sums + sum(term["dense_multiplies"] for term in terms)),
         unfused_multiplies=count(sum(step["multiplies"] for step in unfused_steps)),
         unfused_peak_bytes=count(
@@ -120,6 +107,8 @@ def survey(
             for node, numbers in planned.factored
         ],
     )
+    if isinstance(parts, Tiling):
+        figures["tiles"] = _tiles(parts, peak)
     return figures, listing
 
 
@@ -136,13 +125,15 @@ def _memory(
     whole: float,
     outputs: Sequence[OutputFigures],
     steps: Sequence[Blame],
-    slicing: Slicing | None,
+    parting: Slicing | Tiling | None,
 ) -> Memory:
     """Slices can shrink all but the results, and what a refusal has found they cannot."""
     kept = [Blame(name=output["name"], bytes=output["bytes"]) for output in outputs]
     least = sum(x["bytes"] for x in kept) * (planned.job.drop_tol is None)
-    if slicing and (cause := slicing.cause):
-        program = slicing.job.program
+    if isinstance(parting, Tiling):
+        least = parting.peak_bytes
+    elif parting and (cause := parting.cause):
+        program = parting.job.program
         name = program.owner(cause.source - len(program.operand_names))
         if all(x["name"] != name for x in kept):
             kept.append(Blame(name=name, bytes=count(cause.nbytes)))
@@ -167,6 +158,17 @@ def _slices(slicing: Slicing, whole_peak: float) -> Slices:
     return Slices(indices=indices, count=count(slicing.count), whole_peak_bytes=count(whole_peak))
 
 
+def _tiles(tiling: Tiling, whole_peak: float) -> Tiles:
+    chain = tiling.chain
+    return Tiles(
+        statements=[x.name for x in chain.statements.values() if not x.is_anonymous],
+        indices=list(chain.indices_of(chain.readers[0])),
+        count=tiling.count,
+        values=count(tiling.values),
+        whole_peak_bytes=count(whole_peak),
+    )
+
+
 def _operand(name: str, known: Statistics, size: tuple[float, float]) -> OperandFigures:
     shape, (nnz, nbytes) = list(known.shape), map(count, size)
     return OperandFigures(
@@ -185,6 +187,8 @@ def _outputs(planned: Planned, counts: Counts) -> list[OutputFigures]:
             nnz = bound = volume(statement.shape)
         elif onto is not None:
             nnz = bound = onto.nnz
+        elif isinstance(known.blocks, Summary) and known.blocks.laws.rows:
+            exact, bound = False, float(volumes(known.blocks).sum())
         else:
             exact = not known.is_indexed or known.pattern is not None or not bound
         outputs.append(

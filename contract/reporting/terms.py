@@ -25,6 +25,7 @@ def term_figures(
     for number, ((place, statement, term), pairs) in enumerate(zip(places, trees, strict=True), 1):
         own = charged[number]
         multiplies = sum(step["multiplies"] for step in own)
+        unfolded = sum(step["unfolded_multiplies"] for step in own)
         full = sum(step["dense_multiplies"] for step in own)
         figures = TermFigures(
             number=number,
@@ -37,7 +38,8 @@ def term_figures(
             dense_multiplies=count(dense_multiplies(term, statement.indices, pairs)),
             scaling=scalings.of(term, statement.indices, pairs),
             share=float(sum(step["share"] for step in own)),
-            saving=float(full / multiplies) if multiplies else 1.0,
+            sparsity_saving=float(full / unfolded) if multiplies else 1.0,
+            symmetry_saving=float(unfolded / multiplies) if multiplies else 1.0,
         )
         terms.append(figures)
     return terms

@@ -23,6 +23,7 @@ from fiberfuse.reporting.speed import Speed, machine_speed
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, core_count
 from fiberfuse.scheduling.schedule import Schedule, Step
 from fiberfuse.slicing.decision import Slicing
+from fiberfuse.tiling.choice import Tiling
 
 # Nanoseconds of what no plan can avoid, and so the cost model leaves out or takes lightly.
 _CALL, _ARRAY = 5000.0, 300.0  # to find a recording, and to check one dense operand
@@ -64,7 +65,7 @@ class _Work(NamedTuple):
 
 
 def timing_of(
-    schedule: Schedule, counts: Counts, slicing: Slicing | None, whole_cost: float
+    schedule: Schedule, counts: Counts, parting: Slicing | Tiling | None, whole_cost: float
 ) -> Timing:
     planned, speed = schedule.planned, machine_speed()
     works = list(map(_Estimator(schedule, counts).work_of, schedule.steps))
@@ -73,11 +74,14 @@ def timing_of(
     seconds, setup = sum(each) + call * speed.loops, sum(x.setup for x in works) * speed.loops
     total = sum(each) or 1.0
     shares = [own / total for own in each]
-    if slicing is None:
+    if isinstance(parting, Tiling):  # which stay in the caches
+        blas = _Work(sum(work.blas for work in works)).seconds(planned.job, speed)
+        seconds = blas + _Work(loops=parting.count * parting.cost).seconds(planned.job, speed)
+    if not isinstance(parting, Slicing):
         return Timing(seconds, seconds + setup, shares)
     # Slices are planned and recorded on every call, and repeat the work that lacks a cut index.
-    terms = [term for statement in slicing.statements.values() for term in statement.terms]
-    planning = slicing.count * _PLANNED_STEP
+    terms = [term for statement in parting.statements.values() for term in statement.terms]
+    planning = parting.count * _PLANNED_STEP
     seconds *= max(sum(term.cost for term in terms) - planning, 0.0) / max(whole_cost, 1.0)
     seconds += setup + planning * speed.loops
     return Timing(seconds, seconds + len(terms) * _PLANNED_STEP * speed.loops, shares)
@@ -92,6 +96,7 @@ class _Estimator:
     def work_of(self, step: Step) -> _Work:
         work, result = step.work, self.counts.known[step.target]
         read = sum(self.counts.known[use.node].nnz for use in step.reads)
+        read *= result.held / (result.nnz or 1.0)  # a symmetric sum has few blocks of its own
         if isinstance(work, Given):
             return self.reading(work.position, result)
         if isinstance(work, NestStage):
@@ -106,7 +111,9 @@ class _Estimator:
         return _Work(0.0, read * costs.MOVE + boxes, _written(result), _planning(result))
 
     def reading(self, position: int, known: Statistics) -> _Work:
-        """Entries are counted once, and moved on every run if they are taken as blocks."""
+        """Entries are counted once. Every run moves them, and packed values, into blocks."""
+        if known.symmetry:
+            return _Work(0.0, known.held * _REARRANGED, _written(known), 10 * _planning(known))
         if position >= len(self.operands) or not self.operands[position].is_indexed:
             return _Work()
         if known.blocks is None:
@@ -140,16 +147,19 @@ class _Estimator:
         loops, memory = costs.OPERATION + self.boxes(step.target), _written(result)
         for node, indices in step.reads:
             known = self.counts.known[node]
-            memory += known.nnz * costs.STREAM
+            read = max(known.held, known.nnz / stage.tree.saving)
+            memory += read * costs.STREAM
             if len(stage.tree.step_indices) == len(step.indices):
-                loops += known.nnz * costs.BOX_VALUE
+                loops += read * costs.BOX_VALUE
             elif not self.lies_ready(node, indices, step.indices):
-                loops += known.nnz * _REARRANGED + self.boxes(node)
+                loops += read * _REARRANGED + self.boxes(node)
         return _Work(multiplies, loops, memory, _planning(result))
 
     def lies_ready(self, node: int, indices: tuple[str, ...], kept: tuple[str, ...]) -> bool:
         """Whether BLAS is likely to take a factor where it is."""
         known = self.counts.known[node]
+        if known.symmetry:
+            return False
         if known.blocks and (
             node not in self.given or known.nnz < known.blocks.count * _LARGE_BLOCK
         ):
@@ -164,7 +174,7 @@ class _Estimator:
 
 def _written(known: Statistics) -> float:
     """A large tensor gets pages that must first be cleared."""
-    return known.nnz * (2 * costs.STREAM if known.nnz < _CACHED_VALUES else 2 * costs.STORE)
+    return known.held * (2 * costs.STREAM if known.held < _CACHED_VALUES else 2 * costs.STORE)
 
 
 def _planning(result: Statistics) -> float:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from fiberfuse.estimation.statistics import Statistics
+from fiberfuse.estimation.summaries import Summary
 from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.methods.stages import Factors, Stage
 from fiberfuse.planning.graph import Given
@@ -33,9 +34,8 @@ class Tracer:
         self.builder = Builder(planned, [*map(_layout, planned.operands)], zeros)
 
     def can_hold(self, known: Statistics) -> bool:
-        return (
-            not known.is_indexed or known.pattern is not None
-        ) and known.nnz <= self.most_entries
+        is_exact = not known.is_indexed or known.pattern is not None
+        return is_exact and not isinstance(known.blocks, Summary) and known.nnz <= self.most_entries
 
     def spends(self, step: Step, work: float) -> bool:
         """Whether the step's factors are known, and there is time for `work` and to read them."""

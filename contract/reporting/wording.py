@@ -57,6 +57,10 @@ def times(ratio: float) -> str:
     return f"{ratio:.2g} times" if ratio < 10 else f"{number(ratio)} times"
 
 
+def saving(ratio: float) -> str:
+    return times(ratio).replace(" times", "x") if ratio >= 1.05 else ""
+
+
 def shape(extents: Sequence[int]) -> str:
     return "x".join(map(str, extents)) or "scalar"
 

@@ -69,12 +69,23 @@ def test_terms_show_their_scaling_share_and_saving(speed, occupied):
     powers = [sorted(x["scaling"].split()) for x in products.values()]
     assert sorted(powers) == [["a²", "i²"], ["a³", "i³"], ["a³", "i³"], ["a⁴", "i²"]]
     assert figures["spaces"] == {"i": occupied, "a": 64}
-    assert products["g(a,b,e,f) t(i,j,e,f)"]["saving"] == 16
+    assert products["g(a,b,e,f) t(i,j,e,f)"]["sparsity_saving"] == 16
     assert {x["owner"] for x in products.values()} == {"W", "r", "energy"}
     sums = sum(step["share"] for step in figures["steps"] if step["term"] is None)
     assert sum(term["share"] for term in figures["terms"]) + sums == pytest.approx(1)
     assert max(step["held_bytes"] for step in figures["steps"]) == pytest.approx(report.peak_bytes)
-    assert "16 times" in str(report)
+    assert "16x" in str(report)
+
+
+def test_permutations_save_multiplies_and_bytes():
+    irreps, pairs = [n % 4 for n in range(64)], {(1, 0, 2, 3): -1, (0, 1, 3, 2): -1}
+    text = "Y(i,j,a,b) = A(i,j,e,f) B(a,b,e,f); X(i,j,a,b) = Y(i,j,e,f) B(a,b,e,f)"
+    specs = [Spec.conserving([irreps] * 4, "xor", symmetry=own) for own in (None, pairs)]
+    plain, packed = (ff.plan(text, x, x, onto=x).report.to_dict() for x in specs)
+    assert [x["symmetry_saving"] for x in plain["terms"] + packed["terms"]] == [1, 1, 8, 8]
+    assert packed["multiplies"] == plain["multiplies"] / 8
+    assert packed["steps"][0]["bytes"] < plain["steps"][0]["bytes"] / 2
+    assert packed["outputs"][0]["bytes"] == packed["operands"][0]["bytes"] == 8 * specs[1].nnz
 
 
 def test_without_spaces_equal_extents_scale_together():
