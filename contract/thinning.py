@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.magnitudes import significant
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.subsets import subset
 from fiberfuse.formats.tensor import SparseTensor, wrap
 
@@ -37,9 +37,9 @@ def _pruned(result: SparseTensor, tol: float) -> SparseTensor:
     Blocks are kept whole.
     """
     pattern = result.pattern
-    if isinstance(pattern, BlockPattern):
+    if not isinstance(pattern, Pattern):
         return result.prune(tol)
     kept = np.flatnonzero(significant(result.data, tol))
     if len(kept) == result.nnz:
         return result
-    return wrap(subset(pattern, kept), result.data.take(kept))  # type: ignore[arg-type]
+    return wrap(subset(pattern, kept), result.data.take(kept))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,6 +102,12 @@ class PackedBlocks:
         self.nnz = int(self.offsets[-1])
         self._kept: dict[int, Array | None] = {}  # of the tiles that `locate` has met
 
+    @property
+    def boxes(self) -> Array:
+        """Flags for the tiles that store all their cells."""
+        flags: Array = np.diff(self.offsets) == np.diff(self.tiles.offsets)
+        return flags
+
     def all_tiles(self) -> BlockPattern:
         """Of the whole tensor, in no particular order."""
         return tiling(self.whole, self.side).whole()[0]
@@ -111,7 +118,7 @@ class PackedBlocks:
         Each is worked out when it is reached.
         """
         order = list(self.mode_order)
-        among = np.arange(self.tiles.count) if among is None else among
+        among = np.flatnonzero(~self.boxes) if among is None else among
         for found, fixing in _stabilizers(self.tiles.grid[:, among], self.symmetry):
             numbers = among.take(found)
             for members, shape in _equal_columns(self.tiles.sizes[:, numbers][order]):
@@ -230,6 +237,9 @@ def _equal_columns(rows: Array) -> Iterator[tuple[Array, tuple[int, ...]]]:
         yield members, tuple(rows[:, members[0]].tolist())
 
 
+_keeping = lru_cache(maxsize=4096)(Symmetry.keeping)
+
+
 def _stabilizers(grid: Array, symmetry: Symmetry) -> Iterator[tuple[Array, Symmetry]]:
     """The tiles that some elements leave in place, with those elements."""
     ties, alike = symmetry.ties, np.empty_like(grid)
@@ -238,7 +248,7 @@ def _stabilizers(grid: Array, symmetry: Symmetry) -> Iterator[tuple[Array, Symme
             if ties[other] == ties[mode]:
                 row[grid[other] == grid[mode]] = other
     for numbers, colours in _equal_columns(alike):
-        if fixing := symmetry.keeping(colours):
+        if fixing := _keeping(symmetry, colours):
             yield numbers, fixing
 
 

@@ -1,16 +1,21 @@
 """Values moved between packed blocks and plain ones, with no more than some tiles in between."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import numpy as np
 
 from fiberfuse.formats.block_moves import cells_in, values_in
 from fiberfuse.formats.block_pattern import BlockPattern, CellSums
-from fiberfuse.formats.inclusions import Inclusion, compact, find_blocks_in, positions_at
+from fiberfuse.formats.inclusions import Inclusion, Views, compact, find_blocks_in, positions_at
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.packed_blocks import PackedBlocks, least_blocks
 from fiberfuse.formats.positions import spans
 from fiberfuse.formats.sectors import Sectors
-from fiberfuse.formats.stretches import STRETCH, full, select, stretches
+from fiberfuse.formats.stretches import STRETCH, assign, full, select, stretches
+
+_LEAST_VIEWED = 512  # cells of a piece on average; a smaller one is not worth a call of its own
 
 
 def signed(data: Array, origins: Array, signs: Array) -> Array:
@@ -23,50 +28,92 @@ def signed(data: Array, origins: Array, signs: Array) -> Array:
     return values
 
 
-def plain_values(target: BlockPattern, source: BlockPattern | PackedBlocks, data: Array) -> Array:
-    """On plain blocks, with zeros where the source has no entry. It may be `data` itself."""
+def plain_values(
+    target: BlockPattern,
+    source: BlockPattern | PackedBlocks,
+    data: Array,
+    cuts: Sequence[range | None] | None = None,
+) -> Array:
+    """On plain blocks, with zeros where the source has no entry. It may be `data` itself.
+
+    With `cuts`, the target has the coordinates of that part of a packed source.
+    """
     if isinstance(source, BlockPattern):
         return values_in(target, source, data)
     require_memory(target.nnz * data.itemsize, f"unpacking {target.nnz:,} entries")
-    values, tiles = full(target.nnz, 0, data.dtype), source.tiles
-    sectors = [a.meet(b) for a, b in zip(tiles.sectors, target.sectors, strict=True)]
-    ours, theirs = Inclusion(tiles, sectors), Inclusion(target, sectors)
-    pieces, homes = theirs.whole()
-    images = BlockPattern(tiles.sectors, ours.holding_sectors(pieces))
-    least = least_blocks(images, source.symmetry, source.mode_order)
-    holders = find_blocks_in(tiles, least.coords)
+    unpacking, tiles = _Unpacking(target, source, cuts, data.dtype), source.tiles
+    by_tile = np.argsort(unpacking.holders, kind="stable")
+    bounds = np.searchsorted(unpacking.holders.take(by_tile), np.arange(tiles.count + 1))
+    counts = np.diff(bounds)
 
-    def move(chosen: Array, boxes: Array, bases: Array) -> None:
-        for sign in (1, -1):
-            has_sign = least.signs.take(chosen) == sign
-            if not len(some := chosen[has_sign]):
-                continue
-            part = BlockPattern(sectors, pieces.grid.take(some, axis=1), target.mode_order)
-            strides, own = np.empty_like(part.grid), tiles.strides[:, holders.take(some)]
-            np.put_along_axis(strides, least.axes[:, some], own, axis=0)
-            sources = CellSums.within(part, bases[has_sign], strides, ours.places)
-            targets = cells_in(target, part, homes.take(some), theirs.places)
-            for stretch in stretches(part.nnz):
-                found = boxes.take(sources.of(stretch))
-                values[targets.of(stretch)] = found if sign > 0 else -found
+    def copy(numbers: Array, boxes: Array, starts: Array) -> None:
+        chosen = by_tile.take(spans(bounds.take(numbers), counts.take(numbers)))
+        unpacking.copy(chosen, boxes, np.repeat(starts, counts.take(numbers)))
 
-    by_tile = np.argsort(holders, kind="stable")
-    bounds = np.searchsorted(holders.take(by_tile), np.arange(tiles.count + 1))
-    is_box = np.diff(source.offsets) == np.diff(tiles.offsets)
-    chosen = by_tile[bounds[0] :]
-    chosen = chosen[is_box.take(holders.take(chosen))]
-    move(chosen, data, source.offsets.take(holders.take(chosen)))
-    for kind in source.kinds(np.flatnonzero(~is_box & (np.diff(bounds) > 0))):
+    is_box = source.boxes
+    copy(np.flatnonzero(is_box), data, source.offsets[:-1][is_box])
+    for kind in source.kinds(np.flatnonzero(~is_box & (counts > 0))):
         cells = len(kind.origins)
         step = STRETCH // cells + 1
-        for first in range(0, len(kind.tiles), step):
-            numbers = kind.tiles[first : first + step]
+        for numbers in np.split(kind.tiles, range(step, len(kind.tiles), step)):
             origins = source.offsets.take(numbers)[:, None] + kind.origins
             boxes = signed(data, origins.ravel(), np.tile(kind.signs, len(numbers)))
-            counts = bounds.take(numbers + 1) - bounds.take(numbers)
-            chosen = by_tile.take(spans(bounds.take(numbers), counts))
-            move(chosen, boxes, np.repeat(np.arange(len(numbers)) * cells, counts))
-    return values
+            copy(numbers, boxes, np.arange(len(numbers)) * cells)
+    return unpacking.values
+
+
+class _Unpacking:
+    """The target in pieces, each of which lies in an image of the stored tile `holders[piece]`."""
+
+    def __init__(
+        self,
+        target: BlockPattern,
+        source: PackedBlocks,
+        cuts: Sequence[range | None] | None,
+        dtype: np.dtype[Any],
+    ) -> None:
+        tiles, modes = source.tiles, range(target.ndim)
+        cuts = cuts or [None] * target.ndim
+        own = Inclusion.selecting(tiles, modes, cuts).sectors
+        sectors = [a.meet(b) for a, b in zip(own, target.sectors, strict=True)]
+        self.ours, self.theirs = Inclusion(tiles, sectors, modes, cuts), Inclusion(target, sectors)
+        self.pieces, self.homes = self.theirs.whole()
+        images = BlockPattern(tiles.sectors, self.ours.holding_sectors(self.pieces))
+        self.least = least_blocks(images, source.symmetry, source.mode_order)
+        self.holders = find_blocks_in(tiles, self.least.coords)
+        self.values = np.zeros(target.nnz, dtype)
+
+    def copy(self, chosen: Array, boxes: Array, starts: Array) -> None:
+        """Some pieces, from their tiles with all cells, which have these starts."""
+        tiles, target = self.ours.source, self.theirs.source
+        part = BlockPattern(self.pieces.sectors, self.pieces.grid[:, chosen], target.mode_order)
+        strides, stored = np.empty_like(part.grid), tiles.strides[:, self.holders.take(chosen)]
+        np.put_along_axis(strides, self.least.axes[:, chosen], stored, axis=0)
+        homes, signs = self.homes.take(chosen), self.least.signs.take(chosen)
+        if part.nnz > _LEAST_VIEWED * part.count:
+            sources = self.ours.views(Views(starts, strides), part, np.arange(part.count))
+            targets = self.theirs.views(compact(target), part, homes)
+            if sources and targets:
+                pairs = _arrays(self.values, part, targets), _arrays(boxes, part, sources)
+                for out, box, sign in zip(*pairs, signs.tolist(), strict=True):
+                    assign(out, box if sign > 0 else -box)
+                return
+        origins = CellSums.within(part, starts, strides, self.ours.places)
+        places = cells_in(target, part, homes, self.theirs.places)
+        negated = CellSums(part, signs < 0, np.zeros_like(strides), [None] * part.ndim)
+        for stretch in stretches(part.nnz):
+            found = boxes.take(origins.of(stretch))
+            if (signs < 0).any():
+                found = np.where(negated.of(stretch), -found, found)
+            self.values[places.of(stretch)] = found
+
+
+def _arrays(values: Array, pattern: BlockPattern, views: Views) -> Iterator[Array]:
+    offsets, strides = (values.itemsize * x for x in views)
+    for shape, offset, steps in zip(
+        pattern.sizes.T.tolist(), offsets.tolist(), strides.T.tolist(), strict=True
+    ):
+        yield np.ndarray(shape, values.dtype, values, offset, steps)
 
 
 def kept_values(target: PackedBlocks, source: BlockPattern | PackedBlocks, data: Array) -> Array:

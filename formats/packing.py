@@ -16,7 +16,7 @@ from fiberfuse.formats.packed_entries import PackedEntries, least_entries, patte
 from fiberfuse.formats.packed_moves import kept_values, plain_values, scattered, signed
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.positions import columns_at
-from fiberfuse.formats.stretches import concatenate, full, put, select, stretches, take
+from fiberfuse.formats.stretches import full, put, select, stretches, take
 from fiberfuse.formats.symmetry import Symmetry, trivial
 
 PackedPattern: TypeAlias = PackedBlocks | PackedEntries
@@ -49,16 +49,6 @@ def unpacked(pattern: StoredPattern, data: Array) -> AnyContent:
     if isinstance(pattern, PackedBlocks):
         return pattern.whole, plain_values(pattern.whole, pattern, data)
     return pattern, data
-
-
-def packed_on(target: PackedPattern, data: Array) -> Array:
-    """Of values on the target's `whole_pattern`, those that it stores. Nothing is compared."""
-    if isinstance(target, PackedBlocks):
-        return kept_values(target, target.whole, data)
-    whole, order = target.unpacked().pattern, target.mode_order
-    both = zip(whole.words(order), target.stored.words(order), strict=True)
-    numbers = ranks([concatenate(pair) for pair in both], [target.shape[m] for m in order])[1]
-    return take(data, numbers[whole.nnz :])
 
 
 def require_signed(symmetry: Symmetry, dtype: np.dtype[Any]) -> None:

@@ -103,6 +103,16 @@ def select(array: NDArray[Any], flags: NDArray[np.bool_]) -> NDArray[Any]:
     return selected
 
 
+def select_in_place(array: NDArray[Any], flags: NDArray[np.bool_]) -> NDArray[Any]:
+    """`array[flags]`, written over the start of the array"""
+    end = 0
+    for part in stretches(len(flags)):
+        piece = array[part][flags[part]]
+        array[end : end + len(piece)] = piece
+        end += len(piece)
+    return array[:end]
+
+
 def take_rows(array: NDArray[Any], rows: Sequence[int]) -> NDArray[Any]:
     """`array[rows]`, of a few long rows"""
     taken = np.empty((len(rows), array.shape[1]), array.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fiberfuse as ff
-from fiberfuse.formats import packed_blocks
+from fiberfuse.formats import packed_blocks, packed_moves
 from fiberfuse.methods.nest import parts as nests
 from fiberfuse.recording import sharing, tables, tapes
 
@@ -61,6 +61,7 @@ def eager_threads(monkeypatch):
 def small_tiles(monkeypatch):
     """Small packed tensors have several tiles in a block, as large ones do."""
     monkeypatch.setattr(packed_blocks, "_TILE_CELLS", 16)
+    monkeypatch.setattr(packed_moves, "_LEAST_VIEWED", 4)
 
 
 @pytest.fixture

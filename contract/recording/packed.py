@@ -24,7 +24,7 @@ def _tiles(pattern: PackedBlocks, chosen: Array) -> BlockPattern:
 
 def _boxes(buffer: int, indices: Indices, pattern: PackedBlocks) -> tuple[Blocked, Array]:
     """The tiles that store all their cells, where they lie, and which the others are."""
-    is_box = np.diff(pattern.offsets) == np.diff(pattern.tiles.offsets)
+    is_box = pattern.boxes
     boxes = _tiles(pattern, is_box)
     views = Views(pattern.offsets[:-1][is_box], boxes.strides)
     return Blocked(buffer, indices, boxes, views), ~is_box

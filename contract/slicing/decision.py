@@ -23,7 +23,7 @@ from fiberfuse.scheduling.scaling import THINNING_BYTES
 from fiberfuse.slicing import programs, refusals
 from fiberfuse.slicing.cuts import StatementSlices
 from fiberfuse.slicing.hubs import hub_entries
-from fiberfuse.slicing.unpacking import onto_whole_patterns
+from fiberfuse.slicing.unpacking import onto_plain_patterns
 
 _LONG_WORK = 2e8  # nanoseconds; anything shorter shows no progress bar
 LARGE_RESULT = 2**22  # entries; with drop_tol, anything larger is thinned as it is built
@@ -193,7 +193,7 @@ def _has_a_large_hub(job: Job, operands: Sequence[Statistics]) -> bool:
 
 def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Slicing:
     """The job must have its trees. `failed` says that it has run out of memory in one piece."""
-    job, operands = onto_whole_patterns(job), [known.with_symmetry(None) for known in operands]
+    job = onto_plain_patterns(job)
     slicing = _sliced(job, operands, failed, hopeful=False)
     # Earlier results may be far smaller than feared. A run slices anew once it knows them.
     if slicing.cause and len(slicing.statements) > 1:

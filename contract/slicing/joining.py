@@ -12,6 +12,7 @@ from fiberfuse.estimation.ledger import sorting_bytes
 from fiberfuse.formats.assembly import assemble_words
 from fiberfuse.formats.keys import Array, pack
 from fiberfuse.formats.layouts import natural_layout
+from fiberfuse.formats.packing import indexed
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.kernels.loops.spec import LONGEST_RUN
@@ -72,7 +73,9 @@ def _sum_of(tensors: Sequence[SparseTensor], limit: float) -> SparseTensor:
             f"adding up a result's partial sums would take {nbytes:,} bytes, "
             f"and the memory limit leaves {limit:,.0f}"
         )
-    return _assembled(shape, [t.pattern.words(range(len(shape))) for t in present], present)  # type: ignore[union-attr]
+    return _assembled(
+        shape, [indexed(t.pattern).words(range(len(shape))) for t in present], present
+    )
 
 
 def interleaved(

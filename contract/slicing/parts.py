@@ -10,6 +10,10 @@ import numpy as np
 
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.keys import Array, pack, sort_words
+from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packed_entries import PackedEntries
+from fiberfuse.formats.packed_moves import plain_values
+from fiberfuse.formats.packing import indexed
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed
 from fiberfuse.formats.positions import columns_at, places_in
 from fiberfuse.formats.sectors import Sectors
@@ -29,10 +33,18 @@ def part_of(operand: Operand, ranges: Ranges) -> Operand:
         cuts = [slice(None) if cut is None else as_slice(cut) for cut in ranges[: operand.ndim]]
         view: Array = operand[(*cuts, ..., *[None] * added)]
         return view
-    part = located_part(operand.pattern, ranges[: operand.ndim])  # type: ignore[arg-type]
-    if part.pattern is operand.pattern and not added:
+    pattern, ranges = operand.pattern, ranges[: operand.ndim]
+    assert not isinstance(pattern, PackedEntries)
+    plain = indexed(pattern)
+    part = located_part(plain, ranges)
+    if part.pattern is plain and not added:
         return operand
-    return wrap(with_unit_modes(part.pattern, added), part.take(operand.data))
+    if isinstance(pattern, PackedBlocks):
+        assert isinstance(part.pattern, BlockPattern)
+        values = plain_values(part.pattern, pattern, operand.data, ranges)
+    else:
+        values = part.take(operand.data)
+    return wrap(with_unit_modes(part.pattern, added), values)
 
 
 class EntryPart(NamedTuple):

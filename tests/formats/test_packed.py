@@ -196,7 +196,6 @@ def test_order_eight():
     assert t[1, 2, 3, 4, 5, 6, 7, 9] == -2 and t[1, 1, 3, 4, 5, 6, 7, 9] == 0
 
 
-@pytest.mark.parametrize("layout", ["blocks", "csf"])
 @pytest.mark.parametrize(
     "generators",
     [
@@ -205,10 +204,13 @@ def test_order_eight():
         {(1, 2, 0, 3, 4, 5, 6, 7): 1, (0, 2, 3, 4, 5, 1, 7, 6): -1},  # the even ones of six modes
     ],
 )
-def test_other_groups_of_order_eight(generators, layout):
-    t, array = packed_like(np.random.default_rng(3), (3,) * 8, generators, layout)
-    assert t.nnz and t.norm() == pytest.approx(np.linalg.norm(array))
-    assert_is(t, array)
+def test_other_groups_of_order_eight(generators):
+    array = symmetrized(np.random.default_rng(0).integers(9, size=(3,) * 8), generators)
+    blocks = ff.SparseTensor.from_blocks({(0,) * 8: array}, [(3,)] * 8)
+    for plain in (blocks, blocks.with_layout("csf")):
+        t = plain.with_symmetry(generators)
+        assert t.nnz and t.norm() == pytest.approx(np.linalg.norm(array))
+        assert_is(t, array)
 
 
 @pytest.mark.parametrize("layout", ["csf", "coo", "csr", "blocks", ("dense", "dense")])
