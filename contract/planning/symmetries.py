@@ -71,8 +71,11 @@ class Symmetries:
             if not instances or statement.divisor or statement.copies:
                 continue
             if symmetry and means and symmetry.order <= LARGEST_GROUP and len(instances) > 1:
-                self.orbits[source] = _orbits(instances, statement.indices, symmetry)
-                self.spliced |= spliced
+                orbits = _orbits(instances, statement.indices, symmetry)
+                # The planner takes each term once, so one that lies in two orbits stays in its sum.
+                if len({orbit.term for orbit in orbits}) == len(orbits):
+                    self.orbits[source] = orbits
+                    self.spliced |= spliced
             if statement.is_anonymous and readers[source] == 1:
                 self._parts[source] = statement.indices, instances, spliced | {source}
         self.program = program._replace(statements=tuple(statements))

@@ -182,3 +182,13 @@ def test_a_group_of_order_eight_on_eight_modes():
     t = conserving(np.random.default_rng(5), [np.arange(5) % 2] * 8, generators)
     expected = np.einsum("abcdefgh,abcdefgi->hi", t.todense(), t.todense(), optimize=True)
     assert_allclose(ff.contract("abcdefgh,abcdefgi->hi", t, t).todense(), expected, atol=1e-9)
+
+
+def test_a_term_whose_images_lie_in_two_orbits():
+    A = ff.SparseTensor.conserving([np.arange(4) % 2] * 3, "xor")
+    A.data[:] = np.random.default_rng(0).normal(size=A.nnz)
+    expected = A.todense() ** 2
+    for axes in ((0, 2, 1), (1, 0, 2)):
+        expected = expected - expected.transpose(axes)
+    found = ff.contract("R(i,j,k) = P(i/j) (P(j/k) (A(i,j,k) A(i,j,k)))", A)
+    np.testing.assert_allclose(found.todense(), expected, atol=1e-12)
