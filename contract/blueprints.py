@@ -97,6 +97,7 @@ def _stored_slots(slots: Sequence[Slot]) -> dict[str, Any]:
         "operands": [(slot.shape, slot.pattern) for slot in slots],
         "dtypes": [slot.dtype for slot in slots],
         "orders": [slot.order and tuple(slot.order) for slot in slots],
+        "powers": [slot.power for slot in slots],
     }
 
 
@@ -104,7 +105,8 @@ def _loaded_slots(state: Mapping[str, Any], dtype: np.dtype[Any]) -> list[Slot]:
     """Version 1 has only the shapes and patterns."""
     count = len(state["operands"])
     dtypes, orders = state.get("dtypes", [dtype] * count), state.get("orders", [None] * count)
+    parts = zip(state["operands"], dtypes, orders, state.get("powers", [0] * count), strict=True)
     return [
-        Slot(shape, own, pattern, order and ValueOrder(*order))
-        for (shape, pattern), own, order in zip(state["operands"], dtypes, orders, strict=True)
+        Slot(shape, own, pattern, order and ValueOrder(*order)).weighted(power)
+        for (shape, pattern), own, order, power in parts
     ]

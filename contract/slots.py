@@ -16,6 +16,9 @@ from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.inclusions import compact
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
+from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.packed_entries import PackedEntries
+from fiberfuse.formats.packing import PackedPattern, StoredPattern
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import copied, in_order
 from fiberfuse.formats.tensor import SparseTensor, wrap
@@ -26,12 +29,18 @@ from fiberfuse.recording.stored import full_pattern, is_full, narrowed
 
 
 class Slot(NamedTuple):
-    """A tensor without its values. A dense one has no pattern."""
+    """A tensor without its values. A dense one has no pattern.
+
+    A packed value stands for its whole orbit, so derivatives weigh it: on its way into or out of
+    the program it is multiplied by `scale`, which is the orbit's size to the `power`.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    pattern: AnyPattern | None
+    pattern: StoredPattern | None
     order: ValueOrder | None = None
+    power: int = 0
+    scale: Array | None = None
 
     @staticmethod
     def of(given: Any, dtype: np.dtype[Any] | None) -> Slot:
@@ -40,10 +49,10 @@ class Slot(NamedTuple):
         if dtype is None or dtype.kind not in "fc" or tensor.dtype.kind in "fc":
             dtype = tensor.dtype
         pattern = tensor.pattern.owned() if isinstance(tensor, SparseTensor) else None
-        return Slot(tensor.shape, dtype, pattern, order)  # type: ignore[arg-type]
+        return Slot(tensor.shape, dtype, pattern, order)
 
     @staticmethod
-    def on(pattern: AnyPattern, dtype: np.dtype[Any]) -> Slot:
+    def on(pattern: StoredPattern, dtype: np.dtype[Any]) -> Slot:
         return Slot(pattern.shape, dtype, None if is_full(pattern) else pattern)
 
     @property
@@ -56,13 +65,21 @@ class Slot(NamedTuple):
         return self.length if self.order is None else math.prod(self.order.shape)
 
     @property
-    def entries(self) -> AnyPattern:
+    def entries(self) -> StoredPattern:
         return full_pattern(self.shape) if self.pattern is None else self.pattern
 
     @property
     def changes_nothing(self) -> bool:
         """Whether the caller's values are the tensor's."""
-        return self.order is None
+        return self.order is None and not self.power
+
+    def weighted(self, more: int) -> Slot:
+        """With that much added to the `power`."""
+        if not (more and isinstance(self.pattern, PackedPattern)):
+            return self
+        power, real = self.power + more, np.finfo(np.result_type(self.dtype, np.float32)).dtype
+        scale = self.pattern.orbit_sizes().astype(real) ** power if power else None
+        return self._replace(power=power, scale=scale)
 
     def plain(self) -> Slot:
         return Slot(self.shape, self.dtype, self.pattern)
@@ -89,6 +106,7 @@ class Slot(NamedTuple):
                 f"{name} takes {length} values, or (batch, {length}), not shape {array.shape}"
             )
         array = readable(array, job.working)
+        array = array if self.scale is None else array * self.scale
         return array if array.strides[-1] == array.itemsize else copied(array, order="C")
 
 
@@ -100,21 +118,27 @@ class Outlet:
 
     def __init__(self, slot: Slot, cuts: Sequence[Cuts] = (None,)) -> None:
         self.slot, self.cuts = slot, tuple(cuts)
-        parts = [_part(slot, cut) for cut in cuts]
-        self.onto = [pattern for pattern, _ in parts]
-        self._places = [places for _, places in parts]
         # A scalar output has a value even where the slot has none.
         self._is_whole = self.cuts == (None,) and bool(slot.length or slot.shape)
         self.changes_nothing = self._is_whole and slot.changes_nothing
+        self.onto = [slot.entries]
+        self._kept: Array | None = None
+        if not self._is_whole:
+            cells, self._kept = stored_cells(slot.pattern) if slot.pattern else (None, None)
+            self._cells = slot._replace(pattern=cells)
+            parts = [_part(cells, slot.shape, cut) for cut in cuts]
+            self.onto, self._places = [x for x, _ in parts], [places for _, places in parts]
 
     def values(self, outputs: Iterator[Array]) -> Array:
         """From the next few outputs, which may have a batch axis."""
         parts, slot = [next(outputs) for _ in self.cuts], self.slot
         values = parts[0] if self._is_whole else self._sum(parts)
+        if slot.scale is not None:
+            values *= slot.scale
         return values if slot.order is None else slot.order.spread(values)
 
     def _sum(self, parts: Sequence[Array]) -> Array:
-        slot, batch, dtype = self.slot, parts[0].shape[:-1], parts[0].dtype
+        slot, batch, dtype = self._cells, parts[0].shape[:-1], parts[0].dtype
         require_memory(math.prod(batch) * slot.length * dtype.itemsize, "a gradient")
         total = np.zeros((*batch, slot.length), dtype)
         for part, places in zip(parts, self._places, strict=True) if slot.length else ():
@@ -127,16 +151,22 @@ class Outlet:
                 total[:, places] += part
             else:
                 np.add.at(total, places, part)
-        return total
+        return total if self._kept is None else total.compress(self._kept, axis=-1)
 
 
-def _part(slot: Slot, cuts: Cuts) -> tuple[AnyPattern, Any]:
+def stored_cells(pattern: StoredPattern) -> tuple[AnyPattern, Array | None]:
+    """A plain pattern with the stored values in their order, and flags for them if it has more."""
+    if isinstance(pattern, PackedBlocks):
+        return pattern.tiles, pattern.kept_cells()
+    return pattern.stored if isinstance(pattern, PackedEntries) else pattern, None
+
+
+def _part(pattern: AnyPattern | None, shape: tuple[int, ...], cuts: Cuts) -> tuple[AnyPattern, Any]:
     """The pattern of what the cuts keep, and its positions or its slices of an array."""
-    pattern = slot.pattern
     if cuts is None:
-        return slot.entries, None
+        return pattern or full_pattern(shape), None
     if pattern is None:
-        return full_pattern(cuts_and_shape(cuts, slot.shape)[1]), tuple(map(_as_slice, cuts))
+        return full_pattern(cuts_and_shape(cuts, shape)[1]), tuple(map(_as_slice, cuts))
     selection = Selection(0, cuts, tuple(range(len(cuts))))
     if isinstance(pattern, Pattern):
         selected = SelectedStatistics(selection, pattern_statistics(pattern))

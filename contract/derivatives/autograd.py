@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from fiberfuse.errors import OptionError
-from fiberfuse.formats.assembly import convert_like
+from fiberfuse.formats.block_pattern import AnyPattern
+from fiberfuse.formats.packed_layouts import convert_like
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.value_order import values_on, with_value_order
 from fiberfuse.slots import Slot
@@ -36,12 +37,17 @@ def _as_input(slot: Slot, given: Any, name: str) -> Any:
         return given
     tensor, values = entries_of(given)
     numbers = np.arange(1, tensor.nnz + 1)  # so that the zeros that fill out blocks are known
-    if slot.pattern is not None and slot.shape == tensor.shape:
+    if isinstance(slot.pattern, AnyPattern) and slot.shape == tensor.shape:
         tensor = wrap(*convert_like(slot.pattern, tensor.pattern, numbers))
     places = values_on(slot.pattern, None, tensor, name)
     if slot.order is not None:
         places = slot.order.spread(places, to_duplicates=False)
-    return torch.cat([values.new_zeros(1), values])[torch.from_numpy(places)]
+    return picked(values, torch.from_numpy(places))
+
+
+def picked(values: Any, numbers: Any) -> Any:
+    """Counting from 1. The number 0 picks a zero."""
+    return torch.cat([values.new_zeros(1), values])[numbers]
 
 
 def entries_of(given: Any) -> tuple[SparseTensor, Any]:

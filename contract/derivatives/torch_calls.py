@@ -11,7 +11,7 @@ import torch
 from fiberfuse.blueprints import Blueprint
 from fiberfuse.cache import calls, recall
 from fiberfuse.call import Call
-from fiberfuse.derivatives.autograd import entries_of, tracked_call
+from fiberfuse.derivatives.autograd import entries_of, picked, tracked_call
 from fiberfuse.errors import OptionError
 from fiberfuse.formats.foreign import detached, needs_gradient
 from fiberfuse.formats.interop import as_operand
@@ -33,13 +33,13 @@ class _Result:
             self.coords, numbers = listed.indices(), listed.values()
             self.nbytes = 8 * len(numbers) * (zeros.ndim + 2)
             if not np.array_equal(numbers.numpy(), numbered.data):
-                self.places, self.signs = numbers.abs() - 1, numbers.sign()
+                self.places, self.signs = numbers.abs(), numbers.sign()
 
     def holding(self, values: Any) -> Any:
         if self.coords is None:
             return values.reshape(self.shape)
         if self.places is not None:
-            values = values[self.places] * self.signs
+            values = picked(values, self.places) * self.signs
         if not self.is_sparse:
             return values.new_zeros(self.shape).index_put(tuple(self.coords), values)
         return torch.sparse_coo_tensor(

@@ -17,6 +17,7 @@ from fiberfuse.expression.spaces import Cuts, cuts_and_shape
 
 _MOST_WRITTEN_OUT = 4  # factors of a product that is repeated in each of its readers
 
+Exchange = tuple[tuple[int, ...], int]  # the axes of a transposition, and a sign
 Kept = Mapping[str, range | None]  # the coordinates of some indices; None for all
 Share = tuple[Factor, Term]  # a use of a source, and what it adds to the adjoint under its indices
 
@@ -25,13 +26,19 @@ class Adjoints:
     """Adds to the draft the statements for the gradients with respect to some `operands`.
 
     The adjoints of the `confined` sources are computed only where those have entries. Every
-    quotient that lacks some must be among them.
+    quotient that lacks some must be among them. Of these, the `stored` ones are known to fit.
     """
 
     def __init__(
-        self, draft: Draft, operands: Collection[int], is_complex: bool, confined: Container[int]
+        self,
+        draft: Draft,
+        operands: Collection[int],
+        is_complex: bool,
+        confined: Container[int],
+        stored: Container[int],
     ) -> None:
-        self.draft, self.is_complex, self.confined = draft, is_complex, confined
+        self.draft, self.is_complex = draft, is_complex
+        self.confined, self.stored = confined, stored
         self.varying = draft.dependents(operands)
         self.unbounded: dict[int, int] = {}  # new statements that may outgrow a source, and that
         self._shares: dict[int, dict[Cuts, list[Share]]] = {}
@@ -50,16 +57,21 @@ class Adjoints:
             for cuts, shares in self._shares.pop(source, {}).items():
                 self._pass_on(source, self._add_adjoint(source, cuts, shares), cuts)
 
-    def gradient(self, operand: int) -> list[Piece]:
-        """After the sweep. The caller takes from these pieces the operand's entries."""
+    def gradient(self, operand: int, steps: Sequence[Sequence[Exchange]]) -> list[Piece]:
+        """After the sweep. The caller takes from these pieces the operand's entries.
+
+        It is averaged over each of the `steps`, which make up the operand's symmetry.
+        """
         pieces = []
         for cuts, shares in self._shares.get(operand, {}).items():
             # Only a whole sum of plain terms is cut down by the `onto` of its output.
-            loose = any(_is_diagonal(use) or _lacking(use, term) for use, term in shares)
+            loose = bool(steps) or any(_is_diagonal(use) or _lacking(use, x) for use, x in shares)
             source = self._add_sum(operand, cuts, shares, loose and operand in self.confined)
             if loose:
                 self.unbounded[source] = operand
             pieces.append(Piece(source, cuts))
+        for exchanges in steps:
+            pieces = _averaged(self.draft, pieces, exchanges)
         return pieces or [Piece(self.draft.add_zeros(self.draft.shapes[operand]))]
 
     def _note(self, use: Factor, term: Term) -> None:
@@ -78,7 +90,8 @@ class Adjoints:
         is_lone = not (others or _is_diagonal(use) or _lacking(use, term))
         is_view = len(term.factors) == 1 and len(term.extents) == len(use.indices)
         confined = source in self.confined
-        if is_lone and (is_view or (confined and len(term.factors) <= _MOST_WRITTEN_OUT)):
+        is_short = len(term.factors) <= _MOST_WRITTEN_OUT
+        if is_lone and (is_view or (confined and is_short and source not in self.stored)):
             adjoint = self._add_sum(source, cuts, shares, masked=False)
             self._unstored.add(adjoint)
         else:
@@ -161,6 +174,22 @@ class Adjoints:
     def _conjugate(self, factor: Factor) -> Factor:
         """Real factors stay as they are, so that the planner knows their products again."""
         return factor._replace(conjugate=not factor.conjugate) if self.is_complex else factor
+
+
+def _averaged(draft: Draft, pieces: Iterable[Piece], exchanges: Sequence[Exchange]) -> list[Piece]:
+    sums: dict[Cuts, list[Term]] = {}
+    for source, cuts in pieces:
+        indices = plain_indices(len(draft.shapes[source]))
+        for axes, sign in exchanges:
+            factor = draft.factor(source, tuple([indices[axes.index(m)] for m in range(len(axes))]))
+            extents = dict(zip(factor.indices, draft.shapes[source], strict=True))
+            term = Term(sign / len(exchanges), (factor,), extents, "")
+            sums.setdefault(cuts and tuple([cuts[axis] for axis in axes]), []).append(term)
+    averaged = []
+    for cuts, terms in sums.items():
+        shape = tuple([terms[0].extents[index] for index in indices])
+        averaged.append(Piece(draft.add(Statement("(mean)", indices, shape, tuple(terms))), cuts))
+    return averaged
 
 
 def _is_diagonal(use: Factor) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from fiberfuse.expression.program import Factor, Indices, Program, Shape, Statement, Term
 from fiberfuse.expression.spaces import Cuts
@@ -55,7 +55,7 @@ class Draft:
         self.constants: dict[Constant, int] = {}
         self.shapes = [*shapes, *(statement.result_shape for statement in program.statements)]
 
-    def copy(self) -> Draft:
+    def copy(self) -> Self:
         twin = copy.copy(self)
         vars(twin).update({name: copy.copy(part) for name, part in vars(self).items()})
         return twin
@@ -87,6 +87,20 @@ class Draft:
         extents = dict(zip(indices, shape, strict=True))
         term = Term(1, (self.factor(source, indices),), extents, "")
         return self.add(Statement("copy", indices, shape, (term,)))
+
+    def add_product(self, source: int, by: int) -> int:
+        """Entry by entry."""
+        self.multiply(product := self.add_copy(source), by, None)
+        return product
+
+    def add_filled(self, source: int) -> int:
+        """A copy with zeros for the absent entries."""
+        filled = self.add_copy(source)
+        statement = self.statements[filled]
+        ones = self.factor(self.constant(Ones(statement.shape)), statement.indices)
+        zeros = statement.terms[0]._replace(coefficient=0, factors=(ones,))
+        self.statements[filled] = statement._replace(terms=(zeros, *statement.terms))
+        return filled
 
     def add_zeros(self, shape: Shape) -> int:
         return self.add_copy(self.constant(Nothing(shape)))

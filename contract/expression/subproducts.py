@@ -22,7 +22,7 @@ def split_products(
     varying: Container[int],
     chosen: Collection[Step] | None = None,
 ) -> dict[Step, int]:
-    """Give a statement to the `chosen` steps, or to all that sum an index; return their sources.
+    """Give a statement to the `chosen` steps, or to all, and return their sources.
 
     `trees` has one for each term in order.
     """
@@ -57,9 +57,9 @@ def _split(
         members, factors = nodes[left][0] | nodes[right][0], nodes[left][1] + nodes[right][1]
         product = _product(term, factors)
         kept = tuple([index for index in product.extents if holders[index] & ~members])
-        if step in steps and len(kept) < len(product.extents) and members != (1 << count) - 1:
+        if step in steps and len(factors) > 1 and members != (1 << count) - 1:
             shape = tuple([term.extents[index] for index in kept])
-            made[step] = draft.add(Statement("(step)", kept, shape, (product,)))
+            made[step] = draft.add(Statement("step", kept, shape, (product,)))
             factors = (draft.factor(made[step], kept),)
         nodes.append((members, factors))
     return _product(term, nodes[-1][1])._replace(coefficient=term.coefficient), made

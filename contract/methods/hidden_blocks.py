@@ -38,6 +38,8 @@ class HiddenBlockStage(Stage):
         join = None if len(factors.tensors) < 2 or job.tiny else factors.derived(join_of, chosen)
         if join is None or not join.multiplies:
             return None
+        if rival and any(job.onto) and len(chosen.tree.step_indices) == len(chosen.indices):
+            return None  # BLAS gains little on an outer product, and a list drops what is not kept
         if not _is_intense(join.multiplies, join.left.nnz + join.right.nnz, job):
             return None
         blocks = factors.derived(_blocks_of, chosen)

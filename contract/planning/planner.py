@@ -336,6 +336,10 @@ class _Planner:
             return (network, trees[0]) if worthwhile else None
         # Only the stages show how much a mask spares the loops that it is fused into.
         network.sample(trees[0], allowance)
+        if count == 3 and is_automatic(self.job.optimize):
+            # Which pair comes first decides how much of it the mask's loops can hoist.
+            firsts = (0, 1, 2), (0, 2, 1), (1, 2, 0)
+            trees += [network.tree_of(((a, b), (4, c), (5, 3))) for a, b, c in firsts]
         rivals = [network.tree_of(pairs) for pairs in dict.fromkeys(x.pairs() for x in trees)]
         best = min(rivals, key=partial(self.staged_cost, network))
         masked_cost = self.staged_cost(network, best) * (2 if self.several_terms else 1)

@@ -10,11 +10,13 @@ import numpy as np
 from fiberfuse.formats.keys import Array
 from fiberfuse.kernels.tape.spec import Axis, Kind, Operation
 
+_SHORT_LIST = 2**14  # a longer one would lose more by scattered writes than it saves
+
 
 def simplified(
     operations: Sequence[Operation], results: Collection[int], sizes: Sequence[int]
 ) -> list[Operation]:
-    needed = _without_dead_work(operations, results, sizes)
+    needed = _picks_as_sums(_without_dead_work(operations, results, sizes), sizes)
     if not any(operation.accumulate for operation in needed):
         return needed
     return _adding_early(_forwarded(needed, results, sizes))
@@ -76,6 +78,30 @@ def _without_dead_work(
                 read[_table(axis, op.inner_count)] = True
         kept.append(op)
     return kept[::-1]
+
+
+def _picks_as_sums(operations: list[Operation], sizes: Sequence[int]) -> list[Operation]:
+    """Picking distinct entries of a short list's result is adding them to zeros, which the list
+    can then do itself."""
+    lists = {op.out for op in operations if op.kind == Kind.LIST and op.inner_count <= _SHORT_LIST}
+    writes, reads = Counter(op.out for op in operations), Counter(op.left for op in operations)
+    zeroed, rewritten = {op.out for op in operations if op.kind == Kind.ZERO}, []
+    for op in operations:
+        if (
+            op.kind == Kind.MOVE
+            and op.left in lists
+            and not (op.accumulate or op.conjugate)
+            and _is_flat(op)
+            and (reads[op.left], writes[op.left]) == (1, 2)
+            and writes[op.out] == 1 + (op.out in zeroed)
+            and op.inner_count < sizes[op.left]
+            and len(np.unique(_table(op.left_inner, op.inner_count))) == op.inner_count
+        ):
+            if op.out not in zeroed:
+                rewritten.append(Operation(Kind.ZERO, op.out, inner_count=sizes[op.out]))
+            op = op._replace(accumulate=True)
+        rewritten.append(op)
+    return rewritten
 
 
 def _forwarded(

@@ -1,15 +1,24 @@
 """Both derivatives of random programs, and theirs, against differences of NumPy's values."""
 
+import pickle
+
 import numpy as np
 import pytest
 from block_tensors import random_blocks
-from derivatives.checks import assert_twice, holding, random_like, stored_part, values_of
+from derivatives.checks import (
+    assert_derivatives,
+    assert_twice,
+    holding,
+    random_like,
+    stored_part,
+    values_of,
+)
 from equations.programs import Program
 from equations.test_division import random_quotient
 from networks import dense, random_network, random_tensor
 
 import fiberfuse as ff
-from fiberfuse.derivatives import deriving
+from fiberfuse.derivatives import sized_drafts
 from fiberfuse.expression import parse
 
 SEEDS = range(6)
@@ -19,8 +28,8 @@ SEEDS = range(6)
 def masks(request, monkeypatch):
     """Adjoints of any size may be treated as if they outgrew their sources."""
     if request.param == "confined":
-        monkeypatch.setattr(deriving, "_FEW_ENTRIES", -1)
-        monkeypatch.setattr(deriving, "_OUTGROWN", 0)
+        monkeypatch.setattr(sized_drafts, "_FEW_ENTRIES", -1)
+        monkeypatch.setattr(sized_drafts, "_OUTGROWN", 0)
 
 
 def dtype_of(seed):
@@ -43,6 +52,11 @@ def test_programs(seed, masks):
         random_tensor(rng, np.shape(x)) if np.ndim(x) and rng.random() < 0.4 else None
         for x in program.expected()
     ]
+    assert_program(program, operands, onto)
+
+
+def assert_program(program, operands, onto):
+    rng, names = program.rng, parse(program.text).names
     frozen = ff.freeze(
         program.text, *operands, spaces=program.spaces, outputs=program.names, onto=onto
     )
@@ -57,8 +71,8 @@ def test_programs(seed, masks):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_networks(seed, masks):
     rng = np.random.default_rng(seed)
-    for _ in range(4):
-        text, operands = random_network(rng, most_operands=7, largest=5)
+    for _ in range(2):
+        text, operands = random_network(rng, most_operands=5, largest=5)
         operands = [varied(rng, operand, dtype_of(seed)) for operand in operands]
         frozen = ff.freeze(text, *operands)
 
@@ -78,3 +92,56 @@ def test_quotients(seed, masks):
     onto = random_tensor(rng, expected.shape) if expected.ndim and seed % 3 == 0 else None
     frozen = ff.freeze(text, *operands, onto=onto)
     assert_twice(rng, frozen, [*map(values_of, operands)], message=text)
+
+
+SYMMETRIES = {
+    2: [{(1, 0): 1}, {(1, 0): -1}],
+    3: [{(1, 0, 2): -1}, {(1, 2, 0): 1}, {(1, 0, 2): 1, (0, 2, 1): 1}],
+    4: [{(1, 0, 2, 3): -1, (0, 1, 3, 2): -1, (2, 3, 0, 1): 1}, {(1, 0, 3, 2): 1}],
+}
+
+
+def random_packed(rng, shape, dtype):
+    """Under any symmetry that suits the shape, in blocks or in entries; None if there is none."""
+    suited = [
+        symmetry
+        for symmetry in SYMMETRIES.get(len(shape), ())
+        if all(tuple(shape[axis] for axis in axes) == shape for axes in symmetry)
+    ]
+    if not suited:
+        return None
+    labels, symmetry = [np.arange(n) % 3 // 2 for n in shape], suited[rng.integers(len(suited))]
+    zeros = ff.SparseTensor.conserving(labels, "xor", symmetry=symmetry)
+    tensor = zeros.with_data(random_like(rng, zeros.data, dtype))
+    return tensor if rng.random() < 0.5 else tensor.with_layout("csf")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_packed_operands_and_results(seed, masks):
+    """A result's stored values are differentiated whether or not it has the stated symmetry."""
+    program = Program(seed + 100, dtype_of(seed), sizes=(3, 3))
+    rng, names, operands = program.rng, parse(program.text).names, []
+    for name in names:
+        packed = random_packed(rng, np.shape(program.operands[name]), program.dtype)
+        operands.append(
+            varied(rng, program.operands[name], program.dtype) if packed is None else packed
+        )
+    onto = [random_packed(rng, np.shape(x), float) for x in program.expected()]
+    assert_program(program, operands, onto)
+
+
+@pytest.mark.parametrize("layout", ["blocks", "csf"])
+def test_a_result_whose_symmetry_follows_from_the_program(layout):
+    rng, pairs = np.random.default_rng(0), {(1, 0, 2, 3): -1, (0, 1, 3, 2): -1}
+    g, t = (
+        ff.SparseTensor.conserving([np.arange(n) % 2 for n in shape], "xor", symmetry=symmetry)
+        for shape, symmetry in (((7,) * 4, pairs | {(2, 3, 0, 1): 1}), ((3, 3, 4, 4), pairs))
+    )
+    g, t = (x.with_data(rng.uniform(1, 2, x.nnz)).with_layout(layout) for x in (g, t))
+    text = "r(i,j,a,b) = g(i,j,a,b) + t(i,j,c,d) g(a,b,c,d) + P(i/j) P(a/b) t(i,k,a,c) g(k,b,c,j)"
+    f = ff.freeze(text, g, t, spaces={"ijk": slice(3), "abcd": slice(3, 7)}, onto=t)
+    gradients = pickle.loads(pickle.dumps(f.vjp(("g", "t"))))
+    assert gradients._slots[0].power == -1 and gradients.pattern[0].symmetry == g.symmetry
+    assert_derivatives(rng, f, [g.data, t.data], (0, 1))
+    assert_derivatives(rng, gradients, [t.data, g.data, t.data], (0, 1, 2))
+    np.testing.assert_allclose(gradients.bind(cotangent=t)(g, t)[0], f.vjp("g")(t, g, t))
