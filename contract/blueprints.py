@@ -51,7 +51,7 @@ class Blueprint(NamedTuple):
             planned = executable.take_plan(zeros)
             if slicing := plan_slices(planned):
                 slicing.unrefused()
-            executable.record(planned, zeros)
+            executable.record(planned, zeros, dry=True)
         return executable
 
 

@@ -214,14 +214,16 @@ class Executable:
         self.slicing = slicing.unrefused()
         return None
 
-    def record(self, planned: Planned | DenseNetwork, operands: Sequence[Operand]) -> list[Any]:
-        """The first run, in one piece."""
+    def record(
+        self, planned: Planned | DenseNetwork, operands: Sequence[Operand], dry: bool = False
+    ) -> list[Any]:
+        """The first run, in one piece. A `dry` one may give zeros."""
         tight = self.job.nested and self.job.budget.limit < _TIGHT_BUDGET
         if tight:
             return_freed_pages()
         values = self._readable(operands)
         take_flags()
-        recording, first = self._built(planned, operands, values)
+        recording, first = self._built(planned, operands, values, dry)
         if self.guard and first is not None and not self.guard.stands(values, first):
             self.guard.mend(self.trees, operands, first, recording.layouts)
         del values
@@ -232,12 +234,17 @@ class Executable:
         return results
 
     def _built(
-        self, planned: Planned | DenseNetwork, operands: Sequence[Operand], values: Sequence[Array]
+        self,
+        planned: Planned | DenseNetwork,
+        operands: Sequence[Operand],
+        values: Sequence[Array],
+        dry: bool,
     ) -> tuple[Recording, list[Array] | None]:
         if isinstance(planned, DenseNetwork):
             return planned.first_run(values)
         job, schedule, self.schedule = self.job, self.schedule, None
         builder = Builder(planned, [*map(layout_of, operands, values)], values, self.keeps)
+        builder.recorder.is_dry = dry
         # The guard must see every entry.
         is_part = job.nested and job.drop_tol is None
         if not (self.keeps or self.guard or is_part) and job.onto == (None,):

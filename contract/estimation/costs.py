@@ -44,6 +44,7 @@ STREAM = 0.25  # one value written or read in order
 STORE = 1.0  # one value written to fresh memory
 BLAS_CALL = 150.0
 BOX = 60.0  # arranging the loops over one block
+BOX_ROW = 5.0  # one turn of a box's inner loop
 BOX_VALUE = 0.5
 OPERATION = 15.0
 NEST_CALL = 20_000.0

@@ -31,6 +31,7 @@ from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
 
 _TILING_SETUP = 1e6  # nanoseconds, for trying smaller tiles
+_LEAST_SETUP_SHARE = 0.05  # an iteration converges in some twenty runs
 _TILE_SETUP, _PAIR_SETUP = 1500.0, 150.0
 
 
@@ -124,7 +125,7 @@ def _best_tiling(
     ties = step.group.ties
     firsts = {ties[step.indices.index(index)] for index in restricted}
     modes = [mode for mode, first in enumerate(ties) if first in firsts]
-    setup, best = recorder.job.setup_share, None
+    setup, best = max(recorder.job.setup_share, _LEAST_SETUP_SHARE), None
     for times in range(6):
         finer = halved(coarse, modes, times)
         sectors = dict(zip(step.indices, finer, strict=True))
@@ -151,12 +152,17 @@ def _best_tiling(
         work = parts * join.multiplies * costs.BLAS_MULTIPLY
         cost = work + parts * setup * join.pair_count * _PAIR_SETUP
         cost += blocks * (costs.BOX + setup * _TILE_SETUP)
+        cost += parts * costs.BOX_ROW * sum(_rows(side.tiles) for side in sides)
         if best and cost >= best.cost:
             break
         best = _Tiling(sectors, sides, join, cost)
         if work / 4 < setup * _TILING_SETUP + blocks * costs.BOX:
             break
     return best
+
+
+def _rows(tiles: BlockPattern) -> float:
+    return float((np.diff(tiles.offsets) / tiles.sizes.max(axis=0, initial=1)).sum())
 
 
 def _halves_of(

@@ -48,6 +48,7 @@ class Recorder:
         self.pending: list[Operation] = []
         self.pads = False  # zeros stand in for absent entries of an operand
         self.met_nan = False
+        self.is_dry = False  # nobody wants the results' values, so the last tape need not run
         self.tensors: dict[int, Stored] = {}  # still to be read, by their number in the schedule
         self.views: dict[Any, Any] = {}  # levels that one nest has built, and the next may read
         self.packed: dict[Any, int] = {}  # the buffers of blocks that pending products have packed
@@ -141,9 +142,11 @@ class Recorder:
             self.require(routine.scratch_bytes, "the intermediate results")
             self.routines.append(routine)
             try:
-                values = routine.run([self.arrays[buffer] for buffer in inputs])
+                values = (
+                    [] if last and self.is_dry else routine.run([self.arrays[b] for b in inputs])
+                )
             except PaddingMetNaN:
                 # The patterns are right whatever the values, so recording can go on.
-                self.met_nan = True
-                values = [np.zeros(self.sizes[buffer], self.dtype) for buffer in results]
+                self.met_nan, values = True, []
+            values = values or [np.zeros(self.sizes[buffer], self.dtype) for buffer in results]
             self.arrays.update(zip(results, values, strict=True))

@@ -137,6 +137,17 @@ def _forwarded(
     return [op for op in rewritten if op is not None]
 
 
+def _overwriting(op: Operation, zero: Operation) -> Operation | None:
+    """Boxes that would add to all of a buffer of zeros can write it instead."""
+    if op.kind != Kind.BOX_MOVE or op.blocks is None or not op.accumulate:
+        return None
+    if op.blocks[:, 4::4].prod(axis=1).sum() != zero.inner_count:
+        return None
+    boxes = op.blocks.copy()
+    boxes[:, 0] = 0
+    return op._replace(blocks=boxes, accumulate=False)
+
+
 def _adding_early(operations: list[Operation]) -> list[Operation]:
     """Add each term to its sum as soon as it is ready, so that its buffer can be used again."""
     finished: dict[int, float] = {}  # when each buffer was last written
@@ -149,6 +160,9 @@ def _adding_early(operations: list[Operation]) -> list[Operation]:
         time = float(number)
         if op.accumulate:
             time = max(finished.get(buffer, -1.0) for buffer in (op.out, op.left, op.right))
+        if op.out in waiting_zeros and (writing := _overwriting(op, waiting_zeros[op.out])):
+            op = writing
+            del waiting_zeros[op.out]
         for buffer in (op.left, op.right, op.out):
             if buffer in waiting_zeros:
                 timed.append((time, len(timed), waiting_zeros.pop(buffer)))

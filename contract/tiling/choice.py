@@ -27,7 +27,8 @@ _LARGE = 2**22  # values of one intermediate; a smaller one is made whole
 _SHRINKING = 3  # how many times larger than all that the tiles read it must be
 _MOST_TILES = 2**24
 _MOST_ROWS = 2**20  # blocks of a source, once its tiled modes have a sector for each coordinate
-CACHED_VALUES = 2**19  # of each intermediate of a round
+CACHED_VALUES = 2**17  # of each intermediate of a round
+_MOST_ROUND_VALUES = 2**20
 _LIVE_INTERMEDIATES = 8
 
 
@@ -69,7 +70,7 @@ class Tiling(NamedTuple):
     def most_tiles(self) -> int:
         """Of a round."""
         room = (self.job.budget.limit - self.source_bytes) / _tile_bytes(self.job, self.values)
-        return max(int(min(4 * CACHED_VALUES / self.values, room)), 1)
+        return max(int(min(_MOST_ROUND_VALUES / self.values, room)), 1)
 
     @property
     def round_bytes(self) -> float:
@@ -145,7 +146,7 @@ def _estimate(
     values, shapes = max(largest / volume(extents), 1.0), [x.shape for x in _outputs(programs)]
     gathered = sum(volume(shapes[x.source][len(x.slots) :]) for x in programs.parts if x.slots)
     passes = sum(len(x.terms + x.divisor) + 1 for x in programs.tile.statements)
-    each = costs.BOX_VALUE + costs.STORE * (values > 4 * CACHED_VALUES)
+    each = costs.BOX_VALUE + costs.STORE * (values > _MOST_ROUND_VALUES)
     cost = passes * values * each + density * gathered * 4 * costs.MOVE
     count = len(programs.before.outputs)
     before = replace(

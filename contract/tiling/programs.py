@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from fiberfuse.expression.inlining import inlined
 from fiberfuse.expression.program import Factor, Indices, Program, Statement, Term
 from fiberfuse.expression.pruning import needed_part
 from fiberfuse.tiling.chains import Chain
@@ -49,6 +51,7 @@ def split(program: Program, chain: Chain) -> Split:
     sources = [statement for _, statement in writer.sources.values()]
     names = tuple([sources[part.source].name for part in writer.parts])
     tile = Program(names, tuple(statements), tuple([count + number for number in outputs]))
+    tile = _with_lone_sums_merged(tile)
     start = first + len(program.statements)
     before = Program(
         program.operand_names,
@@ -56,6 +59,25 @@ def split(program: Program, chain: Chain) -> Split:
         (*range(start, start + len(sources)),),
     )
     return Split(needed_part(before), tile, list(writer.parts), _after(program, chain))
+
+
+def _with_lone_sums_merged(tile: Program) -> Program:
+    """A statement that is read under several permutations has become one for each of them."""
+    first, reads = (
+        len(tile.operand_names),
+        Counter(f.source for s in tile.statements for f in s.factors),
+    )
+    for statement in tile.statements:
+        for factor, *others in (term.factors for term in statement.terms):
+            is_addend = not others and len(factor.indices) == len(statement.indices)
+            if (
+                is_addend
+                and factor.source >= first
+                and reads[factor.source] == 1
+                and factor.source in tile.undivided
+            ):
+                tile = inlined(tile, factor.source)
+    return needed_part(tile)
 
 
 def with_tiles(tile: Program, count: int) -> Program:

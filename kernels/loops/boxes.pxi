@@ -3,10 +3,7 @@
 cdef enum:
     MOST_EDGES = 130  # the modes of two factors, and two of length 1
     BOX_TILE = 32  # cache lines that a transposing loop keeps in use
-
-
-cdef struct Edge:  # one loop of a box, as in a row of `Operation.blocks`
-    i64 length, out, left, right
+    FETCHED_BYTES = 1 << 15  # of a box that is fetched while the one before it is worked on
 
 
 cdef inline i64 edge_rank(Edge edge) noexcept nogil:
@@ -15,7 +12,8 @@ cdef inline i64 edge_rank(Edge edge) noexcept nogil:
 
 
 cdef int arrange_edges(const Edge* given, int count, Edge* edges) noexcept nogil:
-    """Write the loops, innermost first, and say how many. The first two are not summed."""
+    """Write the loops, innermost first, and say how many. Only the first of the inner two may be
+    summed, and among the others those that are summed come last."""
     cdef int used = 0, kept = 0, fastest = 1, n, place
     cdef Edge edge
     for n in range(count):
@@ -48,9 +46,32 @@ cdef int arrange_edges(const Edge* given, int count, Edge* edges) noexcept nogil
         if 0 < llabs(edges[n].left) < min(llabs(edges[0].left), llabs(edges[fastest].left)):
             fastest = n
     edges[1], edges[fastest] = edges[fastest], edges[1]
-    if edges[0].length < 4 and edges[1].length > 2 * edges[0].length:
+    if edges[0].length < 4 and edges[1].length > 2 * edges[0].length and edges[1].left != 1:
         edges[0], edges[1] = edges[1], edges[0]
+    for n in range(kept, used):
+        if edges[n].left == 1 and edges[n].length >= 4:
+            edge = edges[n]
+            memmove(edges + 1, edges, n * sizeof(Edge))
+            edges[0] = edge
+            break
     return used
+
+
+cdef inline void fetch_box(Edge* row, int modes, value_t* out, value_t* left) noexcept nogil:
+    """The processor cannot foresee small boxes. Those that lie in one piece are easy to fetch."""
+    cdef i64 cells = 1, out_span = 1, left_span = 1
+    cdef int n
+    for n in range(1, modes + 1):
+        if row[n].out < 0 or row[n].left < 0:
+            return
+        cells *= row[n].length
+        out_span += (row[n].length - 1) * row[n].out
+        left_span += (row[n].length - 1) * row[n].left
+    if cells * sizeof(value_t) <= FETCHED_BYTES:
+        if left_span <= 2 * cells:
+            fetch_lines(left + row.left, left_span * sizeof(value_t))
+        if out_span <= 2 * cells:
+            fetch_lines(out + row.out, out_span * sizeof(value_t))
 
 
 cdef inline void scale_run(
@@ -101,7 +122,14 @@ cdef inline void multiply_edge(
 ) noexcept nogil:
     cdef value_t value
     cdef i64 i
-    if edge.out == 1 and edge.left == 1 and edge.right == 0:
+    if edge.out == 0:
+        value = 0
+        if edge.right == 1:
+            value = dot(left, right, edge.length)
+        for i in range(0 if edge.right == 1 else edge.length):
+            value = plus(value, times(left[i], right[i * edge.right]))
+        out[0] = plus(out[0], value) if adds else value
+    elif edge.out == 1 and edge.left == 1 and edge.right == 0:
         scale_run(out, left, 1, right[0], edge.length, adds)
     elif edge.out == 1 and edge.left == 0 and edge.right == 1:
         scale_run(out, right, 1, left[0], edge.length, adds)
@@ -151,9 +179,15 @@ cdef inline void run_plane(
 ) noexcept nogil:
     cdef bint scattered = max(llabs(inner.out), llabs(inner.left)) > 1 and outer.length > 1
     cdef i64 length = inner.length, tile = BOX_TILE if scattered else length, done = 0, j
+    cdef i64 rows = outer.length
+    cdef double scale
     while done < length:
         inner.length = min(tile, length - done)
-        for j in range(outer.length):
+        if value_t is double:
+            if op.kind == Kind.BOX_MOVE and (inner.length < 64 or inner.left != 1):
+                scale = coefficient_of(op, out) if op.scaled else 1
+                rows = 0 if moved_plane(out, left, inner, outer, scale, adds) else outer.length
+        for j in range(rows):
             if op.kind == Kind.BOX_MOVE:
                 move_edge(op, out + j * outer.out, left + j * outer.left, inner, adds)
             elif op.kind == Kind.BOX_QUOTIENT:
@@ -184,6 +218,8 @@ cdef int run_boxes(
     for number in range(start, stop):
         row = <Edge*>op.blocks + number * (op.modes + 1)
         at, count = row[0], arrange_edges(row + 1, op.modes, edges)
+        if number + 1 < stop:
+            fetch_box(row + op.modes + 1, op.modes, out, left)
         memset(turns, 0, count * sizeof(i64))
         n = 0
         while n < count:

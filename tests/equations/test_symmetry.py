@@ -32,6 +32,7 @@ def either_size(request, monkeypatch, small_tiles):
             (block_orbits, "_TILE_SETUP", 0),
             (block_orbits, "_PAIR_SETUP", 0),
             (costs, "BOX", 0.01),
+            (costs, "BOX_ROW", 0),
             (costs, "BOX_VALUE", 50.0),
         ):
             monkeypatch.setattr(module, name, value)
