@@ -51,6 +51,10 @@ def test_batch(run):
     assert "agrees with numpy.einsum" in printed
 
 
+def test_stacked_solver(run):
+    assert "the equations hold" in run("stacked_solver.py", 25)
+
+
 def test_integrals(run, pyscf):
     assert "agrees with numpy.einsum" in run("integrals.py", 2)
 
@@ -101,6 +105,22 @@ def test_ccsd_of_an_open_shell_agrees_with_pyscf(run, pyscf):
     clusters = field.CCSD().run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200)
     printed = run("ccsd.py", "--atom", atom, "--spin", 1, "--triples")
     assert_energies(printed, [field.e_tot, clusters.e_corr, clusters.ccsd_t()])
+
+
+def test_density_and_excitations_agree_with_pyscf(run, pyscf):
+    atom = "O 0 0 0.117; H 0 0.757 -0.469; H 0 -0.757 -0.469"
+    molecule = pyscf.M(atom=atom, basis="sto-3g", symmetry=True, verbose=0)
+    field = molecule.RHF().run(conv_tol=1e-12, conv_tol_grad=1e-9)
+    clusters = field.CCSD().run(conv_tol=1e-11, conv_tol_normt=1e-9, max_cycle=200)
+    example = runpy.run_path(str(EXAMPLES / "response.py"))
+    reference = example["ccsd"].reference_of(field)
+    response = example["Response"](reference, example["ccsd"].solve(reference, 1e-9))
+    up = np.flatnonzero(reference.labels[:, 1] == 0)
+    density = 2 * response.density()[np.ix_(up, up)]
+    np.testing.assert_allclose(density, clusters.make_rdm1(), rtol=0, atol=1e-7)
+    found = np.sort([response.excitation_energies(irrep, 3) for irrep in range(4)], axis=None)
+    roots = [clusters.eomee_ccsd_singlet(nroots=6)[0], clusters.eomee_ccsd_triplet(nroots=6)[0]]
+    np.testing.assert_allclose(found[:7], np.sort(roots, axis=None)[:7], rtol=0, atol=1e-7)
 
 
 def test_dmrg_finds_the_known_energies(run):
