@@ -221,6 +221,7 @@ def _info(options: argparse.Namespace) -> None:
             "nonzeros": tensor.nnz,
             "density": f"{tensor.nnz / max(tensor.size, 1):.3g}",
             "layout": f"{layout}, mode order {tensor.mode_order}",
+            **({"symmetry": tensor.symmetry} if tensor.symmetry else {}),
             "memory": wording.size(tensor.nbytes),
             "norm": f"{tensor.norm():.12g}",
         }

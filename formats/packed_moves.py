@@ -18,13 +18,19 @@ from fiberfuse.formats.stretches import STRETCH, assign, full, select, stretches
 _LEAST_VIEWED = 512  # cells of a piece on average; a smaller one is not worth a call of its own
 
 
+def negated(values: Any) -> Any:
+    """The image of a zero is not -0.0."""
+    return np.subtract(values.dtype.type(0), values)
+
+
 def signed(data: Array, origins: Array, signs: Array) -> Array:
     """`signs * data[origins]`, but a sign of 0 gives 0 and an infinity spreads no NaN."""
     values = np.empty(len(origins), data.dtype)
     for part in stretches(len(origins)):
         some = data.take(origins[part], out=values[part], mode="wrap")
         if signs[part].min() < 1:
-            some[:] = np.where(signs[part] > 0, some, np.where(signs[part] < 0, -some, 0))
+            some[:] = np.where(signs[part] < 0, negated(some), some)
+            some[signs[part] == 0] = 0
     return values
 
 
@@ -96,15 +102,15 @@ class _Unpacking:
             if sources and targets:
                 pairs = _arrays(self.values, part, targets), _arrays(boxes, part, sources)
                 for out, box, sign in zip(*pairs, signs.tolist(), strict=True):
-                    assign(out, box if sign > 0 else -box)
+                    assign(out, box if sign > 0 else negated(box))
                 return
         origins = CellSums.within(part, starts, strides, self.ours.places)
         places = cells_in(target, part, homes, self.theirs.places)
-        negated = CellSums(part, signs < 0, np.zeros_like(strides), [None] * part.ndim)
+        flips = CellSums(part, signs < 0, np.zeros_like(strides), [None] * part.ndim)
         for stretch in stretches(part.nnz):
             found = boxes.take(origins.of(stretch))
             if (signs < 0).any():
-                found = np.where(negated.of(stretch), -found, found)
+                found = np.where(flips.of(stretch), negated(found), found)
             self.values[places.of(stretch)] = found
 
 

@@ -16,6 +16,7 @@ from fiberfuse.formats.edits import Inserts
 from fiberfuse.formats.foreign import without_torch
 from fiberfuse.formats.keys import Array, Word
 from fiberfuse.formats.packed_layouts import stored_layout
+from fiberfuse.formats.packed_moves import negated
 from fiberfuse.formats.packing import PackedPattern, StoredPattern, unpacked
 from fiberfuse.formats.stretches import put
 from fiberfuse.formats.subscripts import Selection
@@ -131,7 +132,7 @@ class Store:
                 return self.dtype.type(0)
             waiting = self._inserts.entries if isinstance(self._inserts, Inserts) else {}
             value = waiting[least] if least in waiting else self._stored_value(least)
-        return value if sign > 0 else np.negative(value)
+        return value if sign > 0 else negated(value)
 
     def _stored_value(self, point: tuple[int, ...]) -> Any:
         position, values = self._pattern.locate(point), self._entry_values
@@ -148,7 +149,7 @@ class Store:
             least, sign = self._pattern.least(point)
             if not sign:
                 return packed_edits.require_zero(point, entry)
-            point, entry = least, entry if sign > 0 else np.negative(entry)
+            point, entry = least, entry if sign > 0 else negated(entry)
         if isinstance(inserts, Assignments):
             inserts.add_entry(self._pattern, point, entry)
             self._merge_if_due(inserts)

@@ -54,11 +54,12 @@ def group_of(tensor):
 
 def assert_is(tensor, array):
     """Both the whole and what is stored, which must be one entry of each orbit."""
+    coords = tensor.coords
     np.testing.assert_array_equal(tensor.todense(), array)
-    np.testing.assert_array_equal(tensor.data, array[tuple(tensor.coords)])
+    np.testing.assert_array_equal(tensor.data, array[tuple(coords)])
     if tensor.symmetry:
         images = {1: [], -1: []}
         for axes, sign in group_of(tensor).items():
-            images[sign].append(np.ravel_multi_index(tensor.coords[list(axes)], array.shape))
+            images[sign].append(np.ravel_multi_index(coords[list(axes)], array.shape))
         assert len(np.unique(np.min(images[1] + images[-1], axis=0))) == tensor.nnz
         assert not any((image == images[1][0]).any() for image in images[-1])

@@ -72,6 +72,7 @@ class Statistics:
     pattern: Pattern | None = None
     blocks: BlockPattern | None = None  # exactly those that it has, if it is made of blocks
     symmetry: Symmetry | None = None  # of blocks. All counts but `held` are of the whole tensor.
+    hidden_symmetry: Symmetry | None = None  # of packed entries, which only their blocks can use
 
     def __init__(
         self,
@@ -149,7 +150,9 @@ def pattern_statistics(pattern: StoredPattern) -> Statistics:
     if isinstance(pattern, PackedBlocks):
         return block_statistics(pattern.whole, pattern.symmetry)
     if isinstance(pattern, PackedEntries):
-        return PatternStatistics(pattern.unpacked().pattern)
+        known = PatternStatistics(pattern.unpacked().pattern)
+        known.hidden_symmetry = pattern.symmetry
+        return known
     return PatternStatistics(pattern) if isinstance(pattern, Pattern) else block_statistics(pattern)
 
 

@@ -20,7 +20,7 @@ from fiberfuse.planning.masks import mask_pattern
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording import stored
 from fiberfuse.recording.blocked import part_of, record_compact, unscaled
-from fiberfuse.recording.folded import in_large_blocks
+from fiberfuse.recording.folded import in_large_blocks, record_folded_sum
 from fiberfuse.recording.hidden import record_blocks_of, record_entries_of
 from fiberfuse.recording.packed import record_stored
 from fiberfuse.recording.quotients import record_quotient
@@ -156,7 +156,9 @@ class Builder(Witness):
             return Dense(position, indices, layout.shape, layout.strides)
         tensor = record_stored(recorder, position, indices, layout)
         if isinstance(tensor, Sparse) and known.blocks:
-            return record_blocks_of(recorder, tensor, known.blocks)
+            tensor = record_blocks_of(recorder, tensor, known.blocks)
+            if known.symmetry:
+                return record_folded_sum(recorder, [(1, tensor)], indices, known)
         return tensor
 
     def selected(self, step: Step, selection: Selection) -> Stored:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from groups import symmetrized
 from numpy.testing import assert_allclose, assert_array_equal
 from packed_tensors import assert_is, packed_like, random_packed
 
@@ -211,3 +212,18 @@ def test_a_large_array_is_read_at_the_images_too(layout):
     assert ff.contract("ij,ij->", t, array) == 2.0 * array[1, 599] - 2.0 * array[599, 1]
     array = array - array.T
     assert_is(ff.contract("ij->ij", array, onto=t, dtype=float), array * abs(t.todense()) / 2)
+
+
+@pytest.mark.parametrize("generators", [{(1, 0, 3, 2): 1}, {(1, 0, 2, 3): -1, (0, 1, 3, 2): -1}])
+def test_packed_entries_that_fill_blocks_save_multiplies_too(generators):
+    rng, tensors = np.random.default_rng(0), {}
+    for name, shape in (("g", (20,) * 4), ("t", (14, 14, 20, 20))):
+        array = symmetrized(rng.normal(size=shape), generators)
+        array *= sum(np.indices(shape)) % 2 == 0
+        tensors[name] = ff.SparseTensor.from_dense(array, 1e-12).with_symmetry(generators)
+    text, t = "r(i,j,a,b) = t(i,j,a,b) + g(a,b,c,d) t(i,j,c,d)", tensors["t"]
+    whole = {name: tensor.with_symmetry(None) for name, tensor in tensors.items()}
+    counts = [ff.plan(text, x, onto=t).report.multiplies for x in (tensors, whole)]
+    assert counts[0] < counts[1] / 3
+    expected = t.todense() + np.tensordot(t.todense(), tensors["g"].todense(), ((2, 3), (2, 3)))
+    assert_allclose(ff.contract(text, tensors, onto=t).todense(), expected, atol=1e-11)

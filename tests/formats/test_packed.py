@@ -1,5 +1,6 @@
 """Packed tensors under random groups, against NumPy on the whole arrays."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -265,3 +266,16 @@ def test_cost_follows_the_entries_and_not_the_shape(layout):
     assert dict(abs(t)[far].prune().items()) == {(1, 3): 2, (1, 4): 3}
     t[1, :, 3] = 0
     assert np.count_nonzero(t.data) == 2 and np.count_nonzero(t.with_symmetry(None).data) == 4
+
+
+@pytest.mark.parametrize("layout", ["csf", "coo", "csr", "blocks"])
+@pytest.mark.parametrize("extent", [0, 1, 3])
+def test_tensors_without_nonzeros(layout, extent):
+    zeros = np.zeros((extent, extent))
+    stored = ff.SparseTensor.from_dense(zeros + 1, layout=layout) * 0
+    for plain, sign in itertools.product((stored, stored.prune()), (1, -1)):
+        t = ff.SparseTensor.from_bytes(plain.with_symmetry({(1, 0): sign}).to_bytes()).copy()
+        t[:1] = 0
+        for same in (t, t.T, t + t.prune(), abs(t), t[:], t.with_layout("blocks"), t @ t):
+            assert_is(same, zeros)
+        assert t.norm() == 0 and not np.signbit(t.todense()).any()
