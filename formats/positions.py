@@ -129,7 +129,12 @@ def under_some_nodes(pattern: Pattern, depth: int, share: float) -> Array:
         return np.arange(0)
     stretches = np.arange(int(count * share))
     chosen = np.unique(((stretches + stretches * GOLDEN_RATIO % 1) / share).astype(np.int64))
-    bounds = np.array([chosen, chosen + 1])
+    return entries_under(pattern, depth, chosen)
+
+
+def entries_under(pattern: Pattern, depth: int, nodes: Array) -> Array:
+    """`nodes` are in the last of the first `depth` levels."""
+    bounds = np.array([nodes, nodes + 1])
     for level, mode in zip(pattern.levels[depth:], pattern.mode_order[depth:], strict=True):
         bounds = (
             bounds * pattern.shape[mode]

@@ -11,11 +11,12 @@ from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import positions_at
-from fiberfuse.formats.keys import Array, ranks
+from fiberfuse.formats.keys import Array, index_dtype, ranks
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.formats.packing import StoredPattern
-from fiberfuse.formats.stretches import concatenate, take
+from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.stretches import concatenate, stretches, take
 from fiberfuse.recording.blocked import add_where_stored, as_blocks, unscaled, zeros_on
 from fiberfuse.recording.folded import record_folded_sum
 from fiberfuse.recording.packed import record_onto_packed
@@ -128,12 +129,7 @@ def record_onto(recorder: Recorder, tensor: Stored, pattern: StoredPattern) -> i
     if isinstance(tensor, Dense):
         origins = narrowed(pattern.keys(tensor.strides) + tensor.offset)
         return recorder.gathered(tensor.buffer, origins, pattern.nnz)
-    modes = pattern.mode_order
-    pairs = zip(pattern.words(modes), tensor.pattern.words(modes), strict=True)
-    union, places = ranks([concatenate(pair) for pair in pairs], [pattern.shape[m] for m in modes])
-    entry = np.full(len(union[0]), -1, places.dtype)
-    entry[places[pattern.nnz :]] = np.arange(tensor.nnz)
-    entries = take(entry, places[: pattern.nnz])
+    entries = _entries_at(tensor.pattern, pattern)
     found = narrowed(np.flatnonzero(entries >= 0))
     if len(found) == pattern.nnz > 0:
         return recorder.gathered(tensor.buffer, tensor.located(entries), pattern.nnz)
@@ -141,3 +137,21 @@ def record_onto(recorder: Recorder, tensor: Stored, pattern: StoredPattern) -> i
     if len(found):
         recorder.move(out, found, tensor.buffer, tensor.located(entries.take(found)), len(found))
     return out
+
+
+def _entries_at(own: Pattern, wanted: Pattern) -> Array:
+    """For each wanted entry, its position among our own, or -1."""
+    modes = wanted.mode_order
+    sought, stored = wanted.words(modes), own.words(modes)
+    if len(stored) == 1 and own.mode_order == modes and own.nnz:
+        entries = np.empty(wanted.nnz, index_dtype(own.nnz))
+        for part in stretches(wanted.nnz):
+            places = stored[0].searchsorted(sought[0][part])
+            found = stored[0].take(places, mode="clip") == sought[0][part]
+            entries[part] = np.where(found, places, -1)
+        return entries
+    pairs = zip(sought, stored, strict=True)
+    union, places = ranks([concatenate(pair) for pair in pairs], [wanted.shape[m] for m in modes])
+    entries = np.full(len(union[0]), -1, places.dtype)
+    entries[places[wanted.nnz :]] = np.arange(own.nnz)
+    return take(entries, places[: wanted.nnz])

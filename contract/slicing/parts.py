@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.formats.packed_moves import plain_values
 from fiberfuse.formats.packing import indexed
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed
-from fiberfuse.formats.positions import columns_at, places_in
+from fiberfuse.formats.positions import columns_at, entries_under, node_count, places_in
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.operands import Operand
@@ -143,19 +143,32 @@ def _filtered(pattern: Pattern, cuts: dict[int, range]) -> tuple[Pattern, Array]
     extents = [shape[mode] for mode in order]
     nothing = np.empty(0, np.int64)
     found = [(nothing, *pack([nothing] * len(order), extents, 0))]
-    for start in range(0, pattern.nnz if all(shape) else 0, ENTRIES_AT_ONCE):
-        stretch = np.arange(start, min(start + ENTRIES_AT_ONCE, pattern.nnz))
-        positions = _inside(pattern, stretch, cuts)
-        if len(positions):
-            columns = columns_at(pattern, positions, order)
-            columns |= {mode: places_in(cut, columns[mode])[0] for mode, cut in cuts.items()}
-            words = pack([columns[mode] for mode in order], extents, len(positions))
-            found.append((positions, *words))
+    for positions in _entries_inside(pattern, cuts) if all(shape) and pattern.nnz else ():
+        columns = columns_at(pattern, positions, order)
+        columns |= {mode: places_in(cut, columns[mode])[0] for mode, cut in cuts.items()}
+        words = pack([columns[mode] for mode in order], extents, len(positions))
+        found.append((positions, *words))
     positions, *words = map(np.concatenate, zip(*found, strict=True))
     del found
     words, moves = sort_words(words)  # only a negative step upsets the order
     part = Pattern.from_sorted_words(shape, order, words, [False] * len(order))
     return part, positions if moves is None else positions.take(moves)
+
+
+def _entries_inside(pattern: Pattern, cuts: dict[int, range]) -> Iterator[Array]:
+    """A stretch at a time. No level below the last cut one is scanned."""
+    upper, depth = pattern, 1 + max(map(pattern.mode_order.index, cuts))
+    if depth < pattern.ndim and not isinstance(pattern, CoordinatePattern):
+        order, levels = pattern.mode_order[:depth], pattern.levels[:depth]
+        upper = Pattern(pattern.shape, order, levels, node_count(pattern, depth))
+    # The entries under these nodes are of the part, which has room for a position of each.
+    step = min(8 * ENTRIES_AT_ONCE * upper.nnz // pattern.nnz + 1, ENTRIES_AT_ONCE)
+    for start in range(0, upper.nnz, step):
+        inside = _inside(upper, np.arange(start, min(start + step, upper.nnz)), cuts)
+        if upper is not pattern and len(inside):
+            inside = entries_under(pattern, depth, inside)
+        for first in range(0, len(inside), ENTRIES_AT_ONCE):
+            yield inside[first : first + ENTRIES_AT_ONCE]
 
 
 def _inside(pattern: Pattern, positions: Array, cuts: dict[int, range]) -> Array:
