@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from math import prod
 
 from fiberfuse.errors import ExpressionError
@@ -43,6 +43,7 @@ class Flattener:
         self._anonymous_count = 0
         self._expanded_terms = 0
         self._expanded_factors = 0
+        self._repeats = 1  # of the product that is tried out
 
     def add(self, statement: WrittenStatement) -> None:
         name, written, products, updates = statement
@@ -96,17 +97,28 @@ class Flattener:
     def program(self) -> FlatProgram:
         return FlatProgram(self.statements, self.assigned, list(self.permutations))
 
-    def try_out(self, products: Sequence[WrittenTerm]) -> None:
-        """Refuse a part of the next statement if it alone expands too far.
+    def try_out(
+        self, products: Sequence[WrittenTerm], later: Iterable[tuple[WrittenTerm, int]] = ()
+    ) -> None:
+        """Refuse a part of the next statement if it alone expands too far, or does so with `later`
+        products, each of which is written so many times.
 
         With no index visible it gathers the most, so the whole cannot expand less.
         """
         trial = copy.copy(self)
         trial.statements, trial.permutations = [], {}
+        trial._refuse_past_limits(products)
+        for product, trial._repeats in later:
+            if _leading_operators(product):  # other terms may share its expansion
+                self.try_out([product])
+            else:
+                trial._refuse_past_limits([product])
+
+    def _refuse_past_limits(self, products: Sequence[WrittenTerm]) -> None:
         try:
-            trial._sum(products, frozenset(), False)
+            self._sum(products, frozenset(), False)
         except ExpressionError:
-            if trial._passed_limit():
+            if self._passed_limit():
                 raise
 
     def _append(self, statement: FlatStatement) -> int:
@@ -250,8 +262,8 @@ class Flattener:
         return FlatFactor(source, tensor.name, tensor.indices, conjugate)
 
     def _spend(self, terms: int, factors: int, product: WrittenTerm) -> None:
-        self._expanded_terms += terms
-        self._expanded_factors += factors
+        self._expanded_terms += terms * self._repeats
+        self._expanded_factors += factors * self._repeats
         if limit := self._passed_limit():
             raise self._error(product, f"expands past the limit of {limit}")
 

@@ -9,7 +9,7 @@ item       = number | tensor | permutation | "(" sum ")" | "conj(" sum ")"
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import dropwhile, takewhile
 
@@ -38,6 +38,7 @@ _ITEMS = ("tensor", "number", "permutation", "(", "conj")
 _SIGNS = ("+", "-")
 _MOST_INNER_TEXT = 2000  # characters kept of a term in parentheses, since each level has a copy
 _TRIALS = (1000, 8000, 64_000)  # after so many tokens; later ones would cost more than they save
+_LONG_TEXT = 300_000  # characters; a shorter one is read whole in about a second
 _TOO_DEEP = f"the nesting is deeper than the limit of {MAX_NESTING}"
 
 _Items = list[WrittenFactor | Bracket | Divisor | Permutation]
@@ -49,13 +50,14 @@ class Reader:
     As a long statement grows, `try_out` is shown sums that are parts of it, and may refuse them.
     """
 
-    def __init__(self, text: str, try_out: Callable[[Sequence[WrittenTerm]], None]) -> None:
+    def __init__(self, text: str, try_out: Callable[..., None]) -> None:
         self.inputs: list[str] = []
         self._text = text
         self._tokens = Tokens(text)
         self._code = self._tokens.code
         self._at = 0
         self._bracketed_indices = 0
+        self._repeats = 1  # of the product being read, if that is out of turn
         self._assigned: set[str] = set()
         self._read: set[str] = set()
         self._target: Token | None = None  # the left side of the statement being read
@@ -209,6 +211,8 @@ class Reader:
             self._try_out([WrittenTerm(ONE, tuple(plain), text, start)])
         if self._trials.pop(0) == _TRIALS[0]:
             self._screen()
+            if len(self._code) > _LONG_TEXT:
+                self._try_out((), self._read_ahead(position))
 
     def _screen(self) -> None:
         for token in map(self._tokens.at, screening.suspect_tokens(self._code)):
@@ -223,6 +227,15 @@ class Reader:
             problem = f"the expression expands past the limit of {MAX_EXPANDED_TERMS:,} terms"
             raise syntax_error(problem, self._text, 0)
 
+    def _read_ahead(self, position: int) -> Iterator[tuple[WrittenTerm, int]]:
+        """Some later products out of turn, and how often each is written."""
+        ahead = Reader("", self._try_out)
+        ahead._text, ahead._code, ahead._trials = self._text, self._code, []
+        ahead._bracketed_indices = self._bracketed_indices
+        for start, ahead._repeats in screening.heaviest_products(self._code, position):
+            ahead._tokens, ahead._at = self._tokens.after(start), 0
+            yield ahead._product(0), ahead._repeats
+
     def _bracket(self, opening: Token, depth: int) -> Number | Bracket:
         terms = self._sum(depth)
         closing = self._tokens[self._at]
@@ -232,7 +245,7 @@ class Reader:
         conjugate = opening.kind == "conj"
         if any(term.items for term in terms):
             indices = frozenset(i for term in terms for item in term.items for i in item.indices)
-            self._bracketed_indices += len(indices)
+            self._bracketed_indices += len(indices) * self._repeats
             if self._bracketed_indices > MAX_BRACKETED_INDICES:
                 problem = f"the parentheses pass the limit of {MAX_BRACKETED_INDICES:,} indices"
                 raise self._error(problem, opening)

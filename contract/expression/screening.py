@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -26,6 +27,12 @@ _SIGN_IN_PRODUCT = re.compile(r"[*×·⋅/]\s*+[-+−]")
 _PERMUTING_STATEMENT = re.compile(r"=[^=]*?P\([^()/]*+/")
 # By ASCII code. Other characters are encoded as "?", and count as parts of names.
 _IN_WORD = np.array([bool(re.match(f"[^{NOT_IN_NAME}]|[.?]", chr(n))) for n in range(128)])
+_IS_BLANK = np.array([chr(n).isspace() for n in range(128)])
+# A sign after an "e" may be that of an exponent.
+_ENDS_ITEM = np.array(
+    [chr(n) in ")_'" or (chr(n).isalnum() and chr(n) not in "eE") for n in range(128)]
+)
+_SHORTEST_SUSPECT, _MOST_READ = 16, 100_000  # characters
 
 
 def suspect_tokens(code: str) -> list[int]:
@@ -39,6 +46,33 @@ def suspect_tokens(code: str) -> list[int]:
     suspect[words[words >= 0]] = True
     positions: list[int] = starts[suspect].tolist()
     return positions
+
+
+def heaviest_products(code: str, position: int) -> Iterator[tuple[int, int]]:
+    """Where some outermost products start after a position, and how often each is written.
+
+    Those that fill most of the text come first, as many as can be read in a moment.
+    """
+    characters = _ascii(code)
+    steps = (characters == ord("(")).view(np.int8) - (characters == ord(")")).view(np.int8)
+    places = np.flatnonzero(~_IS_BLANK[characters])
+    shown = np.append(characters[places], np.uint8(0))
+    is_sign = (shown == ord("+")) | (shown == ord("-"))
+    starts = is_sign[1:-1] & _ENDS_ITEM[shown[:-2]] & (shown[2:] != ord("="))
+    starts |= shown[:-2] == ord("=")
+    places = places[1:][starts]
+    places = places[(steps.cumsum(dtype=np.int32)[places - 1] == 0) & (places > position)]
+    # A last line may be a statement of its own, which only the whole program can tell.
+    end = [] if len(places) and "\n" in code[places[-1] :].rstrip() else [len(code)]
+    bounds = np.append(places, np.array(end, np.int64))
+    long = np.flatnonzero(np.diff(bounds) >= _SHORTEST_SUSPECT)
+    firsts = bounds[long].tolist()
+    texts = [code[a:b] for a, b in zip(firsts, bounds[long + 1].tolist(), strict=True)]
+    counts, start_of, left = Counter(texts), dict(zip(texts, firsts, strict=True)), _MOST_READ
+    for text in sorted(counts, key=lambda text: -counts[text] * len(text)):
+        if len(text) <= left:
+            left -= len(text)
+            yield start_of[text], counts[text]
 
 
 def too_deep(code: str) -> int | None:

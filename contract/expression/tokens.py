@@ -62,6 +62,13 @@ class Tokens(dict[int, Token]):
             self[len(self)] = next(self._rest)
         return self[number]
 
+    def after(self, position: int) -> Tokens:
+        """Those from a position on, numbered from 0."""
+        later = Tokens("")
+        later.code, later._text = self.code, self._text
+        later._rest = _scan(self._text, self.code, position)
+        return later
+
     def at(self, position: int) -> Token:
         """The token that starts there, out of turn."""
         return next(_scan(self._text, self.code, position))

@@ -34,6 +34,28 @@ def test_a_runaway_is_refused_within_its_first_tokens(monkeypatch, kind):
     assert len(cut) < 1100
 
 
+TWENTY = ",".join("abcdefghijklmnopqrst")
+LONG_RUNAWAYS = {
+    "late coefficient": SUM + "1e400 " * 8 + "A(i)",
+    "late terms": SUM + "(A(i) + B(j)) " * 17,
+    "late factors": "X(i) += A(i) B(i) - 1e-3 C(i)\n" * 20_000
+    + "E = "
+    + "(A(i) + B(j)) " * 12
+    + "s " * 300,
+    "spread indices": "E = " + f"s (A({TWENTY})) + " * 50_100 + "s",
+    "spread terms": "E = " + "s (A(i) + B(j)) C(i,j) + " * 60_000 + "s",
+}
+
+
+@pytest.mark.parametrize("kind", LONG_RUNAWAYS)
+def test_the_products_that_fill_a_long_text_are_read_first(monkeypatch, kind):
+    cut, scan = [], tokens._scan
+    monkeypatch.setattr(tokens, "_scan", lambda *args: (cut.append(t) or t for t in scan(*args)))
+    with pytest.raises(ExpressionError, match=r"limit.*column"):
+        named.NamedExpression("X(i) = A(i)\n" + LONG_RUNAWAYS[kind], 2)
+    assert len(cut) < 2000
+
+
 def test_text_at_the_limits_passes_the_searches(monkeypatch):
     monkeypatch.setattr(grammar, "_TRIALS", (0,))
     free = [f"A(i{n})" for n in range(64)]
@@ -62,11 +84,13 @@ def random_sum(rng, depth):
 
 def test_no_trial_or_search_counts_more_than_the_whole_makes(monkeypatch):
     monkeypatch.setattr(grammar, "_TRIALS", range(0, 10_000, 5))
+    monkeypatch.setattr(grammar, "_LONG_TEXT", 0)
     rng = np.random.default_rng(0)
-    for _ in range(100):
-        text = f"E = {random_sum(rng, 2)}; F = {random_sum(rng, 1)}"
+    for number in range(100):
+        repeated = f"\nF = {random_sum(rng, 1)}\nF -= 1e-3 s" * (1 + number % 3)
+        text = f"E = {random_sum(rng, 2)};{repeated}" + "\nF (s + s)" * (number % 2)
         whole = flattening.Flattener(text)
-        for statement in grammar.Reader(text, lambda _: None).statements():
+        for statement in grammar.Reader(text, lambda *_: None).statements():
             whole.add(statement)
         assert screening.least_expanded_terms(text) <= whole._expanded_terms
         with monkeypatch.context() as patch:
