@@ -66,11 +66,7 @@ class Symmetry(NamedTuple):
     @property
     def ties(self) -> Axes:
         """For each mode, the first that some element exchanges with it."""
-        first = list(range(self.ndim))
-        for modes, _ in self.classes:
-            for mode in modes:
-                first[mode] = modes[0]
-        return tuple([min([first[axes[m]] for axes, _ in self.cosets]) for m in range(self.ndim)])
+        return _ties(self)
 
     def elements(self) -> Iterator[Element]:
         shuffles = [itertools.permutations(modes) for modes, _ in self.classes]
@@ -181,6 +177,13 @@ class Symmetry(NamedTuple):
                     mode = axes[mode]
             total += trace
         return total // len(self.cosets)
+
+
+@lru_cache(maxsize=4096)
+def _ties(symmetry: Symmetry) -> Axes:
+    first = {mode: modes[0] for modes, _ in symmetry.classes for mode in modes}
+    images = zip(*[axes for axes, _ in symmetry.cosets], strict=True)
+    return tuple([min([first.get(mode, mode) for mode in modes]) for modes in images])
 
 
 def swap(ndim: int, a: int, b: int) -> Axes:
