@@ -23,7 +23,9 @@ PackedPattern: TypeAlias = PackedBlocks | PackedEntries
 StoredPattern: TypeAlias = AnyPattern | PackedPattern  # that of any tensor
 StoredContent: TypeAlias = tuple[StoredPattern, Array]
 
-_ROUNDING = 2 / 3  # the share of a float's digits in which tied values must agree
+# The share of a float's digits in which tied values must agree. Integrals over diffuse orbitals
+# come with no more than ten.
+_ROUNDING = 0.55
 
 
 def symmetry_of(pattern: StoredPattern) -> Symmetry:

@@ -12,7 +12,6 @@ from fiberfuse.formats.layouts import natural_layout
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_layouts import covering, from_orbits
 from fiberfuse.formats.packed_moves import scattered
-from fiberfuse.formats.packing import tolerance
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import concatenate, select, stretches
 from fiberfuse.formats.symmetry import generated
@@ -20,6 +19,8 @@ from fiberfuse.formats.tensor import SparseTensor, wrap
 
 # Repeats differ by rounding, also in files with six decimals. More means another symmetry.
 _TOLERANCE = 1e-5
+# Of the largest value. A writer's threshold may keep some images of such noise and drop others.
+_NOISE = 1e-10
 _MOST_CELLS_PER_INTEGRAL = 16  # a point group that the labels do not show leaves one in eight
 _FREE_CELLS = 2**16
 
@@ -35,6 +36,10 @@ _TWOFOLD = (Image((0, 1, 2, 3)), Image((2, 3, 0, 1)))
 _FOURFOLD = (*_TWOFOLD, Image((1, 0, 3, 2), True), Image((3, 2, 1, 0), True))
 # The first 1, 2 and 4 of these are the smaller symmetries of two-electron integrals.
 EIGHTFOLD = (*_FOURFOLD, *(Image((q, p, r, s)) for (p, q, r, s), _ in _FOURFOLD))
+
+
+def noise_among(sizes: Array) -> float:
+    return _NOISE * float(sizes[np.isfinite(sizes)].max(initial=0))
 
 
 def positions_of(coords: Sequence[Array], extent: int, symmetry: Sequence[Image]) -> Array:
@@ -105,7 +110,7 @@ def packed(coords: Array, values: Array, labels: Array, images: Sequence[Image])
         coords = np.concatenate([coords, coords[[1, 0, 3, 2]][:, is_new]], axis=1)
         values, images = np.concatenate([values, values[is_new].conj()]), _TWOFOLD
     symmetry = generated(4, tuple([(image.modes, 1) for image in images]))
-    matters = ~(np.abs(values) <= tolerance(values))
+    matters = ~(abs(values) <= noise_among(abs(values)))
     sectors = [Sectors.of_labels(labels)] * 4
     whole = covering(sectors, layout.mode_order, symmetry, coords[:, matters])
     if whole.nnz > _MOST_CELLS_PER_INTEGRAL * symmetry.order * len(values) + _FREE_CELLS:

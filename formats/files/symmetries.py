@@ -13,8 +13,6 @@ ADVICE = (
     "pass permutations=4 for complex orbitals, such as plane waves, 2 if only (pq|rs) = (rs|pq), "
     "1 if every integral is listed, or 8 for real orbitals"
 )
-# Of the largest value. A writer's threshold may keep some images of such noise and drop others.
-_NOISE = 1e-10
 _MOST_LABELS = 2**16  # more than there can be spin orbitals
 
 
@@ -61,7 +59,7 @@ def check_listed(coords: Array, values: Array, extent: int, assumed: int) -> Non
     if assumed < 4:
         return
     sizes = abs(values)
-    coords = coords[:, sizes > _NOISE * sizes[np.isfinite(sizes)].max(initial=0)]
+    coords = coords[:, sizes > integrals.noise_among(sizes)]
     if not any(_has_a_pair_both_ways(p, q, extent) for p, q in (coords[:2], coords[2:])):
         return
     positions = integrals.positions_of(list(coords), extent, integrals.EIGHTFOLD[:assumed])

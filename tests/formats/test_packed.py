@@ -226,7 +226,7 @@ def test_values_that_break_the_symmetry_are_refused(layout):
     ):
         with pytest.raises(OptionError, match=r"values break the symmetry: entry \(., .\)"):
             packed(rows, sign)
-    assert packed([[1e-15, 1], [-1 - 1e-14, 0]], -1).data.tolist() == [1]
+    assert packed([[1e-15, 1], [-1 - 2e-10, 0]], -1).data.tolist() == [1]
     assert packed([[0, np.inf], [-np.inf, 0]], -1).todense().tolist() == [[0, np.inf], [-np.inf, 0]]
     assert np.isnan(packed([[0, np.nan], [np.nan, 0]], -1).data).all()
 
