@@ -89,6 +89,10 @@ class Ledger:
     def recorded(self, nbytes: float, indices: Indices) -> None:
         self.allocate(nbytes, indices)
 
+    def throughout(self, nbytes: float, indices: Indices) -> None:
+        """Steps on blocks all go on one tape, whose tables and results exist before it runs."""
+        self.backdate(self.allocate(nbytes, indices), 0)
+
     def release(self, *numbers: int | None, moment: int | None = None) -> None:
         for number in numbers:
             if number is not None:

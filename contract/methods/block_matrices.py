@@ -17,7 +17,7 @@ from fiberfuse.recording.blocked import fastest_last, move_blocks
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
 
-_PANEL = 2**21  # values of a large factor that are packed, multiplied and dropped together
+PANEL = 2**21  # values of a large factor that are packed, multiplied and dropped together
 
 
 class Lines(NamedTuple):
@@ -90,11 +90,11 @@ class MatrixSide:
             self.cells(self.sums),
         )
         marks = _marks(numbers, sum_of, 1)
-        if pattern.nnz > 2 * _PANEL:
+        if pattern.nnz > 2 * PANEL:
             by_mark, cells = np.argsort(marks, kind="stable"), np.diff(pattern.offsets)
             before = starts_of(np.bincount(numbers, cells).astype(np.int64).take(by_mark))[:-1]
             firsts = np.searchsorted(marks.take(by_mark), marks.take(by_mark))
-            marks[by_mark] += ((before - before.take(firsts)) // _PANEL).astype(np.uint64)
+            marks[by_mark] += ((before - before.take(firsts)) // PANEL).astype(np.uint64)
         self.merged_lines = Lines.merged(self.line_sizes, marks)
 
     @staticmethod
@@ -192,7 +192,7 @@ class Matrices(NamedTuple):
     def panels(self) -> list[int]:
         """Where packed values are parted, between classes of lines, and where they end."""
         starts = self.offsets[np.append(True, np.diff(self.lines) > 0)]
-        firsts = starts[np.append(True, np.diff(starts // _PANEL) > 0)]
+        firsts = starts[np.append(True, np.diff(starts // PANEL) > 0)]
         return [*firsts.tolist(), self.side.tensor.nnz]
 
     def record(self, recorder: Recorder, start: int, stop: int) -> int:

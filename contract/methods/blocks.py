@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from fiberfuse.estimation.folding import FEW_VALUES
@@ -11,12 +12,15 @@ from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Tree, larger_first
 from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
+from fiberfuse.methods.block_matrices import PANEL
 from fiberfuse.methods.block_orbits import OrbitProduct, orbit_product
 from fiberfuse.methods.block_products import BlockProduct
+from fiberfuse.methods.dense import is_matrix
 from fiberfuse.methods.stages import NO_CHOICE, Choice, Chooser, Factors, Stage
 from fiberfuse.recording.blocked import as_blocks
 from fiberfuse.recording.stored import Dense, Stored, extents_of
 
+_LARGE_BLOCK = 2**13  # cells
 _PAIR_BYTES = 200  # of index work and of the table, for each block of the larger factor
 
 
@@ -51,17 +55,40 @@ class BlockStage(Stage):
     def count_bytes(
         self, ledger: Ledger, job: Job, factors: Mapping[Tree, Holding], result: Statistics
     ) -> Holding:
-        for known, indices, *_ in factors.values():
-            # If it is packed. A large one that is symmetric is packed a panel at a time.
+        larger = max(factors.values(), key=lambda factor: factor.known.nnz)
+        for factor in factors.values():
+            known, indices = factor.known, factor.indices
             packed = min(known.nnz, max(known.held, FEW_VALUES))
+            if factor is larger and job.replayed:  # a slice's bytes must shrink as it does
+                packed = min(packed, _panel_values(factor, self.indices))
+            if self.tree.symmetry and self.tree.symmetry.halves:
+                packed += known.held
             ledger.scratch(packed * job.itemsize, indices, replayed=True)
-            ledger.recorded(_PAIR_BYTES * (known.blocks.count if known.blocks else 1), indices)
+            ledger.throughout(_PAIR_BYTES * (known.blocks.count if known.blocks else 1), indices)
         return ledger.store(result, self.indices, 0.0)
 
     def record(self, factors: Factors) -> Stored:
         product = factors.derived(_product_of, self)
         assert product is not None
         return product.record()
+
+
+def _panel_values(factor: Holding, kept: Indices) -> float:
+    """The most of the larger factor that is packed at a time: some lines of its blocks."""
+    known = factor.known
+    if lies_ready(known, factor.indices, factor.order, kept):
+        return 0.0
+    if known.blocks is None or known.nnz <= 2 * PANEL:
+        return known.nnz
+    sectors = zip(factor.indices, known.blocks.sectors, strict=True)
+    line = math.prod(x.sizes.max() / x.extent for index, x in sectors if index in kept)
+    return max(1.25 * PANEL, line * known.nnz)
+
+
+def lies_ready(known: Statistics, indices: Indices, order: Indices | None, kept: Indices) -> bool:
+    """Whether BLAS is likely to take a factor where it is. Small blocks are packed together."""
+    is_large = not known.blocks or known.nnz >= known.blocks.count * _LARGE_BLOCK
+    return is_large and not known.symmetry and is_matrix(indices, order, kept)
 
 
 def _product_of(factors: Factors, stage: Stage) -> BlockProduct | OrbitProduct | None:

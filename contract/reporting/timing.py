@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.statistics import Statistics, volume
+from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
-from fiberfuse.methods.dense import is_matrix
+from fiberfuse.methods.blocks import lies_ready
 from fiberfuse.methods.hidden_blocks import HiddenBlockStage
 from fiberfuse.methods.lists import ListStage
 from fiberfuse.methods.nest.stage import NestStage
@@ -33,7 +34,6 @@ _COUNTED_ENTRY = 40.0  # to hash, count and sample an operand's entry
 _FOUND_KEY = 12.0  # of a nest's result
 
 _CACHED_VALUES = 2**21
-_LARGE_BLOCK = 2**16  # cells; smaller blocks are packed together, however they lie
 _SERIAL = 0.1  # the share of the work outside BLAS that threads do not speed up
 
 
@@ -151,21 +151,16 @@ class _Estimator:
             memory += read * costs.STREAM
             if len(stage.tree.step_indices) == len(step.indices):
                 loops += read * costs.BOX_VALUE
-            elif not self.lies_ready(node, indices, step.indices):
+            elif not lies_ready(known, indices, self.order_of(node, indices), step.indices):
                 loops += read * _REARRANGED + self.boxes(node)
         return _Work(multiplies, loops, memory, _planning(result))
 
-    def lies_ready(self, node: int, indices: tuple[str, ...], kept: tuple[str, ...]) -> bool:
-        """Whether BLAS is likely to take a factor where it is."""
+    def order_of(self, node: int, indices: Indices) -> Indices | None:
+        """In which its values lie without gaps, if that is known."""
         known = self.counts.known[node]
-        if known.symmetry:
-            return False
-        if known.blocks and (
-            node not in self.given or known.nnz < known.blocks.count * _LARGE_BLOCK
-        ):
-            return False
-        order = tuple(indices[mode] for mode in known.mode_order or ())
-        return is_matrix(indices, order or None, kept)
+        if known.mode_order is None or (known.blocks and node not in self.given):
+            return None
+        return tuple([indices[mode] for mode in known.mode_order])
 
     def boxes(self, node: int) -> float:
         blocks = self.counts.known[node].blocks

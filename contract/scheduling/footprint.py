@@ -36,6 +36,7 @@ from fiberfuse.scheduling.walk import schedule_of
 
 _SAMPLING_BYTES = 12  # the sorted keys of a sampled operand, which last as long as the plan
 _ANY_ENTRY_BYTES = 96  # more than any stage takes, values and coordinates aside
+_BOX_BYTES = 32  # for each mode of a block that is added to a sum
 _WORTH_SAMPLING = 3 * costs.SAMPLED_ESTIMATE  # the search samples no cheaper tree
 
 
@@ -202,8 +203,7 @@ class _Accountant:
         elif known.is_indexed:
             ledger.scratch(known.nnz * 2 * KEY * len(indices), indices)
             ledger.recorded(known.nnz * (KEY * len(indices) + KEY + POSITION), indices)
-            return held._replace(order=None)
-        return held
+        return held if isinstance(work, Given) or known.dense else held._replace(order=None)
 
     def lifts(self, position: int) -> bool:
         return position < len(self.operands) and self.operands[position].blocks is None
@@ -246,6 +246,9 @@ class _Accountant:
         sorted_at_once = min(listed, KEYS_AT_ONCE + 2 * step.result.nnz)
         ledger.scratch(sorted_at_once * (sorting_bytes(shape) + key_bytes(shape)), step.indices)
         ledger.recorded(listed * 2 * POSITION, step.indices)
+        if step.result.blocks is not None:
+            boxes = step.result.folding[1].count * len(addends)
+            ledger.throughout(boxes * _BOX_BYTES * (1 + len(shape)), step.indices)
         held = ledger.store(step.result, step.indices)
         # A tape adds each term as soon as it is ready, and uses its buffer again.
         start = ledger.now
@@ -277,7 +280,8 @@ class _Accountant:
         if onto is not None:
             listed = nnz * held.known.is_indexed + onto.nnz * isinstance(onto, Pattern)
             ledger.scratch(listed * (sorting_bytes(shape) + key_bytes(shape)), indices)
-            ledger.recorded(onto.nnz * ledger.itemsize + min(listed, onto.nnz) * KEY, indices)
+            enter = ledger.throughout if held.known.blocks else ledger.recorded
+            enter(onto.nnz * ledger.itemsize + min(listed, onto.nnz) * KEY, indices)
         if dense or (held.known.dense and onto is None):
             nnz, nbytes = volume(shape), volume(shape) * ledger.itemsize
             if held.known.is_indexed:
@@ -287,7 +291,7 @@ class _Accountant:
         elif onto is not None:
             nnz, nbytes = onto.nnz, onto.nnz * ledger.itemsize
         elif held.known.blocks and any(known.blocks for known in self.operands):
-            ledger.recorded(nbytes := nnz * ledger.itemsize, indices)
+            ledger.throughout(nbytes := nnz * ledger.itemsize, indices)
         else:
             nbytes = tensor_bytes(nnz, shape, ledger.itemsize)
             if not in_order or held.values is None:

@@ -15,6 +15,7 @@ from networks import presence, random_network, random_tensor
 
 import fiberfuse as ff
 from fiberfuse.expression import parse
+from fiberfuse.reporting import tracing
 
 Spec = ff.TensorSpec
 INTEGRALS = "X(K,i,m) = I(K,u,v) C(u,i) P(v,m)"
@@ -184,7 +185,9 @@ TERMS = [
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_reports_of_random_programs(seed):
+def test_reports_of_random_programs(seed, monkeypatch):
+    if seed % 2:  # as for a program too large to follow exactly
+        monkeypatch.setattr(tracing, "_MOST_WORK", -1)
     rng = np.random.default_rng(seed)
     terms = [rng.choice(["+ ", "- ", "+ 2 "]) + term for term in rng.choice(TERMS, 1 + seed % 5)]
     text = "Y(k,i) = A(i,j) B(j,k) - C(i,k); X(i,k) = " + " ".join(terms)
@@ -216,6 +219,19 @@ def test_symmetry_shows_through_intermediates():
     a = ff.SparseTensor.from_dense(1.0 * (labels[:, None] == labels))
     text = "Y(i,k) = A(i,j) A(j,k) + A(i,k); X(i,k) = Y(i,j) Y(j,k)"
     assert ff.plan(text, a).report.output_nnz == a.nnz
+
+
+def test_symmetry_bounds_the_sums_of_a_program_too_large_to_follow(monkeypatch):
+    monkeypatch.setattr(tracing, "_MOST_WORK", -1)
+    labels, rng = np.arange(64) % 8, np.random.default_rng(0)
+    allowed = labels[:, None] == labels
+    a, b = (ff.SparseTensor.from_dense(allowed * (rng.random((64, 64)) < 0.9) * 1.0) for _ in "ab")
+    text = (
+        "Y(i,k) = A(i,j) B(j,k) + B(k,i) + A(i,k); X(i,k) = Y(i,j) A(j,k) + Y(k,i) + B(i,j) Y(j,k)"
+    )
+    figures = ff.plan(text, a, b).report.to_dict()
+    assert figures["output_nnz"] == figures["output_nnz_bound"] == allowed.sum()
+    assert ff.contract(text, a, b).nnz == allowed.sum()
 
 
 def test_factors_appear_as_they_were_written():
