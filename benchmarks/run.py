@@ -29,13 +29,13 @@ from workloads import WORKLOADS, title
 
 SCRIPTS_ON_DATA = "variations", "first_calls", "orders", "planning", "estimates", "scale", "seconds"
 PEER_OF_SCRIPT = {"coupled_cluster": "pyscf", "dmrg": "tenpy", "large_networks": "cotengra"}
+PEER_OF_SCRIPT |= {"seconds": "pyscf", "specs": "pyscf"}  # which their equations' example imports
 SCRIPTS = (
-    *PEER_OF_SCRIPT,
+    *[name for name in PEER_OF_SCRIPT if name not in SCRIPTS_ON_DATA],
     "batch",
     "density",
     "growth",
     *SCRIPTS_ON_DATA,
-    "specs",
     "trees",
     "tensors",
     "files",

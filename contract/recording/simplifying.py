@@ -149,24 +149,39 @@ def _overwriting(op: Operation, zero: Operation) -> Operation | None:
 
 
 def _adding_early(operations: list[Operation]) -> list[Operation]:
-    """Add each term to its sum as soon as it is ready, so that its buffer can be used again."""
-    finished: dict[int, float] = {}  # when each buffer was last written
+    """Add each term to its sum as soon as it is ready, so that its buffer can be used again.
+
+    Terms keep their order. One that frees no buffer waits for one that does, since an early sum
+    only takes room.
+    """
+    last_read = {b: n for n, op in enumerate(operations) for b in (op.left, op.right)}
+    finished: dict[int, float] = {}  # when each buffer is last written
+    earliest: dict[int, float] = {}  # and when that could be
     waiting_zeros: dict[int, Operation] = {}
-    timed: list[tuple[float, int, Operation]] = []
+    unhurried: dict[int, list[int]] = {}  # places in `ordered`, by the buffer that they write
+    ordered: list[Operation] = []
+    times: list[float] = []
     for number, op in enumerate(operations):
         if op.kind == Kind.ZERO:
             waiting_zeros[op.out] = op
             continue
-        time = float(number)
+        time = soonest = float(number)
         if op.accumulate:
-            time = max(finished.get(buffer, -1.0) for buffer in (op.out, op.left, op.right))
+            sources = op.left, op.right
+            soonest = max(earliest.get(op.out, -1.0), *[finished.get(b, -1.0) for b in sources])
+            if any(b in finished and last_read[b] == number for b in sources):
+                time = soonest
+                for place in unhurried.pop(op.out, ()):
+                    times[place] = min(times[place], time)
         if op.out in waiting_zeros and (writing := _overwriting(op, waiting_zeros[op.out])):
             op = writing
             del waiting_zeros[op.out]
-        for buffer in (op.left, op.right, op.out):
-            if buffer in waiting_zeros:
-                timed.append((time, len(timed), waiting_zeros.pop(buffer)))
-                finished[buffer] = time
-        finished[op.out] = time
-        timed.append((time, len(timed), op))
-    return [*waiting_zeros.values(), *(op for _, _, op in sorted(timed, key=lambda t: t[:2]))]
+        zeroed = [b for b in dict.fromkeys((op.left, op.right, op.out)) if b in waiting_zeros]
+        for added in (*map(waiting_zeros.pop, zeroed), op):
+            if time > soonest:
+                unhurried.setdefault(op.out, []).append(len(ordered))
+            finished[added.out], earliest[added.out] = time, soonest
+            ordered.append(added)
+            times.append(time)
+    places = sorted(range(len(times)), key=times.__getitem__)
+    return [*waiting_zeros.values(), *map(ordered.__getitem__, places)]

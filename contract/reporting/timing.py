@@ -34,6 +34,7 @@ _COUNTED_ENTRY = 40.0  # to hash, count and sample an operand's entry
 _FOUND_KEY = 12.0  # of a nest's result
 
 _CACHED_VALUES = 2**21
+_SELF_IMAGES = 1.25  # tiles that are their own images are multiplied in full
 _SERIAL = 0.1  # the share of the work outside BLAS that threads do not speed up
 
 
@@ -74,9 +75,10 @@ def timing_of(
     seconds, setup = sum(each) + call * speed.loops, sum(x.setup for x in works) * speed.loops
     total = sum(each) or 1.0
     shares = [own / total for own in each]
-    if isinstance(parting, Tiling):  # which stay in the caches
+    if isinstance(parting, Tiling):  # half of whose passes transpose
+        passes = parting.count * parting.cost / costs.BOX_VALUE * _REARRANGED / 2
         blas = _Work(sum(work.blas for work in works)).seconds(planned.job, speed)
-        seconds = blas + _Work(loops=parting.count * parting.cost).seconds(planned.job, speed)
+        seconds = blas + _Work(loops=passes).seconds(planned.job, speed)
     if not isinstance(parting, Slicing):
         return Timing(seconds, seconds + setup, shares)
     # Slices are planned and recorded on every call, and repeat the work that lacks a cut index.
@@ -145,9 +147,12 @@ class _Estimator:
             setup = _PLANNED_STEP + entries * costs.SORT_SETUP
             return _Work(multiplies, entries * _REARRANGED, entries * costs.STREAM, setup)
         loops, memory = costs.OPERATION + self.boxes(step.target), _written(result)
+        symmetry = stage.tree.symmetry
+        multiplies *= _SELF_IMAGES if symmetry else 1.0
         for node, indices in step.reads:
             known = self.counts.known[node]
             read = max(known.held, known.nnz / stage.tree.saving)
+            read *= 2 if symmetry and symmetry.halves else 1
             memory += read * costs.STREAM
             if len(stage.tree.step_indices) == len(step.indices):
                 loops += read * costs.BOX_VALUE

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from forcing import forced_runner
 from networks import dense, random_tensor
 
 import fiberfuse as ff
@@ -79,3 +80,15 @@ def test_outputs_with_equal_values_share_no_memory(operands):
         tensors = [*ff.contract(text, operands, outputs=("X", "Y", "Z", "C2")), operands["C"]]
         arrays = [x if isinstance(x, np.ndarray) else x.data for x in tensors]
         assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
+
+
+def test_a_sum_takes_no_room_until_a_term_is_ready_that_frees_some():
+    rng, count = np.random.default_rng(0), 12
+    x, a = rng.integers(-1, 2, (2, 100, 100)) / 8
+    lines = [f"X{n + 1}(i,k) = {n + 2} A(i,k) + X{n}(i,j) A(j,k)" for n in range(count)]
+    text, expected = "\n".join(lines), x
+    for n in range(count):
+        expected = (n + 2) * a + expected @ a
+    runner, found = forced_runner(text, [a, x], {})
+    np.testing.assert_allclose(found, expected)
+    assert runner.peak_bytes <= 5 * x.nbytes

@@ -27,7 +27,7 @@ def either_size(request, monkeypatch, small_tiles):
             (folding, "FEW_VALUES", 8),
             (folded, "FEW_VALUES", 8),
             (folding, "_HALVES_INTENSITY", 0),
-            (block_matrices, "_PANEL", 16),
+            (block_matrices, "PANEL", 16),
             (block_orbits, "_TILING_SETUP", 0),
             (block_orbits, "_TILE_SETUP", 0),
             (block_orbits, "_PAIR_SETUP", 0),
