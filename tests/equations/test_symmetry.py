@@ -89,6 +89,45 @@ def test_random_programs(seed, either_size):
             )
 
 
+OPERATORS = "P(i/j)", "P(j/k)", "P(k/l)", "P(i/j,k)", "P(i/j) P(k/l)", "P(i,j/k,l)", "P(i/j/k)"
+
+
+def random_exchanges(rng, depth):
+    """Over ijkl, from so few products that many are each other's images or share a factor."""
+    terms = []
+    for _ in range(rng.integers(1, 4)):
+        if depth and rng.random() < 0.6:
+            term = f"({random_exchanges(rng, depth - 1)})"
+        else:
+            first, second = rng.choice(["A", "B"]), rng.choice(["A", "C", "m", "m"])
+            shared = "a" if second == "m" else rng.choice(["ab", "ab", "abc"])
+            free = "".join(rng.permutation([*"ijkl"]))
+            left, right = free[: 4 - len(shared)] + shared, free[4 - len(shared) :] + shared
+            left, right = (",".join(rng.permutation([*x])) for x in (left, right))
+            term = f"{first}({left}) {second}({right})" if len(shared) < 3 else f"C({','.join(free)})"
+        operator = rng.choice(OPERATORS) if rng.random() < 0.8 else ""
+        terms.append(f"{rng.choice(['+', '-', '+ 2'])} {operator} {term}")
+    return " ".join(terms)
+
+
+def exchanges_and_tensors(rng):
+    labels, groups = rng.integers(2, size=4), [ANTISYMMETRIC, PAIRS, EIGHTFOLD, None]
+    groups.append({(1, 0, 2, 3): -1, (1, 2, 3, 0): -1})
+    tensors = {name: conserving(rng, [labels] * 4, groups[rng.integers(5)]) for name in "ABC"}
+    tensors["m"] = conserving(rng, [labels] * 2, [None, {(1, 0): 1}, {(1, 0): -1}][rng.integers(3)])
+    outer = rng.choice(["", "P(i/j/k/l)", *OPERATORS])
+    return f"R(i,j,k,l) = {outer} ({random_exchanges(rng, rng.integers(3))})", tensors
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_nests_of_permutation_operators(seed, either_size):
+    rng = np.random.default_rng(seed)
+    for _ in range(4):
+        text, tensors = exchanges_and_tensors(rng)
+        expected = evaluate(text, {name: tensor.todense() for name, tensor in tensors.items()})
+        assert_allclose(ff.contract(text, tensors).todense(), expected, atol=1e-8, err_msg=text)
+
+
 def conserving(rng, labels, symmetry, dtype=float):
     tensor = ff.SparseTensor.conserving(labels, "xor", symmetry=symmetry, dtype=dtype)
     tensor.data[:] = rng.normal(size=tensor.nnz)
