@@ -79,6 +79,14 @@ class OrbitProduct:
         return total
 
 
+def repays_orbits(recorder: Recorder, spared: float) -> bool:
+    return spared >= 2 * _TILING_SETUP * _setup_share(recorder)
+
+
+def _setup_share(recorder: Recorder) -> float:
+    return max(recorder.job.setup_share, _LEAST_SETUP_SHARE)
+
+
 def orbit_product(
     recorder: Recorder,
     factors: Sequence[Blocked],
@@ -125,7 +133,7 @@ def _best_tiling(
     ties = step.group.ties
     firsts = {ties[step.indices.index(index)] for index in restricted}
     modes = [mode for mode, first in enumerate(ties) if first in firsts]
-    setup, best = max(recorder.job.setup_share, _LEAST_SETUP_SHARE), None
+    setup, best = _setup_share(recorder), None
     for times in range(6):
         finer = halved(coarse, modes, times)
         sectors = dict(zip(step.indices, finer, strict=True))

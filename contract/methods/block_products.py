@@ -89,6 +89,14 @@ class BlockProduct:
         )
         self.cost += turns * costs.OPERATION
         for packs in ((True, True), (False, True), (True, False), (False, False)):
+            lying = [
+                x.tensor.pattern.count for x, p in zip((left, right), packs, strict=True) if not p
+            ]
+            least = (
+                max(lying, default=0) * costs.BLAS_CALL + self.multiplies * costs.BLAS_MULTIPLY / 2
+            )
+            if least >= self.cost and self.is_accurate:
+                continue
             found = self._arranged(left, right, *packs)
             if found is None or (found.cost >= self.cost and self.is_accurate):
                 continue

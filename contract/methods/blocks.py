@@ -13,7 +13,7 @@ from fiberfuse.estimation.trees import Tree, larger_first
 from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
 from fiberfuse.methods.block_matrices import PANEL
-from fiberfuse.methods.block_orbits import OrbitProduct, orbit_product
+from fiberfuse.methods.block_orbits import OrbitProduct, orbit_product, repays_orbits
 from fiberfuse.methods.block_products import BlockProduct
 from fiberfuse.methods.dense import is_matrix
 from fiberfuse.methods.stages import NO_CHOICE, Choice, Chooser, Factors, Stage
@@ -100,7 +100,8 @@ def _product_of(factors: Factors, stage: Stage) -> BlockProduct | OrbitProduct |
     if left is None or right is None:
         return None
     tree, indices = stage.tree, stage.indices
-    if tree.symmetry and tree.size.blocks is not None:
+    spared = tree.own_cost * (tree.saving - 1)
+    if tree.symmetry and tree.size.blocks is not None and repays_orbits(factors.recorder, spared):
         sides = dict(zip(factors.tensors, (left, right), strict=True))
         result = tree.size.blocks.permuted([tree.indices.index(index) for index in indices])
         ordered = [sides[child] for child in larger_first(tree.children)]

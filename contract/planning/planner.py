@@ -93,7 +93,7 @@ def _with_sums_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned
     planned = planner.plan()
     if job.as_written or not (planner.several_terms and is_automatic(job.optimize)):
         return planned
-    program = multiplied_out(job.program, planner.estimates, planner.cost_of)
+    program = multiplied_out(job.program, planner.all_estimates(), planner.cost_of)
     if program is None:
         return planned
     as_written = job.program, planned.trees
@@ -140,7 +140,7 @@ class _Planner:
         self.terms = [term for statement in self.program.statements for term in statement.terms]
         self.several_terms = len(self.terms) > 1
         self.trees: dict[int, Pairs] = dict(enumerate(job.trees or ()))
-        self.estimates = [TermEstimate(0.0, 0.0)] * len(self.terms)
+        self.estimates: dict[int, TermEstimate] = {}
         self.searched: dict[Hashable, int] = {}  # the first term with each diagram
 
     def plan(self) -> Planned:
@@ -176,6 +176,16 @@ class _Planner:
             tuple(self.factored),
             self.operands,
         )
+
+    def all_estimates(self) -> list[TermEstimate]:
+        """A term that another stands for costs nothing, and is as large as the sum that has it."""
+        sizes = {n: self.graph.statistics[node].nnz for n, (node, _) in self.nodes.sources.items()}
+        numbered = list(enumerate(self.program.statements, len(self.operands)))
+        for source, statement in reversed(numbered):
+            for factor in statement.factors:
+                sizes.setdefault(factor.source, sizes.get(source, 0.0))
+        owners = [source for source, statement in numbered for _ in statement.terms]
+        return [self.estimates.get(n) or TermEstimate(0.0, sizes[x]) for n, x in enumerate(owners)]
 
     def known_tree(self, number: int) -> Pairs | None:
         """The term's own, or else that of an earlier one that is the same product."""

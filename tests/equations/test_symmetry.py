@@ -22,6 +22,7 @@ EIGHTFOLD = {(1, 0, 2, 3): 1, (2, 3, 0, 1): 1}
 @pytest.fixture(params=["blocks", "tiles"])
 def either_size(request, monkeypatch, small_tiles):
     """With "tiles", small tensors are cut, halved and packed in panels as large ones are."""
+    monkeypatch.setattr("fiberfuse.methods.blocks.repays_orbits", lambda *_: True)
     if request.param == "tiles":
         for module, name, value in (
             (folding, "FEW_VALUES", 8),
@@ -104,7 +105,9 @@ def random_exchanges(rng, depth):
             free = "".join(rng.permutation([*"ijkl"]))
             left, right = free[: 4 - len(shared)] + shared, free[4 - len(shared) :] + shared
             left, right = (",".join(rng.permutation([*x])) for x in (left, right))
-            term = f"{first}({left}) {second}({right})" if len(shared) < 3 else f"C({','.join(free)})"
+            term = (
+                f"{first}({left}) {second}({right})" if len(shared) < 3 else f"C({','.join(free)})"
+            )
         operator = rng.choice(OPERATORS) if rng.random() < 0.8 else ""
         terms.append(f"{rng.choice(['+', '-', '+ 2'])} {operator} {term}")
     return " ".join(terms)
