@@ -5,20 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.diagrams import permuted
-from fiberfuse.estimation.networks import Network, Samples, network_key
+from fiberfuse.estimation.networks import Network, Samples
 from fiberfuse.estimation.selection import Selection
 from fiberfuse.estimation.statistics import Statistics
-from fiberfuse.estimation.trees import Pairs, Tree, TreeLeaf
-from fiberfuse.expression.program import Indices, Statement, Term
+from fiberfuse.estimation.trees import Pairs
+from fiberfuse.expression.program import Statement, Term
 from fiberfuse.expression.pruning import with_free_indices
 from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.job import Job
-from fiberfuse.methods.table import choose_stages
 from fiberfuse.planning.expansion import TermEstimate, multiplied_out
 from fiberfuse.planning.factoring import Group, LastStep, common_factors, seen_symmetry
 from fiberfuse.planning.graph import (
@@ -30,16 +28,10 @@ from fiberfuse.planning.graph import (
 from fiberfuse.planning.lifting import lifted_operands
 from fiberfuse.planning.masks import masks_of
 from fiberfuse.planning.nodes import Nodes
-from fiberfuse.planning.search.paths import TermPaths
-from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
+from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.planning.symmetries import Symmetries
+from fiberfuse.planning.term_trees import TermTrees, barely_read
 from fiberfuse.runtime.native import is_single
-
-_WORTH_A_MASK = 100_000.0  # nanoseconds of work
-_WORTH_STAGES = 5e6  # that pays for scheduling a term both with its mask and without
-_SLIVERS = 64  # in a product; so small a share is quicker to compute alone, even against BLAS
-_MASK_SAMPLING = 0.2  # of the work of a term that runs a few times
-_SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree
 
 
 class Planned(NamedTuple):
@@ -91,7 +83,7 @@ def _with_sums_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned
     """Its job may have another program, in which sums are multiplied out."""
     planner = _Planner(job, operands)
     planned = planner.plan()
-    if job.as_written or not (planner.several_terms and is_automatic(job.optimize)):
+    if job.as_written or not (planner.trees.several_terms and is_automatic(job.optimize)):
         return planned
     program = multiplied_out(job.program, planner.all_estimates(), planner.cost_of)
     if program is None:
@@ -100,30 +92,12 @@ def _with_sums_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned
     return plan_program(replace(job, program=program, trees=None, as_written=as_written), operands)
 
 
-def _barely_read(tree: Tree) -> set[Tree]:
-    """Large products of which a later step picks a sliver. Were they shared with other terms,
-    they would be stored whole rather than fused into that step."""
-    found, stack = set(), [(tree, math.inf)]
-    while stack:
-        node, picked = stack.pop()
-        if node.leaf is None:
-            if node.size.nnz > _SLIVERS * picked + _WORTH_A_MASK:
-                found.add(node)
-            picked = min(picked, node.multiplies) if node in found else node.multiplies
-            stack += [(child, picked) for child in node.children]
-    return found
-
-
 class _Planner:
     def __init__(self, job: Job, operands: Sequence[Statistics]) -> None:
         self.job, self.operands, program = job, operands, job.program
         self.nodes = Nodes(is_single(job.working))
         self.graph = self.nodes.graph
-        self.samples = Samples(job.planning_bytes)
-        self.chosen: dict[Hashable, tuple[Network, Pairs]] = {}
         self.factored: list[tuple[int, tuple[int, ...]]] = []
-        self.certain: set[object] = set()
-        self.cost = 0.0
         for position, (name, known) in enumerate(zip(program.operand_names, operands, strict=True)):
             node = self.nodes.given(position, known, name)
             self.nodes.sources[position] = node, range(len(known.shape))
@@ -138,15 +112,13 @@ class _Planner:
             self.symmetries = Symmetries(program, given, self.masks, self.takes_means)
         self.program = self.symmetries.program if self.symmetries else program
         self.terms = [term for statement in self.program.statements for term in statement.terms]
-        self.several_terms = len(self.terms) > 1
-        self.trees: dict[int, Pairs] = dict(enumerate(job.trees or ()))
-        self.estimates: dict[int, TermEstimate] = {}
-        self.searched: dict[Hashable, int] = {}  # the first term with each diagram
+        diagrams = self.symmetries.diagrams if self.symmetries else [None] * len(self.terms)
+        self.trees = TermTrees(job, self.nodes, diagrams)
 
     def plan(self) -> Planned:
         results, first = {}, 0
-        if self.several_terms and self.job.trees is None:
-            self.foresee()
+        if self.trees.several_terms and self.job.trees is None:
+            self.trees.foresee(self.program)
         for source, statement in enumerate(self.program.statements, len(self.operands)):
             first, numbers = (
                 first + len(statement.terms),
@@ -169,10 +141,10 @@ class _Planner:
         return Planned(
             self.job,
             self.graph,
-            tuple([self.known_tree(number) or () for number in range(len(self.terms))]),
-            self.samples,
-            self.chosen,
-            self.cost,
+            tuple([self.trees.known_tree(number) or () for number in range(len(self.terms))]),
+            self.trees.samples,
+            self.trees.chosen,
+            self.trees.cost,
             tuple(self.factored),
             self.operands,
         )
@@ -185,36 +157,13 @@ class _Planner:
             for factor in statement.factors:
                 sizes.setdefault(factor.source, sizes.get(source, 0.0))
         owners = [source for source, statement in numbered for _ in statement.terms]
-        return [self.estimates.get(n) or TermEstimate(0.0, sizes[x]) for n, x in enumerate(owners)]
-
-    def known_tree(self, number: int) -> Pairs | None:
-        """The term's own, or else that of an earlier one that is the same product."""
-        diagram = self.symmetries and self.symmetries.diagrams[number]
-        if number in self.trees or not diagram or diagram.key not in self.searched:
-            return self.trees.get(number)
-        assert self.symmetries is not None
-        earlier = self.symmetries.diagrams[self.searched[diagram.key]]
-        assert earlier is not None
-        ours = dict(zip(earlier.factors, diagram.factors, strict=True))
-        pairs = self.trees[self.searched[diagram.key]]
-        return tuple([(ours.get(a, a), ours.get(b, b)) for a, b in pairs])
+        return [
+            self.trees.estimates.get(n) or TermEstimate(0.0, sizes[x]) for n, x in enumerate(owners)
+        ]
 
     def cost_of(self, source: int, term: Term) -> float:
-        """Of a term that might take the place of others in that statement."""
         free = self.program.statements[source - len(self.operands)].indices
-        network, tree = self.choose_tree(term, free, self.masks.get(source), self.job.optimize)
-        cost = tree.cost
-        if cost > _WORTH_STAGES:
-            cost = min(cost, self.staged_cost(network, tree))
-        return cost + 2 * costs.MOVE * tree.size.nnz
-
-    def foresee(self) -> None:
-        """Note the products that some term needs whatever the trees, for earlier terms to share."""
-        for statement in self.program.statements:
-            for factors in (term.factors for term in statement.terms):
-                if len(factors) == 2 and all(f.source < len(self.operands) for f in factors):
-                    uses = [*map(self.nodes.factor, factors)]
-                    self.certain.add(self.graph.canonical_product(uses, statement.indices)[0])
+        return self.trees.cost_of(term, free, self.masks.get(source))
 
     def add_statement(self, source: int, statement: Statement, numbers: range) -> Use:
         indices, nodes, symmetries = statement.indices, self.nodes, self.symmetries
@@ -246,8 +195,8 @@ class _Planner:
         addends: list[Addend] = []
         last_steps: list[LastStep] = []
         for number, term in terms.items():
-            tree = self.tree_of(number, term, statement.indices, mask)
-            unshared = _barely_read(tree)
+            tree = self.trees.tree_of(number, term, statement.indices, mask)
+            unshared = barely_read(tree)
             is_open = len(tree.children) == 2 and len(terms) > 1 and not unshared
             parts = [
                 self.nodes.tree(x, term, number, unshared)
@@ -278,113 +227,7 @@ class _Planner:
             addends = nodes.mean(addends, indices, symmetry, images)
         factors = group.common, nodes.sum(addends, indices, first.term, symmetry)
         if tree.size.blocks is not None:  # which are exact, and so not those of one term
-            network = Network([*map(nodes.leaf, factors)], (*extents,), self.samples)
-            tree = self.settled(network, network.tree_of(((0, 1),)))
+            network = Network([*map(nodes.leaf, factors)], (*extents,), self.trees.samples)
+            tree = self.trees.settled(network, network.tree_of(((0, 1),)))
         sign, use = nodes.product(factors, tree, extents, first.term)
         return sign * (images if symmetry else 1), use
-
-    def settled(self, network: Network, tree: Tree) -> Tree:
-        self.chosen[network_key(network.leaves, network.output)] = network, network.choose(tree)
-        return tree
-
-    def tree_of(self, number: int, term: Term, free: Indices, mask: int | None) -> Tree:
-        optimize = self.job.optimize
-        if isinstance(optimize, TermPaths) and number not in self.trees:
-            optimize = optimize.of_term(number, len(self.terms))
-        shares = mask is None and is_automatic(optimize)
-        given = self.known_tree(number) if shares else self.trees.get(number)
-        tree = self.settled(*self.choose_tree(term, free, mask, optimize, given))
-        wanted = math.inf if mask is None else self.graph.statistics[mask].nnz
-        self.estimates[number] = TermEstimate(tree.cost, min(tree.size.nnz, wanted))
-        self.trees[number] = tree.pairs()
-        if shares and self.symmetries and (diagram := self.symmetries.diagrams[number]):
-            self.searched.setdefault(diagram.key, number)
-        self.cost += tree.cost
-        return tree
-
-    def choose_tree(
-        self,
-        term: Term,
-        free: Indices,
-        mask_node: int | None,
-        optimize: object,
-        given: Pairs | None = None,
-    ) -> tuple[Network, Tree]:
-        leaves = [self.nodes.leaf(self.nodes.factor(factor)) for factor in term.factors]
-        mask = []
-        if mask_node is not None:
-            mask = [TreeLeaf(mask_node, self.graph.statistics[mask_node], free)]
-        if given is not None:
-            network = Network([*leaves, *mask][: len(given) + 1], free, self.samples)
-            return network, refined(network, network.tree_of(given), lone=not self.several_terms)
-        plain = Network(leaves, free, self.samples)
-        tree = self.search(plain, optimize)
-        return (self.masked(plain, tree, mask[0]) if mask else None) or (plain, tree)
-
-    def masked(self, plain: Network, tree: Tree, mask: TreeLeaf) -> tuple[Network, Tree] | None:
-        """The term with its mask as a further factor, if that beats computing all of it."""
-        # In a long sum, a mask would also undo what the terms share, so it must promise more.
-        gain = 8 if self.several_terms else 1.5
-        is_added_whole = self.several_terms and tree.leaf is not None and tree.size.dense
-        whole = tree.size.nnz * costs.STORE if is_added_whole else tree.cost
-        if whole < _WORTH_A_MASK or gain * mask.statistics.nnz > tree.size.nnz:
-            return None
-        # A mask lies where the result does, which estimates of independent entries cannot know.
-        allowance = tree.cost * (1.0 if self.job.runs == "many" else _MASK_SAMPLING)
-        if plain.sample(tree, allowance):
-            tree = plain.tree_of(tree.pairs())
-            if gain * mask.statistics.nnz > tree.size.nnz:
-                return None
-        count = len(plain.leaves)
-        network = Network([*plain.leaves, mask], plain.output, self.samples)
-        pairs = [(a + (a >= count), b + (b >= count)) for a, b in tree.pairs()]
-        trees = [network.tree_of((*pairs, (2 * count - 1 if pairs else 0, count)))]
-        if is_automatic(self.job.optimize):
-            trees.insert(0, self.search(network, self.job.optimize))
-        if tree.cost < _WORTH_STAGES:
-            worthwhile = not self.several_terms or 4 * trees[0].cost < tree.cost or is_added_whole
-            return (network, trees[0]) if worthwhile else None
-        # Only the stages show how much a mask spares the loops that it is fused into.
-        network.sample(trees[0], allowance)
-        if count == 3 and is_automatic(self.job.optimize):
-            # Which pair comes first decides how much of it the mask's loops can hoist.
-            firsts = (0, 1, 2), (0, 2, 1), (1, 2, 0)
-            trees += [network.tree_of(((a, b), (4, c), (5, 3))) for a, b, c in firsts]
-        rivals = [network.tree_of(pairs) for pairs in dict.fromkeys(x.pairs() for x in trees)]
-        best = min(rivals, key=partial(self.staged_cost, network))
-        masked_cost = self.staged_cost(network, best) * (2 if self.several_terms else 1)
-        whole_cost = self.staged_cost(plain, tree) + costs.reordering(tree.size.nnz)
-        return (network, best) if masked_cost < whole_cost else None
-
-    def staged_cost(self, network: Network, tree: Tree) -> float:
-        return choose_stages(network, tree, network.output, self.job).cost
-
-    def search(self, network: Network, optimize: object) -> Tree:
-        trees = find_trees(network, optimize, self.several_terms, self.job.threads, sharing=True)
-        if len(trees) == 1:
-            return trees[0]
-        if self.several_terms:
-            return min(trees, key=self.new_work)
-        affordable = 3 + int(trees[0].cost / _SCHEDULE_WORK)
-        close = [tree for tree in trees[:affordable] if tree.cost <= 3 * trees[0].cost]
-        if len(close) == 1 or trees[0].size.dense:
-            return trees[0]
-        return min(close, key=partial(self.staged_cost, network))
-
-    def new_work(self, tree: Tree) -> float:
-        """The cost of the tree's steps that the graph neither holds nor is certain to."""
-        known: dict[Tree, Use] = {}
-        cost = 0.0
-        for node in tree.walk():
-            if node.leaf is not None:
-                known[node] = Use(node.leaf.node, node.leaf.indices)
-            elif all(child in known for child in node.children):
-                factors = [known[child] for child in node.children]
-                key, product, _ = self.graph.canonical_product(factors, node.indices)
-                if key in self.graph.numbers:
-                    known[node] = Use(self.graph.numbers[key], product.indices)
-                elif key in self.certain:
-                    continue
-            if node not in known:
-                cost += node.own_cost
-        return cost

@@ -11,7 +11,7 @@ from networks import DTYPES, assert_matches_einsum, dense, random_network, rando
 
 import fiberfuse as ff
 from fiberfuse.errors import ExpressionError, OperandTypeError, OptionError, ShapeError
-from fiberfuse.planning import planner
+from fiberfuse.planning import term_trees
 
 CHAIN = "ij,jk,kl->il"
 
@@ -28,13 +28,13 @@ def diagonal(n, count):
 @pytest.fixture
 def searches(monkeypatch):
     """The networks that are searched from now on."""
-    seen, find_trees = [], planner.find_trees
+    seen, find_trees = [], term_trees.find_trees
 
     def spy(network, *args, **kwargs):
         seen.append(network)
         return find_trees(network, *args, **kwargs)
 
-    monkeypatch.setattr(planner, "find_trees", spy)
+    monkeypatch.setattr(term_trees, "find_trees", spy)
     monkeypatch.setattr("fiberfuse.executable.tiny_recording", lambda *_: None)
     ff.clear_cache()
     return seen
