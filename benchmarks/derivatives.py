@@ -56,8 +56,9 @@ def row(name: str, folder: Path | None) -> list[Any]:
     seconds, gradients = timed(lambda: frozen.vjp(tuple(range(len(values)))))
     results = frozen(*values)
     arguments = [*(results if isinstance(results, tuple) else [results]), *values]
-    alone = best_time(lambda: frozen(*values))
-    both = best_time(lambda: (frozen(*values), gradients(*arguments)))
+    calls = lambda: frozen(*values), lambda: (frozen(*values), gradients(*arguments))
+    # In turns, so that both meet the same state of the machine.
+    alone, both = np.min([[best_time(call, 0.5) for call in calls] for _ in range(3)], axis=0)
     cells = [title(name, folder), 1e3 * seconds, 1e6 * alone, 1e6 * both, both / alone]
     if problem is None or name not in SMALL:
         return [*cells, "", ""]

@@ -67,4 +67,4 @@ def _applied(call: Map, vectors: Array, lengths: Sequence[int], dtype: np.dtype[
     bounds = itertools.pairwise([0, *itertools.accumulate(lengths)])
     results = call(*[rows[..., start:stop] for start, stop in bounds])
     joined: Array = np.concatenate(results, axis=-1) if isinstance(results, tuple) else results
-    return joined.T
+    return joined.reshape(*rows.shape[:-1], joined.shape[-1]).T

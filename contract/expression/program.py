@@ -1,4 +1,7 @@
-"""An expression once it has met its operands' shapes: flat statements of flat products."""
+"""An expression once it has met its operands' shapes: flat statements of flat products.
+
+Pickles of derivatives hold these classes, so a new field goes last and has a default.
+"""
 
 from __future__ import annotations
 

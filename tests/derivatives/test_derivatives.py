@@ -121,6 +121,19 @@ def test_no_adjoint_is_dense_where_its_source_is_sparse(text):
     assert_derivatives(rng, f, values, (0, 1))
 
 
+def test_an_infinity_does_not_spread_through_the_gaps_of_a_filled_cotangent():
+    rng, rows = np.random.default_rng(0), 2000
+    A = ff.SparseTensor.from_coo([np.arange(1, rows), np.arange(1, rows) % 9 + 1], 1.0, (rows, 10))
+    B = rng.normal(size=(10, 10))
+    B[0] = np.inf
+    f = ff.freeze("ij,jk->ik", A, B)
+    gradients = f.vjp((0, 1))
+    assert "(constant)" in gradients._names
+    dA, dB = gradients(np.ones(f.pattern.nnz), A.data, B)
+    assert_allclose(dA, B[A.coords[1]].sum(axis=1))
+    assert_allclose(dB, np.repeat(dense(A).sum(axis=0), 10))
+
+
 def test_a_sum_over_a_huge_mode():
     A = ff.SparseTensor.from_coo([[0, 1, 1], [5, 7, 2**50]], 1.0, (2, 2**60))
     assert ff.freeze("ij->i", A).vjp(0)([2.0, 3.0], A.data).tolist() == [2, 3, 3]

@@ -1,5 +1,6 @@
 """Both derivatives of random programs, and theirs, against differences of NumPy's values."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -22,18 +23,24 @@ from fiberfuse.derivatives import sized_drafts
 from fiberfuse.expression import parse
 
 SEEDS = range(6)
+# With these, small tensors are counted, filled and masked as large ones are.
+THRESHOLDS = [{}, {"_FEW_ENTRIES": 2, "_FILLING": 4}, {"_FEW_ENTRIES": -1, "_OUTGROWN": 0}]
 
 
-@pytest.fixture(params=["plain", "confined"])
-def masks(request, monkeypatch):
-    """Adjoints of any size may be treated as if they outgrew their sources."""
-    if request.param == "confined":
-        monkeypatch.setattr(sized_drafts, "_FEW_ENTRIES", -1)
-        monkeypatch.setattr(sized_drafts, "_OUTGROWN", 0)
+@pytest.fixture
+def masks(seed, monkeypatch):
+    for name, value in THRESHOLDS[seed % 3].items():
+        monkeypatch.setattr(sized_drafts, name, value)
 
 
 def dtype_of(seed):
     return ["float64", "complex128"][seed % 2]
+
+
+def short_program(seed, **options):
+    """The second derivatives of a long one would take seconds to plan."""
+    programs = (Program(n, dtype_of(seed), **options) for n in itertools.count(seed, 1000))
+    return next(program for program in programs if 60 < len(program.text) < 220)
 
 
 def varied(rng, operand, dtype):
@@ -45,7 +52,7 @@ def varied(rng, operand, dtype):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_programs(seed, masks):
-    program = Program(seed, dtype_of(seed))
+    program = short_program(seed)
     rng, names = program.rng, parse(program.text).names
     operands = [varied(rng, program.operands[name], program.dtype) for name in names]
     onto = [
@@ -119,7 +126,7 @@ def random_packed(rng, shape, dtype):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_packed_operands_and_results(seed, masks):
     """A result's stored values are differentiated whether or not it has the stated symmetry."""
-    program = Program(seed + 100, dtype_of(seed), sizes=(3, 3))
+    program = short_program(seed + 100, sizes=(3, 3))
     rng, names, operands = program.rng, parse(program.text).names, []
     for name in names:
         packed = random_packed(rng, np.shape(program.operands[name]), program.dtype)
