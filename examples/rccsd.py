@@ -16,32 +16,35 @@ import fiberfuse as ff
 # r1 and r2 vanish at convergence.
 EQUATIONS = """
     tau(i,j,a,b) = t2(i,j,a,b) + t1(i,a) t1(j,b)
-    mix(i,j,a,b) = 2 tau(i,j,a,b) - tau(i,j,b,a)
+    u(i,j,a,b)   = 2 t2(i,j,a,b) - t2(i,j,b,a)
     w(k,l,c,d)   = 2 g(k,l,c,d) - g(k,l,d,c)
+    x(k,l,i,c)   = 2 g(k,l,i,c) - g(l,k,i,c)
+
+    # All that reads the integrals with three virtual indices.
+    A(k,a,c,i) = g(k,a,c,d) t1(i,d)
+    B(k,a,c,i) = g(k,a,d,c) t1(i,d)
+    C(k,a,i,j) = g(k,a,d,c) tau(i,j,c,d)
 
     Fov(k,c) = w(k,l,c,d) t1(l,d)
     Foo(k,i) = w(k,l,c,d) tau(i,l,c,d)
     Fvv(a,c) = - w(k,l,c,d) tau(k,l,a,d)
-    Goo(k,i) = Foo(k,i) + (2 g(k,l,i,c) - g(l,k,i,c)) t1(l,c)
-    Gvv(a,c) = Fvv(a,c) + 2 g(k,a,d,c) t1(k,d) - g(k,a,c,d) t1(k,d)
+    Goo(k,i) = Foo(k,i) + x(k,l,i,c) t1(l,c)
+    Gvv(a,c) = Fvv(a,c) + 2 B(k,a,c,k) - A(k,a,c,k)
 
     holes(k,l,i,j) = g(k,l,i,j) + g(k,l,i,c) t1(j,c) + g(l,k,j,c) t1(i,c) + g(k,l,c,d) tau(i,j,c,d)
     half(i,l,d,a)  = 1/2 t2(i,l,d,a) + t1(i,d) t1(l,a)
-    ring(k,a,c,i)  = g(k,i,c,a) + g(k,a,c,d) t1(i,d) - g(l,k,i,c) t1(l,a)
-                     - g(k,l,c,d) half(i,l,d,a) + 1/2 w(k,l,c,d) t2(i,l,a,d)
-    swap(k,a,i,c)  = g(k,a,i,c) + g(k,a,d,c) t1(i,d) - g(k,l,i,c) t1(l,a)
-                     - g(k,l,d,c) half(i,l,d,a)
+    swap(k,a,c,i)  = g(k,a,i,c) + B(k,a,c,i) - g(k,l,i,c) t1(l,a) - g(k,l,d,c) half(i,l,d,a)
+    ring(k,a,c,i)  = 2 g(k,i,c,a) - g(k,a,i,c) + 2 A(k,a,c,i) - B(k,a,c,i) - x(l,k,i,c) t1(l,a)
+                     + w(k,l,c,d) (t2(i,l,a,d) - half(i,l,d,a))
 
-    r1(i,a) = Fvv(a,c) t1(i,c) - Foo(k,i) t1(k,a) + (2 g(k,i,c,a) - g(k,a,i,c)) t1(k,c)
-              + Fov(k,c) (2 t2(i,k,a,c) - t2(k,i,a,c) + t1(i,c) t1(k,a))
-              + g(k,a,d,c) mix(i,k,c,d) - g(k,l,i,c) mix(k,l,a,c) + (e(a) - e(i)) t1(i,a)
+    r1(i,a) = (e(a) - e(i)) t1(i,a) + Fvv(a,c) t1(i,c) - Foo(k,i) t1(k,a)
+              + (2 g(k,i,c,a) - g(k,a,i,c)) t1(k,c) + Fov(k,c) (u(i,k,a,c) + t1(i,c) t1(k,a))
+              + 2 C(k,a,i,k) - C(k,a,k,i) - x(k,l,i,c) tau(k,l,a,c)
 
-    one(i,j,a,b) = Gvv(a,c) t2(i,j,c,b) - Goo(k,i) t2(k,j,a,b) + g(i,b,a,c) t1(j,c)
-                   + (e(a) - e(i)) t2(i,j,a,b)
-                   - (g(k,i,j,a) + g(k,i,c,a) t1(j,c) + g(k,a,d,c) tau(i,j,c,d)) t1(k,b)
-                   - g(k,b,i,c) t1(j,c) t1(k,a)
-                   + (2 ring(k,a,c,i) - swap(k,a,i,c)) t2(k,j,c,b)
-                   - ring(k,a,c,i) t2(k,j,b,c) - swap(k,b,i,c) t2(k,j,a,c)
+    one(i,j,a,b) = (e(a) - e(i)) t2(i,j,a,b) + Gvv(a,c) t2(i,j,c,b) - Goo(k,i) t2(k,j,a,b)
+                   + A(i,b,a,j) + 1/2 ring(k,a,c,i) u(k,j,c,b)
+                   - (g(k,i,j,a) + g(k,i,c,a) t1(j,c) + g(k,a,j,c) t1(i,c) + C(k,a,i,j)) t1(k,b)
+                   - 1/2 swap(k,a,c,i) t2(k,j,b,c) - swap(k,b,c,i) t2(k,j,a,c)
     r2(i,j,a,b)  = g(i,j,a,b) + one(i,j,a,b) + one(j,i,b,a)
                    + holes(k,l,i,j) tau(k,l,a,b) + g(a,b,c,d) tau(i,j,c,d)
 

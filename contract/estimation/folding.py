@@ -84,6 +84,7 @@ class StepSymmetry(NamedTuple):
     columns: Indices
     sums: Indices
     group: Symmetry
+    left: Symmetry | None  # the whole group of that factor
     halves: tuple[Axes, int, int] | None = None  # with its sign on the left and on the right
 
     @property
@@ -121,7 +122,7 @@ def step_symmetry(
     columns = tuple([index for index in right.indices if index in kept and index not in rows])
     sums = tuple([index for index in left.indices if index not in kept])
     group = diagram.group.on([diagram.indices.index(index) for index in rows + columns + sums])
-    step = StepSymmetry(rows, columns, sums, group)
+    step = StepSymmetry(rows, columns, sums, group, left.symmetry)
     is_matrix_product = len(columns + sums) == len(right.indices)
     if group.order == 2 and is_matrix_product and intensity > _HALVES_INTENSITY:
         ((axes, _),) = group.generators

@@ -12,6 +12,7 @@ from fiberfuse.estimation import costs
 from fiberfuse.estimation.folding import (
     StepSymmetry,
     halved,
+    least_of,
     moved_modes,
     orbit_weights,
     tied_alike,
@@ -23,7 +24,7 @@ from fiberfuse.formats.inclusions import Inclusion, find_blocks_in
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packed_blocks import MOST_TILES
 from fiberfuse.formats.sectors import Sectors
-from fiberfuse.formats.symmetry import generated
+from fiberfuse.formats.symmetry import Symmetry, generated
 from fiberfuse.methods.block_products import BlockProduct
 from fiberfuse.recording.blocked import add_where_stored, part_of, zeros_on
 from fiberfuse.recording.folded import unfolded
@@ -104,7 +105,8 @@ def orbit_product(
         part_of(recorder, tensor, side.inclusion, (side.tiles, side.holders), tensor.indices)
         for tensor, side in zip(factors, tiling.sides, strict=True)
     ]
-    pairs = [[*map(partial(_half, recorder, step.indices), tiled, factors, x)] for _, x in halves]
+    turns = _turn(step, tiled[0]) if halves else None, None
+    pairs = [[*map(partial(_half, recorder, step), tiled, factors, x, turns)] for _, x in halves]
     weights = np.minimum(tiling.sides[1].weights, 1 if recorder.job.dtype == bool else np.inf)
     products = [
         BlockProduct(recorder, (left, right.scaled(weights.astype(np.int64))), tiling.join, indices)
@@ -205,18 +207,37 @@ def _has_the_same_cells(tensor: Blocked, mirror: Indices) -> bool:
     return bool(find_blocks_in(pattern, pattern.grid[axes]).min() >= 0)
 
 
+def _turn(step: StepSymmetry, tiles: Blocked) -> Symmetry | None:
+    """An exchange of the left factor's rows with its sums, under which its halves and its tiles are
+    symmetric matrices. Real integrals with four virtual indices have one."""
+    assert step.halves is not None and step.left is not None
+    (axes, sign, _), names, pattern = step.halves, tiles.indices, tiles.pattern
+    if sign < 0 or len(step.rows) != len(step.sums):
+        return None
+    partner = dict(zip(step.rows + step.sums, step.sums + step.rows, strict=True))
+    mirror = {index: step.indices[axis] for index, axis in zip(step.indices, axes, strict=True)}
+    turned = tuple([partner[index] for index in names])
+    turn = tuple(map(names.index, turned))
+    commutes = all(mirror[partner[index]] == partner[mirror[index]] for index in names)
+    if commutes and step.left.sign_of(turn) > 0 and _has_the_same_cells(tiles, turned):
+        return generated(pattern.ndim, ((turn, 1),))
+    return None
+
+
 def _half(
     recorder: Recorder,
-    indices: Indices,
+    step: StepSymmetry,
     tiles: Blocked,
     whole: Blocked,
     mirror: tuple[Indices, int],
+    turn: Symmetry | None,
 ) -> Blocked:
-    """Its modes lie in the order of the step's `indices`, so that each tile is a matrix."""
-    order = [tiles.indices.index(index) for index in indices if index in tiles.indices]
-    pattern = BlockPattern(tiles.pattern.sectors, tiles.pattern.grid, tuple(order))
-    half = zeros_on(recorder, pattern, tiles.indices)
-    image = whole._replace(indices=mirror[0]).transposed(tiles.indices)
+    """Its modes lie in the order of the step's, so that each tile is a matrix."""
+    pattern, indices = tiles.pattern, tiles.indices
+    order = tuple([indices.index(index) for index in step.indices if index in indices])
+    grid = pattern.grid[:, least_of(pattern, turn)] if turn else pattern.grid
+    half = zeros_on(recorder, BlockPattern(pattern.sectors, grid, order), indices)
+    image = whole._replace(indices=mirror[0]).transposed(indices)
     add_where_stored(recorder, half, tiles, 0.5)
     add_where_stored(recorder, half, image, 0.5 * mirror[1])
-    return half
+    return unfolded(half, pattern, turn)

@@ -113,7 +113,8 @@ class Builder(Witness):
         elif isinstance(work, Quotient):
             tensor = self.divided(work, step.result)
         elif isinstance(work, Selection):
-            tensor = self.selected(step, work)
+            # A copy of a small part also lets `bind` drop the large tensor that it is from.
+            tensor = in_large_blocks(self.recorder, self.selected(step, work), step.result)
         elif isinstance(work, Conjugate):
             tensor = self.conjugated(self.tensors[work.source])
         else:

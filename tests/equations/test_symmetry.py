@@ -145,7 +145,8 @@ def multiplies(text, tensors, **options):
 
 @pytest.mark.parametrize("irreps", [1, 4])
 @pytest.mark.parametrize(
-    ("symmetry", "integrals", "saving"), [(PAIRS, PAIRS, 4), (ANTISYMMETRIC, ANTISYMMETRIC, 8)]
+    ("symmetry", "integrals", "saving"),
+    [(PAIRS, PAIRS, 4), (PAIRS, PAIRS | {(2, 1, 0, 3): 1}, 4), (ANTISYMMETRIC, ANTISYMMETRIC, 8)],
 )
 def test_the_ladder(symmetry, integrals, saving, irreps, either_size):
     rng = np.random.default_rng(0)
