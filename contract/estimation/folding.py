@@ -18,6 +18,7 @@ from fiberfuse.formats.symmetry import Axes, Symmetry
 
 FEW_VALUES = 2**22  # a tensor may hold so many copies, for the sake of larger blocks
 _MOST_COPIES = 1.5  # otherwise, for each unique value
+_SLACK = 1.5  # so that tiles of about that length stay whole
 _HALVES_INTENSITY = 8  # multiplies for each entry, which pay for two more passes over them
 
 
@@ -30,9 +31,9 @@ def tied_alike(sectors: Sequence[Sectors], symmetry: Symmetry) -> list[Sectors]:
 
 
 def halved(sectors: Sequence[Sectors], modes: Collection[int], times: int) -> list[Sectors]:
-    """No sector of those modes is longer than their extent, halved so many times."""
+    """No sector of those modes is much longer than their extent, halved so many times."""
     return [
-        own.tiled(-(-own.extent // 2**times)) if times and mode in modes else own
+        own.tiled(max(int(_SLACK * own.extent / 2**times), 1)) if times and mode in modes else own
         for mode, own in enumerate(sectors)
     ]
 

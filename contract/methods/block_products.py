@@ -33,6 +33,8 @@ from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
 from fiberfuse.runtime.native import is_single
 
+_WIDE = 256  # columns, from which on more of them gain nothing
+
 
 class _Arrangement(NamedTuple):
     """One way to run the product as matrices. Product n is of `left[n]` and `right[n]`."""
@@ -163,9 +165,9 @@ class BlockProduct:
     def _as_matrices(self, out: int, arrangement: _Arrangement) -> Views:
         """The result's blocks are views of the products, which accumulate in place."""
         _, (one, other), lefts, rights = arrangement
-        across = int(other.lines.max()) + 1
+        classes = int(other.lines.max()) + 1
         keys, firsts, products = np.unique(
-            one.lines.take(lefts) * across + other.lines.take(rights), True, True
+            one.lines.take(lefts) * classes + other.lines.take(rights), True, True
         )
         heights, widths = one.heights.take(lefts[firsts]), other.heights.take(rights[firsts])
         batches = one.batches.take(lefts[firsts])
@@ -188,14 +190,21 @@ class BlockProduct:
         table[:, tables.LEFT_TRANSPOSED] = ~one.sums_last.take(a)
         table[:, tables.RIGHT_TRANSPOSED] = other.sums_last.take(b)
         table[:, tables.ADDS] = np.append(False, table[1:, tables.OUT] == table[:-1, tables.OUT])
-        recorder = self.recorder
+        # BLAS's vectors run along the rows of a product, so these should be its longer side.
+        by_columns = ((m > 1.5 * n) & (n < _WIDE)) @ (m * table[:, tables.K]) > m @ table[
+            :, tables.K
+        ] / 2
+        recorder, record = (
+            self.recorder,
+            tables.record_transposed if by_columns else tables.record_matrices,
+        )
         right = other.record(recorder, 0, self.right.nnz)
         if one.packing is None:
-            tables.record_matrices(recorder, (out, self.left.buffer, right), table)
+            record(recorder, (out, self.left.buffer, right), table)
         for start, stop in itertools.pairwise(() if one.packing is None else one.panels()):
             panel = table[(table[:, tables.LEFT] >= start) & (table[:, tables.LEFT] < stop)]
             panel[:, tables.LEFT] -= start
-            tables.record_matrices(recorder, (out, one.record(recorder, start, stop), right), panel)
+            record(recorder, (out, one.record(recorder, start, stop), right), panel)
 
         example = np.empty(self.pattern.count, np.int64)
         example[self.targets] = np.arange(len(self.targets))
@@ -203,7 +212,9 @@ class BlockProduct:
             side.place_of(paired.take(example))
             for side, paired in ((one, self.lefts), (other, self.rights))
         )
-        c = np.searchsorted(keys, row_class * across + column_class)
+        c = np.searchsorted(keys, row_class * classes + column_class)
         m, n = heights.take(c), widths.take(c)
-        groups = (one.side.batch, m * n), (one.side.lines, n), (other.side.lines, np.ones_like(n))
-        return packed_views(self.pattern, self.indices, starts.take(c) + row * n + column, groups)
+        down, across = (np.ones_like(m), m) if by_columns else (n, np.ones_like(n))
+        groups = (one.side.batch, m * n), (one.side.lines, down), (other.side.lines, across)
+        offsets = starts.take(c) + row * down + column * across
+        return packed_views(self.pattern, self.indices, offsets, groups)

@@ -52,6 +52,18 @@ def record_matrices(recorder: Recorder, buffers: tuple[int, int, int], table: Ar
     recorder.pending.append(cut.operation(Kind.MATRICES, buffers, table))
 
 
+def record_transposed(recorder: Recorder, buffers: tuple[int, int, int], table: Array) -> None:
+    """As `record_matrices`, but each product is written column by column."""
+    ours, theirs = (
+        (M, LEFT, LEFT_LEADING, LEFT_TRANSPOSED),
+        (N, RIGHT, RIGHT_LEADING, RIGHT_TRANSPOSED),
+    )
+    table[:, ours + theirs] = table[:, theirs + ours]
+    table[:, (LEFT_TRANSPOSED, RIGHT_TRANSPOSED)] ^= 1
+    table[:, OUT_LEADING] = table[:, N]
+    record_matrices(recorder, (buffers[0], buffers[2], buffers[1]), table)
+
+
 def matrix_costs(recorder: Recorder, m: Any, n: Any, k: Any) -> Any:
     """Of numbers, or of arrays of them."""
     rate = costs.BLAS_MULTIPLY if recorder.job.blas else costs.STRIDED_MULTIPLY
