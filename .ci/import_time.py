@@ -1,4 +1,4 @@
-"""Fail if importing fiberfuse, NumPy included, takes over 2.5 times as long as importing NumPy."""
+"""Fail if importing fiberfuse, NumPy included, takes over twice as long as importing NumPy."""
 
 import subprocess
 import sys
@@ -17,4 +17,4 @@ tries = [subprocess.check_output([sys.executable, "-I", "-c", PROBE]).split() fo
 numpy_seconds, own_seconds = (min(map(float, column)) for column in zip(*tries, strict=True))
 ratio = 1 + own_seconds / numpy_seconds
 print(f"importing fiberfuse takes {ratio:.2f} times NumPy's {numpy_seconds * 1000:.0f} ms")
-sys.exit(ratio > 2.5)
+sys.exit(ratio > 2)

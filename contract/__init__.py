@@ -1,5 +1,6 @@
 """Sparse einsum: contraction trees from nonzero counts, run as fused loop nests on CSF."""
 
+import importlib as _importlib
 import typing as _typing
 
 from fiberfuse.cache import cache_info, clear_cache, set_cache_limit
@@ -7,28 +8,30 @@ from fiberfuse.contraction import contract
 from fiberfuse.errors import FiberfuseError
 from fiberfuse.formats.pairs import integrals_from_pairs
 from fiberfuse.formats.tensor import SparseTensor
-from fiberfuse.frozen import Frozen, freeze
 from fiberfuse.numpy_calls import concatenate, einsum, stack, tensordot, transpose
-from fiberfuse.plans import Plan, plan
 from fiberfuse.specs import TensorSpec
-from fiberfuse.streaming import contract_slices
 
 if _typing.TYPE_CHECKING:
     from fiberfuse.formats.files import load, read_fcidump, save, write_fcidump
+    from fiberfuse.frozen import Frozen, freeze
     from fiberfuse.planning.search.optimizer import PathOptimizer
+    from fiberfuse.plans import Plan, plan
+    from fiberfuse.streaming import contract_slices
 else:
+    _LOADED_ON_DEMAND = {
+        **dict.fromkeys(("load", "read_fcidump", "save", "write_fcidump"), "formats.files"),
+        **dict.fromkeys(("Frozen", "freeze"), "frozen"),
+        **dict.fromkeys(("Plan", "plan"), "plans"),
+        "PathOptimizer": "planning.search.optimizer",
+        "contract_slices": "streaming",
+    }
 
     def __getattr__(name: str) -> object:
-        """The readers and writers of files, and opt_einsum, are loaded when first asked for."""
-        if name == "PathOptimizer":
-            from fiberfuse.planning.search.optimizer import PathOptimizer
-
-            return PathOptimizer
-        if name not in ("load", "read_fcidump", "save", "write_fcidump"):
+        """What needs the engine, files or opt_einsum is loaded when it is first asked for."""
+        if name not in _LOADED_ON_DEMAND:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from fiberfuse.formats import files
-
-        return getattr(files, name)
+        module = _importlib.import_module(f"{__name__}.{_LOADED_ON_DEMAND[name]}")
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

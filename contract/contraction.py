@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +11,6 @@ from numpy.typing import DTypeLike
 
 from fiberfuse.cache import parsed, recall
 from fiberfuse.call import Call
-from fiberfuse.evaluation import evaluate
 from fiberfuse.expression import Binding, Expression
 from fiberfuse.expression.interleaved import from_interleaved, is_interleaved
 from fiberfuse.formats.foreign import needs_gradient
@@ -113,6 +113,14 @@ def _converted(given: Sequence[Any], lent: bool) -> list[Operand]:
     return [converted[id(operand)] for operand in given]
 
 
+@functools.cache
+def _engine() -> Callable[[Call, Sequence[Operand]], list[Any]]:
+    """It is half of the package, which a program that only handles tensors need not wait for."""
+    from fiberfuse.evaluation import evaluate
+
+    return evaluate
+
+
 def run_call(call: Call, operands: Sequence[Operand], out: Any) -> Any:
     options, targets = call.options, None
     if out is not None:
@@ -125,7 +133,7 @@ def run_call(call: Call, operands: Sequence[Operand], out: Any) -> Any:
                 call = call._replace(
                     options=checked_options(**options._asdict() | {"dtype": wider})
                 )
-    results = evaluate(call, operands)
+    results = _engine()(call, operands)
     if targets is None:
         return options.returned(results)
     write_results(results, targets)

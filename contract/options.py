@@ -19,8 +19,6 @@ from fiberfuse.formats.magnitudes import nearest_float
 from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.formats.values import checked_dtype
-from fiberfuse.planning.search.paths import checked_paths, external_optimizer
-from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.specs import TensorSpec, spec_pattern
 
 _MOST_THREADS = 1024  # more is a mistake, and each would get a stack and workspaces
@@ -123,13 +121,15 @@ def _is_integer(value: object) -> bool:
 def _checked_optimize(optimize: Any) -> Any:
     if optimize is None or isinstance(optimize, bool) or callable(optimize):
         return optimize if callable(optimize) else None
+    from fiberfuse.planning.search import paths, strategy
+
     if isinstance(optimize, str):
-        if not is_automatic(optimize):
-            external_optimizer(optimize)
+        if not strategy.is_automatic(optimize):
+            paths.external_optimizer(optimize)
         return None if optimize == "auto" else optimize
     if not isinstance(optimize, list | tuple):
         raise OperandTypeError(f"optimize must be a name, a path or an optimizer, not {optimize!r}")
-    return checked_paths(optimize)
+    return paths.checked_paths(optimize)
 
 
 def _patterns(onto: Any) -> tuple[StoredPattern | None, ...]:

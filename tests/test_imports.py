@@ -119,3 +119,4 @@ def test_nothing_heavy_is_loaded(code):
     loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
     assert "fiberfuse" in loaded
     assert HEAVY.intersection(loaded) == set()
+    assert ("fiberfuse.planning" in loaded) == ("contract" in code)

@@ -40,8 +40,8 @@ def test_another_process_skips_the_search():
     A, B, expected = problem()
     script = """
 import pickle, sys
-from fiberfuse.planning import planner
-del planner.find_trees
+from fiberfuse.planning import term_trees
+del term_trees.find_trees
 p, A, B = pickle.load(sys.stdin.buffer)
 pickle.dump((p(A, B), str(p.report)), sys.stdout.buffer)
 """

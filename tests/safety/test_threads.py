@@ -238,7 +238,8 @@ def fork_while_a_thread_takes_a_fingerprint():
 
     def work():
         expression, operands = problem(0)
-        assert_close(ff.contract(expression, *operands), expression, operands)
+        for _ in range(2):  # patterns are hashed on their second sight
+            assert_close(ff.contract(expression, *operands), expression, operands)
 
     hashlib.sha256 = stalled
     threading.Thread(target=work, daemon=True).start()
