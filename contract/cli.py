@@ -249,7 +249,9 @@ def _expression(argument: str) -> Expression:
     if not argument.startswith("@"):
         return parse(argument)
     try:
-        return parse(Path(argument[1:]).read_text("utf-8-sig"))
+        if not (text := Path(argument[1:]).read_text("utf-8-sig")).strip():
+            raise ExpressionError("the file is empty")
+        return parse(text)
     except (ExpressionError, UnicodeError) as error:
         raise ExpressionError(f"{argument[1:]}: {error}") from None
 

@@ -23,7 +23,7 @@ from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
 from fiberfuse.scanning import sparsified
-from fiberfuse.specs import TensorSpec, summarized
+from fiberfuse.specs import TensorSpec, is_labelled, summarized
 from fiberfuse.ties import Ties
 
 if TYPE_CHECKING:
@@ -200,7 +200,8 @@ def plan(
     given = [converted[id(x)] for x in bound]
     call = Call(parsed, binding, options, executor, progress)
     masks = tuple(onto) if isinstance(onto, list | tuple) else (onto,)
-    if stand_ins := summarized([*given, *masks]):
+    statements = call.job(given).program.statements if any(map(is_labelled, given)) else ()
+    if stand_ins := summarized([*given, *masks], [statement.shape for statement in statements]):
         given, onto = stand_ins[: len(given)], stand_ins[len(given) :] if any(masks) else None
     ties, tensors, executable = _prepared(masked := _with_onto(call, onto), given)
     waits = stand_ins and any(masks)

@@ -41,10 +41,17 @@ class _Labelled:
         return packing.packed_pattern(self.law.pattern(), self.symmetry)
 
     @computed_once
+    def sectors(self) -> Conservation:
+        """With a coordinate for each sector, and so an entry for each block."""
+        return self.law._replace(labels=[np.unique(own, axis=0) for own in self.law.labels])
+
+    @computed_once
     def is_outsized(self) -> bool:
-        law, entries = self.law, self.law.count()
-        sectors = law._replace(labels=[np.unique(own, axis=0) for own in law.labels])
-        return entries > MOST_CELLS or (entries > _MOST_ENTRIES and sectors.count() > _MOST_BLOCKS)
+        if volume(map(len, self.law.labels)) <= _MOST_ENTRIES:
+            return False
+        entries = self.law.count()
+        is_fine = entries > _MOST_ENTRIES and self.sectors.count() > _MOST_BLOCKS
+        return is_fine or entries > MOST_CELLS
 
     @computed_once
     def summarized(self) -> _Labelled:
@@ -154,13 +161,20 @@ def is_labelled(operand: object) -> bool:
     return isinstance(operand, TensorSpec) and operand._labelled is not None
 
 
-def summarized(tensors: Sequence[Any]) -> list[Any] | None:
-    """With all specs from labels summarized, if one has too many blocks to plan with.
+def summarized(tensors: Sequence[Any], made: Sequence[tuple[int, ...]]) -> list[Any] | None:
+    """With all specs from labels summarized, if one has too many blocks to plan with, or if a
+    tensor of one of the shapes that are `made` from them may have.
 
     A summary's laws would be lost on a real pattern, so none may stand beside them.
     """
     found = {id(x): x._labelled for x in tensors if isinstance(x, TensorSpec) and x._labelled}
-    if not any(labelled.is_outsized for labelled in found.values()):
+    most = max((len(own) for x in found.values() for own in x.sectors.labels), default=1) or 1
+    grows = any(
+        volume(shape) / most > _MOST_ENTRIES
+        and volume(min(extent, most) for extent in shape) / most > 8 * _MOST_BLOCKS
+        for shape in made
+    )
+    if not (grows or any(labelled.is_outsized for labelled in found.values())):
         return None
     if not all(x is None or isinstance(x, TensorSpec | np.ndarray) for x in tensors):
         return None

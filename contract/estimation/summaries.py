@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fiberfuse.estimation.folding import folded
 from fiberfuse.estimation.laws import LABEL_BITS, Labels, Laws
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.conservation import Conservation
@@ -45,11 +46,10 @@ class Summary(BlockPattern):
 
 
 class PackedSummary(PackedBlocks):
-    """It has no tiles."""
-
     def __init__(self, whole: Summary, symmetry: Symmetry, nnz: int) -> None:
         self.whole, self.symmetry, self.nnz, self.side = whole, symmetry, nnz, 0
         self.shape, self.ndim, self.mode_order = whole.shape, whole.ndim, whole.mode_order
+        self.tiles = Summary(folded(whole, symmetry)[1], whole.laws)
 
 
 def laws_of(pattern: Any) -> Laws:

@@ -54,8 +54,11 @@ def draw_terms(axes: Any, figures: Figures) -> list[str]:
     axes.set_ylim(max(len(bars), 1) - 0.4, -0.6)
     axes.set_xlim(0, 1.5 * max((bar[1] for bar in bars), default=1))
     axes.set_xticks([tick for tick in axes.get_xticks() if tick <= min(axes.get_xlim()[1], 1)])
-    _frame(axes, "Share of the time, by term", axes.xaxis, "{:.0%}".format)
+    whole = "time" if figures["seconds"] else "work"
+    _frame(axes, f"Share of the {whole}, by term", axes.xaxis, "{:.0%}".format)
     notes = [f"scalings are with {extents(figures['spaces'])}"] * bool(figures["spaces"])
+    if any(term["number"] in merged for term in shown):
+        notes.append("terms are alike if a factor that they have in common is pulled out")
     saves = any(saving(_saved(term)) for term in shown)
     return notes + ["saves: the factor by which symmetry and sparsity cut the multiplies"] * saves
 

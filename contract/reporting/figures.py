@@ -115,6 +115,8 @@ class Factored(TypedDict):
 
 
 class Slices(TypedDict):
+    """`count` is 0 if slices are needed, but were not looked for."""
+
     indices: list[str]
     count: Count
     whole_peak_bytes: Count

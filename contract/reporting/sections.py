@@ -111,7 +111,7 @@ def _terms(figures: Figures) -> Iterator[Section]:
         return
     products = [term for term in terms if term["multiplies"] or term["path"] != [[0]]]
     shown = sorted(products, key=lambda term: -term["share"])[:_MOST_TERMS]
-    merged = merged_terms(figures)
+    merged, whole = merged_terms(figures), "time" if figures["seconds"] else "work"
     has_blocks = all(step["method"] in _ON_BLOCKS for step in figures["steps"])
     columns: dict[str, Callable[[TermFigures], str]] = {
         "term": lambda term: f"{term['number']}{'+' * (term['number'] in merged)}",
@@ -121,12 +121,12 @@ def _terms(figures: Figures) -> Iterator[Section]:
         "multiplies": lambda term: number(term["multiplies"]),
         "blocks" if has_blocks else "zeros": lambda term: saving(term["sparsity_saving"]),
         "permutations": lambda term: saving(term["symmetry_saving"]),
-        "time": lambda term: share(term["share"]),
+        whole: lambda term: share(term["share"]),
     }
     if shown:
         grid, notes = _grid(columns, shown), _omitted(shown, products, "cheaper product")
         if sums := sum(step["share"] for step in figures["steps"] if step["term"] is None):
-            notes.append(f"adding up the terms takes {share(sums)} of the time")
+            notes.append(f"adding up the terms takes {share(sums)} of the {whole}")
         if spaces:
             notes.append(f"scaling: of the costliest step, with {spaces}")
         if savers := [name for name in grid.head if name in ("blocks", "zeros", "permutations")]:

@@ -14,9 +14,9 @@ from fiberfuse.runtime.blas_buffers import NUMPY, threads_with_buffers
 
 _SIDE, _PRODUCTS = 64, 16  # the largest matrices that BLAS multiplies on one thread unasked
 _NEAR, _FAR = 2**15, 2**21  # values, within a core's caches and beyond them
-_TRIES = 7  # of which the best counts, since other processes only ever slow one down
+_ROUNDS = 20  # of which the best counts, since other processes only ever slow one down
 # Nanoseconds for each value, on a machine where the constants of `costs` hold.
-_USUAL_GATHER, _USUAL_UPDATE = 1.2, 0.35
+_USUAL_GATHER, _USUAL_UPDATE = 1.0, 0.3
 
 
 class Speed(NamedTuple):
@@ -28,23 +28,16 @@ class Speed(NamedTuple):
     memory: float
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    return min(timeit.repeat(work, number=1, repeat=_TRIES))
-
-
-def _blas_seconds() -> float:
-    if not threads_with_buffers(NUMPY, 1):
-        return costs.STRIDED_MULTIPLY * 1e-9  # a run would do without BLAS too
-    left, right, out = np.ones((3, _PRODUCTS, _SIDE, _SIDE))
-    return _seconds(lambda: np.matmul(left, right, out=out)) / _PRODUCTS / _SIDE**3
-
-
 @cache
 def machine_speed() -> Speed:
-    near, far = np.ones(_NEAR), np.ones(_FAR)
-    places = np.arange(_NEAR) * 40_503 % _NEAR
-    return Speed(
-        _blas_seconds(),
-        _seconds(lambda: near.take(places)) / _NEAR / _USUAL_GATHER,
-        _seconds(lambda: np.negative(far, out=far)) / _FAR / _USUAL_UPDATE,
-    )
+    left, right, out = np.ones((3, _PRODUCTS, _SIDE, _SIDE))
+    near, far, places = np.ones(_NEAR), np.ones(_FAR), np.arange(_NEAR) * 40_503 % _NEAR
+    probes: list[Callable[[], object]] = [lambda: near.take(places), lambda: np.negative(far, far)]
+    if threads_with_buffers(NUMPY, 1):
+        probes.append(lambda: np.matmul(left, right, out))
+    rounds = [[min(timeit.repeat(x, number=1, repeat=2)) for x in probes] for _ in range(_ROUNDS)]
+    gather, update, *product = np.min(rounds, axis=0).tolist()
+    loops, memory = gather / _NEAR / _USUAL_GATHER, update / _FAR / _USUAL_UPDATE
+    # Without room for BLAS's buffers, a run does without it too.
+    blas = product[0] / _PRODUCTS / _SIDE**3 if product else costs.ROW_MULTIPLY * loops
+    return Speed(blas, loops, memory)

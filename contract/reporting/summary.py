@@ -28,7 +28,9 @@ def title_of(figures: Figures) -> str:
         return f"a product of {factors:,} factors"
     if len(terms) == 1 or ("\n" not in text.strip() and len(text) < 90):
         return one_line(text, 90)
-    return f"{one_line(names, 60)}, from {len(terms):,} terms"
+    # A permutation operator has a term for each image of its part, which the user did not write.
+    written = sum(not re.fullmatch(r"part\d+\([^()]*\)", term["tree"]) for term in terms)
+    return f"{one_line(names, 60)}, from {counted(written, 'term')}"
 
 
 def own_names(figures: Figures) -> set[str]:
@@ -57,7 +59,7 @@ def totals(figures: Figures) -> str:
     if figures["seconds"]:
         parts.append(_time(figures["seconds"], figures))
     memory = f"{size(whole_bytes(figures))} at the peak"
-    if figures["refusal"]:
+    if figures["refusal"] or figures["peak_bytes"] > figures["memory_limit"]:
         memory += f", which would not fit in {size(figures['memory_limit'])}"
     elif not in_one_piece(figures):
         memory += f" in one piece, {size(figures['peak_bytes'])} in "
@@ -121,7 +123,8 @@ def _memory(figures: Figures) -> Iterator[tuple[str, str]]:
     tiles, slices, memory = figures.get("tiles"), figures["slices"], figures["memory"]
     is_sliced = slices and slices["indices"] and not figures["refusal"]
     text = size(peak) + (" in tiles" if tiles else " in slices" if is_sliced else "")
-    text += " in one piece" * bool(figures["refusal"])
+    is_open = slices is not None and not slices["count"]
+    text += " in one piece" * bool(figures["refusal"] or is_open)
     if held := sum(operand.get("bytes", 0) for operand in figures["operands"]):
         text += f", beside {size(held)} of operands"
     fits = peak <= limit and not figures["refusal"]
@@ -131,6 +134,8 @@ def _memory(figures: Figures) -> Iterator[tuple[str, str]]:
         yield "tiles", f"{_along(tiles)}, each with {number(tiles['values'])} values of {made}"
     elif slices and is_sliced:
         yield "slices", _along(slices)
+    elif is_open:
+        yield "slices", "needed, but not worked out for so long a program; the time is without them"
     if tiles or is_sliced:
         yield "in one piece", size(whole) + f", beyond the limit of {size(limit)}" * (whole > limit)
     if memory and (whole > limit or not fits):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -36,8 +37,11 @@ from fiberfuse.reporting.terms import term_figures
 from fiberfuse.reporting.timing import timing_of
 from fiberfuse.scheduling.footprint import footprint_of
 from fiberfuse.scheduling.schedule import Schedule
-from fiberfuse.slicing.decision import Slicing, output_bytes, plan_slices
+from fiberfuse.slicing.decision import Slicing, TooLongError, output_bytes, plan_slices
 from fiberfuse.tiling.choice import Tiling, plan_tiles
+
+# Whoever sizes a job of minutes wants the answer at once, and slicing a term takes some 30 ms.
+_LONG_JOB, _MOST_SLICED_TERMS = 1e11, 80
 
 
 class Asked(NamedTuple):
@@ -50,7 +54,13 @@ class Asked(NamedTuple):
 
 def foreseen(asked: Asked, planned: Planned) -> Figures:
     written = replace(planned.job, program=planned.job.written(planned.trees)[0])
-    parting = plan_tiles(written, planned.operands) or plan_slices(planned)
+    most_terms = _MOST_SLICED_TERMS if planned.cost > _LONG_JOB else math.inf
+    try:
+        parting = plan_tiles(written, planned.operands) or plan_slices(planned, most_terms)
+    except TooLongError:
+        figures = survey(asked, *forecast(planned))[0]
+        figures["slices"] = Slices(indices=[], count=0, whole_peak_bytes=figures["peak_bytes"])
+        return figures
     return survey(asked, *forecast(planned), parting)[0]
 
 
@@ -81,7 +91,7 @@ def survey(
         threads=job.threads,
         seconds=timing.seconds,
         first_seconds=timing.first_seconds,
-        memory=_memory(planned, peak, outputs, _largest(steps, terms), parting),
+        memory=_memory(planned, peak, outputs, _held_tensors(planned, steps, terms), parting),
         spaces=scalings.extents,
         multiplies=count(sum(step["multiplies"] for step in steps)),
         output_nnz=count(sum(output["nnz"] for output in outputs)),
@@ -112,19 +122,29 @@ def survey(
     return figures, listing
 
 
-def _largest(steps: Sequence[StepFigures], terms: Sequence[TermFigures]) -> list[Blame]:
-    """The largest stored step, if there is one. Of equals, one that the user named goes first."""
+def _held_tensors(
+    planned: Planned, steps: Sequence[StepFigures], terms: Sequence[TermFigures]
+) -> Iterator[Blame]:
+    """What a run in one piece stores, with the tensors that the user named first."""
     named = {term["owner"] for term in terms}
     stored = [step for step in steps if step["stage"] == step["number"]]
-    stored.sort(key=lambda step: (step["bytes"], step["name"] in named), reverse=True)
-    return [Blame(name=step["name"], bytes=step["bytes"]) for step in stored[:1]]
+    for step in sorted(stored, key=lambda step: step["name"] not in named):
+        name = step["name"]
+        if name not in named:
+            owner = f", in {terms[step['term'] - 1]['owner']}," if step["term"] else ""
+            name = f"step {step['number']}{owner * (len(terms) > 1)}"
+        yield Blame(name=name, bytes=step["bytes"])
+    for name, known in zip(planned.job.program.operand_names, planned.operands, strict=True):
+        if known.symmetry:
+            nbytes = count(known.held * planned.job.itemsize)
+            yield Blame(name=f"the working copy of {short_name(name)}", bytes=nbytes)
 
 
 def _memory(
     planned: Planned,
     whole: float,
     outputs: Sequence[OutputFigures],
-    steps: Sequence[Blame],
+    held: Iterable[Blame],
     parting: Slicing | Tiling | None,
 ) -> Memory:
     """Slices can shrink all but the results, and what a refusal has found they cannot."""
@@ -141,7 +161,7 @@ def _memory(
     return Memory(
         whole_bytes=count(whole),
         least_bytes=count(min(least, whole)),
-        largest=max([*kept, *steps], key=lambda x: x["bytes"]),
+        largest=max([*kept, *held], key=lambda x: x["bytes"]),
         largest_kept=max(kept, key=lambda x: x["bytes"]),
     )
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from fiberfuse.methods.lists import ListStage
 from fiberfuse.methods.nest.stage import NestStage
 from fiberfuse.methods.stages import Stage
 from fiberfuse.methods.table import choose_stages
-from fiberfuse.planning.graph import Given, Quotient, Sum
+from fiberfuse.planning.graph import Given, Output, Quotient, Sum
 from fiberfuse.reporting.counts import Counts
 from fiberfuse.reporting.speed import Speed, machine_speed
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, core_count
@@ -58,7 +59,7 @@ class _Work(NamedTuple):
         width = job.itemsize / 8
         blas = self.blas * speed.blas * width * (2 if job.dtype.kind == "c" else 1)
         if not job.blas:
-            blas = self.blas * costs.STRIDED_MULTIPLY * speed.loops
+            blas = self.blas * costs.ROW_MULTIPLY * speed.loops
         others = self.loops * speed.loops * max(width, 1.0) + self.memory * speed.memory * width
         is_shared = blas + others > SMALLEST_SHARED_JOB * speed.loops
         cores = min(job.threads, core_count()) if is_shared else 1
@@ -69,16 +70,16 @@ def timing_of(
     schedule: Schedule, counts: Counts, parting: Slicing | Tiling | None, whole_cost: float
 ) -> Timing:
     planned, speed = schedule.planned, machine_speed()
-    works = list(map(_Estimator(schedule, counts).work_of, schedule.steps))
+    estimator = _Estimator(schedule, counts)
+    works = [*map(estimator.work_of, schedule.steps)]
+    works += map(estimator.handing_over, planned.graph.outputs, planned.job.onto)
+    if isinstance(parting, Tiling):
+        works = _in_tiles(works, parting)
     each = [work.seconds(planned.job, speed) for work in works]
     call = _CALL + _ARRAY * sum(known.dense for known in planned.operands)
     seconds, setup = sum(each) + call * speed.loops, sum(x.setup for x in works) * speed.loops
     total = sum(each) or 1.0
     shares = [own / total for own in each]
-    if isinstance(parting, Tiling):  # half of whose passes transpose
-        passes = parting.count * parting.cost / costs.BOX_VALUE * _REARRANGED / 2
-        blas = _Work(sum(work.blas for work in works)).seconds(planned.job, speed)
-        seconds = blas + _Work(loops=passes).seconds(planned.job, speed)
     if not isinstance(parting, Slicing):
         return Timing(seconds, seconds + setup, shares)
     # Slices are planned and recorded on every call, and repeat the work that lacks a cut index.
@@ -89,11 +90,19 @@ def timing_of(
     return Timing(seconds, seconds + len(terms) * _PLANNED_STEP * speed.loops, shares)
 
 
+def _in_tiles(works: Sequence[_Work], tiling: Tiling) -> list[_Work]:
+    """The same multiplies, and the tiles' passes over their values, half of which transpose."""
+    passes = tiling.count * tiling.cost / costs.BOX_VALUE * _REARRANGED / 2
+    scale = passes / (sum(work.loops + work.memory for work in works) or 1.0)
+    return [x._replace(loops=scale * (x.loops + x.memory), memory=0.0) for x in works]
+
+
 class _Estimator:
     def __init__(self, schedule: Schedule, counts: Counts) -> None:
         self.job, self.operands = schedule.planned.job, schedule.planned.operands
         self.counts = counts
         self.given = {step.target for step in schedule.steps if isinstance(step.work, Given)}
+        self.made = {x.target for x in schedule.steps if isinstance(x.work, Stage | Sum | Quotient)}
 
     def work_of(self, step: Step) -> _Work:
         work, result = step.work, self.counts.known[step.target]
@@ -108,9 +117,23 @@ class _Estimator:
         if not isinstance(work, Sum | Quotient):
             return _Work(setup=read * costs.SORT_SETUP * result.is_indexed)
         if result.is_indexed:
-            return _Work(loops=read * 2 * costs.MOVE, setup=_SMALL_STEP + read * costs.SORT_SETUP)
+            each = 2 * costs.MOVE + self.misses(result)
+            return _Work(loops=read * each, setup=_SMALL_STEP + read * costs.SORT_SETUP)
         boxes = sum(self.boxes(use.node) for use in step.reads)
         return _Work(0.0, read * costs.MOVE + boxes, _written(result), _planning(result))
+
+    def handing_over(self, output: Output, onto: object) -> _Work:
+        """A result is copied unless its last step has made it as it is returned."""
+        known = self.counts.known[output.use.node]
+        is_made = output.use.node in self.made and onto is None and not known.blocks
+        if is_made and not (known.is_indexed and self.job.form == "array"):
+            return _Work()
+        values = volume(known.shape) if self.job.form == "array" else known.held
+        return _Work(loops=known.held * costs.MOVE, memory=values * costs.STORE)
+
+    def misses(self, known: Statistics) -> float:
+        """What a random access to a tensor's values costs on top."""
+        return costs.CACHE_MISS * min(known.nnz * self.job.itemsize / costs.CACHE_BYTES / 8, 1.0)
 
     def reading(self, position: int, known: Statistics) -> _Work:
         """Entries are counted once. Every run moves them, and packed values, into blocks."""
@@ -131,15 +154,21 @@ class _Estimator:
             cost = choose_stages(*step.region, stage.order, replace(job, runs="many")).cost
         else:
             cost -= stage.tree.size.nnz / width * costs.PATTERN_SETUP * job.setup_share
-        keys = self.counts.known[step.target].nnz / width
-        return _Work(loops=max(cost, costs.NEST_CALL), setup=_PLANNED_STEP + keys * _FOUND_KEY)
+        result, reads = (
+            self.counts.known[step.target],
+            [self.counts.known[n] for n, _ in step.reads],
+        )
+        memory = _written(result) * (result.nnz >= _CACHED_VALUES)
+        if any(known.dense and known.nnz >= _CACHED_VALUES for known in reads):
+            memory += stage.multiplies * 2 * costs.STREAM  # its rows come from afar
+        setup = _PLANNED_STEP + result.nnz / width * _FOUND_KEY
+        return _Work(0.0, max(cost, costs.NEST_CALL), memory, setup)
 
     def product(self, step: Step, stage: Stage, read: float) -> _Work:
         result = self.counts.known[step.target]
         multiplies = sum(row.multiplies for row in self.counts.rows(step))
         if isinstance(stage, ListStage):
-            far = min(result.nnz * self.job.itemsize / costs.CACHE_BYTES / 8, 1.0)
-            each = costs.LIST_MULTIPLY + far * costs.CACHE_MISS / 2
+            each = costs.LIST_MULTIPLY + self.misses(result) / 2
             setup = _SMALL_STEP + (multiplies + result.nnz) * costs.LIST_SETUP
             return _Work(loops=costs.OPERATION + multiplies * each, setup=setup)
         if isinstance(stage, HiddenBlockStage):
@@ -148,15 +177,18 @@ class _Estimator:
             return _Work(multiplies, entries * _REARRANGED, entries * costs.STREAM, setup)
         loops, memory = costs.OPERATION + self.boxes(step.target), _written(result)
         symmetry = stage.tree.symmetry
+        batch = set(step.indices).intersection(*[use.indices for use in step.reads])
         multiplies *= _SELF_IMAGES if symmetry else 1.0
         for node, indices in step.reads:
             known = self.counts.known[node]
             read = max(known.held, known.nnz / stage.tree.saving)
             read *= 2 if symmetry and symmetry.halves else 1
-            memory += read * costs.STREAM
-            if len(stage.tree.step_indices) == len(step.indices):
-                loops += read * costs.BOX_VALUE
-            elif not lies_ready(known, indices, self.order_of(node, indices), step.indices):
+            memory += read * costs.STREAM * (1 if read < _CACHED_VALUES else 2)
+            order = self.order_of(node, indices)
+            order = order and tuple([index for index in order if index not in batch])
+            if len(stage.tree.step_indices) == len(step.indices) or not step.indices:
+                loops += read * costs.BOX_VALUE * bool(known.blocks)
+            elif not lies_ready(known, indices, order, step.indices):
                 loops += read * _REARRANGED + self.boxes(node)
         return _Work(multiplies, loops, memory, _planning(result))
 
@@ -174,7 +206,7 @@ class _Estimator:
 
 def _written(known: Statistics) -> float:
     """A large tensor gets pages that must first be cleared."""
-    return known.held * (2 * costs.STREAM if known.held < _CACHED_VALUES else 2 * costs.STORE)
+    return known.held * (2 * costs.STREAM if known.held < _CACHED_VALUES else 1.5 * costs.STORE)
 
 
 def _planning(result: Statistics) -> float:

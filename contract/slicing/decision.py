@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -79,7 +80,11 @@ class Slicing(NamedTuple):
         return program and sliced(_replanned(self.given, program, operands), operands).unrefused()
 
 
-def plan_slices(planned: Planned) -> Slicing | None:
+class TooLongError(Exception):
+    """The search for slices would go through more terms than its caller will wait for."""
+
+
+def plan_slices(planned: Planned, most_terms: float = math.inf) -> Slicing | None:
     """None if the job runs whole."""
     job = planned.job
     if cause := _hopeless(planned):
@@ -89,7 +94,8 @@ def plan_slices(planned: Planned) -> Slicing | None:
     watched = job.watched and planned.cost > _LONG_WORK
     if not (job.spread or job.streamed or watched) and _fits_whole(planned):
         return None
-    slicing = sliced(replace(job, trees=planned.trees, watched=watched), planned.operands)
+    job = replace(job, trees=planned.trees, watched=watched)
+    slicing = sliced(job, planned.operands, most_terms=most_terms)
     return None if slicing.cuts_nothing else slicing
 
 
@@ -191,17 +197,21 @@ def _has_a_large_hub(job: Job, operands: Sequence[Statistics]) -> bool:
     return False
 
 
-def sliced(job: Job, operands: Sequence[Statistics], failed: bool = False) -> Slicing:
+def sliced(
+    job: Job, operands: Sequence[Statistics], failed: bool = False, most_terms: float = math.inf
+) -> Slicing:
     """The job must have its trees. `failed` says that it has run out of memory in one piece."""
     job = onto_plain_patterns(job)
-    slicing = _sliced(job, operands, failed, hopeful=False)
+    slicing = _sliced(job, operands, failed, most_terms, hopeful=False)
     # Earlier results may be far smaller than feared. A run slices anew once it knows them.
     if slicing.cause and len(slicing.statements) > 1:
-        return _sliced(job, operands, failed, hopeful=True)
+        return _sliced(job, operands, failed, most_terms, hopeful=True)
     return slicing
 
 
-def _sliced(job: Job, operands: Sequence[Statistics], failed: bool, hopeful: bool) -> Slicing:
+def _sliced(
+    job: Job, operands: Sequence[Statistics], failed: bool, most_terms: float, hopeful: bool
+) -> Slicing:
     """An intermediate that takes too much room is written out where it is read, which changes no
     earlier statement. Trees are searched again only when a changed one is reached."""
     from fiberfuse.slicing.statements import StatementSlicer
@@ -212,6 +222,8 @@ def _sliced(job: Job, operands: Sequence[Statistics], failed: bool, hopeful: boo
     held: dict[int, float] = {}
     peak = 0.0
     for number in programs.needed_statements(rewritten.program):
+        if most_terms < math.inf and _needed_terms(wanted) > most_terms:
+            raise TooLongError
         if wanted.statements[number : number + 1] != job.program.statements[number : number + 1]:
             job = _replanned(job, wanted, operands)
             rewritten = programs.with_separate_outputs(job)
@@ -241,6 +253,10 @@ def _sliced(job: Job, operands: Sequence[Statistics], failed: bool, hopeful: boo
         peak = max(peak, sum(held.values()) + max(term.peak_bytes for term in slices.terms))
         held = {s: nbytes for s, nbytes in held.items() if last_readers.get(s, number + 1) > number}
     return Slicing(rewritten, statements, peak, job)
+
+
+def _needed_terms(program: Program) -> int:
+    return sum(len(program.statements[n].terms) for n in programs.needed_statements(program))
 
 
 def _inlined(program: Program, source: int) -> Program | None:

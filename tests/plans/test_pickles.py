@@ -17,7 +17,7 @@ from fiberfuse import plans
 from fiberfuse.errors import FormatError
 
 PROGRAM = "X(i,l) = A(i,j) B(j,k) A(k,l) - 1/2 B(l,i)"
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "plan_version1.pickle"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def problem():
@@ -78,9 +78,22 @@ def test_a_newer_version_is_refused(monkeypatch):
 def test_version_1_still_loads():
     """The fixture is `plan(PROGRAM, TensorSpec((10, 10), 30), TensorSpec((10, 10), 30))`."""
     A, B, expected = problem()
-    p = pickle.loads(FIXTURE.read_bytes())
+    p = pickle.loads((FIXTURES / "plan_version1.pickle").read_bytes())
     np.testing.assert_array_equal(p(A, B).todense(), expected)
     assert len(p.path) == 2
     assert PROGRAM in str(p.report)
     assert PROGRAM in p.report._repr_html_()
     assert math.isnan(p.report.seconds)
+
+
+def test_version_2_still_loads():
+    """The fixture is `plan(PROGRAM, a, a, onto=a, threads=1, memory_limit="1GB")`, for the spec
+    `a = TensorSpec.conserving([np.arange(10) % 2] * 2, "xor")`."""
+    A, B, expected = problem()
+    p = pickle.loads((FIXTURES / "plan_version2.pickle").read_bytes())
+    parity = np.arange(10) % 2
+    np.testing.assert_array_equal(p(A, B).todense(), expected * (parity[:, None] == parity))
+    assert (p.report.multiplies, p.report.output_nnz) == (600, 50)
+    assert 0 < p.report.seconds < p.report.first_seconds
+    assert "i³" in str(p.report)
+    assert PROGRAM in p.report._repr_html_()

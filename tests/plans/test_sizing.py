@@ -8,6 +8,7 @@ import fiberfuse as ff
 from fiberfuse.errors import MemoryLimitError
 from fiberfuse.reporting import timing, wording
 from fiberfuse.reporting.speed import Speed
+from fiberfuse.slicing import statements
 
 Spec = ff.TensorSpec
 RING = """
@@ -104,6 +105,15 @@ def test_a_refused_job_shows_what_it_needs_and_what_is_to_blame():
     assert figures["slices"] is None
     assert "'r'" in figures["refusal"]
     assert "r takes 524 kB" in str(report)
+
+
+def test_a_long_program_of_long_terms_is_not_searched_for_slices(monkeypatch):
+    monkeypatch.delattr(statements, "cut_to_fit")
+    text = "s() = " + " + ".join(f"A{n}(i,j) B(j,k) C(k,i)" for n in range(90))
+    specs = dict.fromkeys(["B", "C", *(f"A{n}" for n in range(90))], Spec((10**5, 10**5)))
+    report = ff.plan(text, specs, memory_limit="1GB").report
+    assert report.to_dict()["slices"]["count"] == 0
+    assert "needed, but not worked out" in str(report)
 
 
 def test_the_least_memory_parts_what_is_refused_from_what_runs():

@@ -65,7 +65,7 @@ def test_entries_are_counted_without_blocks(seed):
     assert count == ff.SparseTensor.conserving(labels, rules, signs, symmetry=symmetry).nnz
 
 
-def planned(kind, symmetry):
+def planned(kind, symmetry, **more):
     o, v = ([(x, s) for s in (1, -1) for x in y] for y in ([0, 0, 1, 2, 3], [0, 1, 1, 1, 2, 3, 3]))
 
     def tensor(*labels):
@@ -75,7 +75,7 @@ def planned(kind, symmetry):
     operands = {"g": tensor(*[o + v] * 4), "t1": tensor(o, v), "t2": tensor(o, o, v, v)}
     spaces = {"ijmn": slice(0, len(o)), "abef": slice(len(o), None)}
     options = {"spaces": spaces, "outputs": ("r", "energy"), "onto": (operands["t2"], None)}
-    return ff.plan(PROGRAM, operands, **options), operands
+    return ff.plan(PROGRAM, operands, **options, **more), operands
 
 
 @pytest.mark.parametrize("symmetry", [None, PAIRS])
@@ -92,11 +92,25 @@ def test_summaries_give_the_figures_of_the_blocks_and_a_plan_that_runs(summarize
         np.testing.assert_allclose(runnable(tensors)[0].data, real(tensors)[0].data, atol=1e-9)
 
 
+def test_summaries_are_sliced_as_blocks_are(summarize):
+    summarize()
+    figures = planned(Spec, PAIRS, memory_limit="100kB")[0].report.to_dict()
+    assert figures["slices"]["count"] > 1
+    assert figures["memory"]["largest"]["name"] == "the working copy of g"
+
+
 def test_a_parity_that_follows_from_another_label_is_not_counted_twice(summarize):
     summarize()
     labels = np.stack([np.arange(12) % 2, np.arange(12) % 4], axis=1)
     spec = Spec.conserving([labels] * 2, ("xor", "sum"), (1, -1))
     assert ff.plan("ij,jk->ik", spec, spec).report.multiplies == 4 * 3**3
+
+
+def test_a_statement_of_many_blocks_is_not_spelled_out():
+    t = Spec.conserving([np.arange(320) % 16] * 3, "xor")
+    report = ff.plan("X(a,b,c,d,e,f) = t(a,b,c) t(d,e,f)", t).report
+    assert report.output_nnz == t.nnz**2
+    assert not report.to_dict()["outputs"][0]["exact"]
 
 
 def test_more_values_than_a_tensor_could_hold():
