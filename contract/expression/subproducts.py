@@ -24,8 +24,10 @@ def split_products(
 ) -> dict[Step, int]:
     """Give a statement to the `chosen` steps, or to all, and return their sources.
 
-    `trees` has one for each term in order.
+    `trees` has one for each term in order, or none at all if the job runs in tiles.
     """
+    if not trees:
+        return {}
     statements, draft.statements = draft.statements, {}
     numbered, made = enumerate(trees), {}
     for source, statement in statements.items():
