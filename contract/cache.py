@@ -177,12 +177,21 @@ def giving_way(work: Callable[[], T], memory_limit: int | None) -> T:
 
 
 def cache_info() -> CacheInfo:
-    """How many calls are remembered, the bytes that they take, and the limit on those."""
+    """How many calls are remembered, the bytes that they take, and the limit on those.
+
+    >>> ff.cache_info().limit > 0
+    True
+    """
     return CacheInfo(sum(list(calls.glances.values())), calls.nbytes, calls.limit)
 
 
 def clear_cache() -> None:
-    """Forget every remembered call, and give its memory back to the system."""
+    """Forget every remembered call, and give its memory back to the system.
+
+    >>> ff.clear_cache()
+    >>> ff.cache_info().nbytes
+    0
+    """
     large = calls.nbytes > _WORTH_RETURNING
     calls.shrink(0, 0)
     if large:
@@ -194,6 +203,12 @@ def set_cache_limit(nbytes: int) -> None:
     """Bound the bytes that remembered calls may take; 0 remembers none.
 
     Until then the bound is an eighth of the memory that the process may use, and 1 GiB at most.
+
+    >>> usual = ff.cache_info().limit
+    >>> ff.set_cache_limit(2**20)
+    >>> ff.cache_info().limit
+    1048576
+    >>> ff.set_cache_limit(usual)
     """
     if not hasattr(nbytes, "__index__") or nbytes < 0:
         raise OptionError(f"the cache limit must be a number of bytes, not {nbytes!r}")

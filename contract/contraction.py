@@ -61,6 +61,11 @@ def contract(
     memory_limit: bytes, or text such as "2GB"; by default the memory that is available.
     executor: "ray" or a concurrent.futures.Executor, to run slices of the work.
     progress: show a bar during long work.
+
+    >>> A = ff.SparseTensor.from_dense([[1, 2], [0, 3]])
+    >>> ff.contract("X(i,j) = P(i/j) A(i,k) A(k,j)", A).todense()
+    array([[ 0,  8],
+           [-8,  0]])
     """
     if type(expression) is not str and is_interleaved(expression, operands):
         expression, operands = from_interleaved((expression, *operands))

@@ -2,7 +2,14 @@
 
 
 class FiberfuseError(Exception):
-    """Base of all our errors. Each also derives from ValueError, TypeError or MemoryError."""
+    """Base of all our errors. Each also derives from ValueError, TypeError or MemoryError.
+
+    >>> try:
+    ...     ff.contract("ij", np.ones(3))
+    ... except ff.FiberfuseError as error:
+    ...     print(type(error).__name__)
+    ShapeError
+    """
 
 
 class ExpressionError(FiberfuseError, ValueError):

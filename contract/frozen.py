@@ -43,6 +43,11 @@ class Frozen(Shortcut):
     operand's are its array, flat or not. Any of them may have a leading batch axis. The call
     returns the values on `pattern`, a tensor of zeros that shows where they lie, or a tuple of
     them for several `outputs`.
+
+    >>> f = ff.freeze("y(i) = A(i,j) x(j)", ff.SparseTensor.from_dense(np.eye(2)), np.ones(2))
+    >>> f([2.0, 3.0], [[1.0, 1.0], [1.0, 0.0]])
+    array([[2., 3.],
+           [2., 0.]])
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -277,6 +282,9 @@ def freeze(
     """Fix the operands' patterns and dtype, and do all the index work of `contract` now.
 
     The operands' values are not read: stored zeros count like any other entry.
+
+    >>> ff.freeze("a(i) b(i)", np.ones(2), np.ones(2))([1.0, 2.0], [3.0, 4.0])
+    array([11.])
     """
     if onto is not None:
         masks = onto if isinstance(onto, list | tuple) else [onto]

@@ -36,6 +36,9 @@ def einsum(
     """`numpy.einsum` for sparse and dense operands. The result is never a view of an operand.
 
     A tree is always planned: `optimize` matters only if it gives a path or names an optimizer.
+
+    >>> ff.einsum("ii->i", ff.SparseTensor.from_dense([[1, 2], [0, 3]])).todense()
+    array([1, 3])
     """
     if not operands:
         raise ExpressionError("einsum needs subscripts and at least one operand")
@@ -123,7 +126,11 @@ def _as_type(tensor: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
-    """`numpy.tensordot` for sparse and dense operands."""
+    """`numpy.tensordot` for sparse and dense operands.
+
+    >>> ff.tensordot(ff.SparseTensor.from_dense([[1, 2], [0, 3]]), np.array([1, 1]), 1).todense()
+    array([3, 3])
+    """
     a, b = (x if needs_gradient([x]) else as_operand(x) for x in (a, b))
     text = tensordot_subscripts(a.ndim, b.ndim, axes)
     left, right = text.partition("->")[0].split(",")
@@ -138,7 +145,11 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
-    """`numpy.transpose` for a sparse or dense operand."""
+    """`numpy.transpose` for a sparse or dense operand.
+
+    >>> ff.transpose(ff.SparseTensor((2, 3, 4)), (1, 2, 0)).shape
+    (3, 4, 2)
+    """
     a = as_operand(a)
     return a.transpose(None if axes is None else checked_permutation(axes, a.ndim, "axes"))
 

@@ -40,6 +40,9 @@ class Plan:
     Values, patterns and sizes may all be new. Operands far from those that were planned for get a
     search of their own, which leaves the plan as it is. It holds no values, and threads may share
     it.
+
+    >>> ff.plan("ij,jk,k", np.ones((9, 9)), np.ones((9, 9)), np.ones(9)).path
+    [(1, 2), (0, 1)]
     """
 
     __slots__ = (
@@ -87,7 +90,11 @@ class Plan:
             return self._figures
 
     def __call__(self, /, *operands: Any, out: Any = None, **named: Any) -> Any:
-        """Contract the operands. `out` is overwritten with the result, as in `contract`."""
+        """Contract the operands. `out` is overwritten with the result, as in `contract`.
+
+        >>> ff.plan("i,i->i", np.ones(2), np.ones(2))(np.array([1, 2]), np.array([3, 4]))
+        array([3, 8])
+        """
         expression = self._call.expression
         if named or len(operands) == 1:
             operands = expression.bind(operands, named)[0]
@@ -96,7 +103,12 @@ class Plan:
         return run_call(*self._bound(operands, {}), out)
 
     def profile(self, /, *operands: Any, **named: Any) -> Report:
-        """Run on the operands, for a report with measured counts and times beside the estimates."""
+        """Run on the operands, for a report with measured counts and times beside the estimates.
+
+        >>> x = np.ones(3)
+        >>> ff.plan("i,j", x, x).profile(x, x).to_dict()["outputs"][0]["measured_nnz"]
+        9
+        """
         from fiberfuse.reporting.profiling import profiled
         from fiberfuse.reporting.report import Report
 
@@ -183,6 +195,9 @@ def plan(
 
     Operands and options are those of `contract`, but any operand may be a `TensorSpec`. The options
     hold for every call of the plan.
+
+    >>> ff.plan("ij,jk", ff.TensorSpec((4, 5)), ff.TensorSpec((5, 6))).report.multiplies
+    120
     """
     options = checked_options(
         dtype, format, optimize, None, drop_tol, spaces, outputs, threads, memory_limit

@@ -38,6 +38,10 @@ def contract_slices(
     A place has a slice for each mode, and the places tile the result. The limit covers the piece
     that is being made and the one before it. Operands are read as pieces are asked for, and must
     not change meanwhile. The options are those of `contract`, for one output.
+
+    >>> x = np.arange(4)
+    >>> sum(int(piece.sum()) for _, piece in ff.contract_slices("i,j->ij", x, x))
+    36
     """
     options = checked_options(
         dtype, format, optimize, onto, drop_tol, spaces, outputs, threads, memory_limit

@@ -56,6 +56,11 @@ class SparseTensor(Operators):
     level.
 
     Any number of threads may read a tensor at once, but a write needs it to itself.
+
+    >>> t = SparseTensor((2, 3))
+    >>> t[1, 2] = 5
+    >>> t
+    SparseTensor(shape=(2, 3), dtype=float64, nnz=1)
     """
 
     __slots__ = ()
@@ -81,7 +86,11 @@ class SparseTensor(Operators):
         layout: LayoutLike = "csf",
         mode_order: Sequence[int] | None = None,
     ) -> "SparseTensor":
-        """Copy entries in any order. `coords` is (ndim, nnz); duplicates add up and zeros stay."""
+        """Copy entries in any order. `coords` is (ndim, nnz); duplicates add up and zeros stay.
+
+        >>> SparseTensor.from_coo([[2, 0, 2]], [1, 5, 1], (3,)).todense()
+        array([5, 0, 2])
+        """
         extents = checked_shape(shape)
         stored = checked_layout(layout, mode_order, len(extents))
         return wrap(*assembly.from_entries(extents, stored, coords, foreign.without_torch(data)))
@@ -94,7 +103,11 @@ class SparseTensor(Operators):
         layout: LayoutLike = "csf",
         mode_order: Sequence[int] | None = None,
     ) -> "SparseTensor":
-        """Copy the cells whose magnitude exceeds `tol`, and those that are NaN."""
+        """Copy the cells whose magnitude exceeds `tol`, and those that are NaN.
+
+        >>> SparseTensor.from_dense([0.0, 1e-12, 2.0], tol=1e-10).data
+        array([2.])
+        """
         cells = foreign.read(array)
         if isinstance(cells, tuple):
             raise OperandTypeError(f"this {type(array).__name__} is sparse; use from_sparse")
@@ -102,7 +115,12 @@ class SparseTensor(Operators):
 
     @staticmethod
     def from_sparse(array: Any) -> "SparseTensor":
-        """Copy a sparse array of SciPy, pydata/sparse or torch. CSR and CSC keep their layout."""
+        """Copy a sparse array of SciPy, pydata/sparse or torch. CSR and CSC keep their layout.
+
+        >>> import scipy.sparse
+        >>> SparseTensor.from_sparse(scipy.sparse.csr_array(np.eye(2))).layout
+        'csr'
+        """
         if isinstance(array, SparseTensor):
             return array.copy()
         content = foreign.read(array)
@@ -150,7 +168,11 @@ class SparseTensor(Operators):
 
     @staticmethod
     def from_bytes(buffer: Any) -> "SparseTensor":
-        """Check the output of `to_bytes` and view it. The buffer must not change afterwards."""
+        """Check the output of `to_bytes` and view it. The buffer must not change afterwards.
+
+        >>> SparseTensor.from_bytes(SparseTensor.from_dense([0, 4]).to_bytes()).data
+        array([4])
+        """
         return wrap(*encoding.decode(buffer))
 
     @property
@@ -204,7 +226,11 @@ class SparseTensor(Operators):
             self._write_part(place, foreign.read(value, "the value"))
 
     def items(self) -> Iterator[tuple[tuple[int, ...], Any]]:
-        """The stored entries as (coordinates, value), in the order of `data`."""
+        """The stored entries as (coordinates, value), in the order of `data`.
+
+        >>> [point for point, _ in SparseTensor.from_dense([[0, 4], [5, 0]]).items()]
+        [(0, 1), (1, 0)]
+        """
         return indexing.entries(self.coords, self.data)
 
     def blocks(self) -> Iterator[tuple[tuple[Array, ...], Array]]:
@@ -232,7 +258,12 @@ class SparseTensor(Operators):
     # New tensors
 
     def copy(self) -> "SparseTensor":
-        """An independent tensor, which holds on to no buffer or file that this one views."""
+        """An independent tensor, which holds on to no buffer or file that this one views.
+
+        >>> t = SparseTensor.from_dense([1, 0])
+        >>> np.shares_memory(t.copy().data, t.data)
+        False
+        """
         return _derived(self.pattern, self.data.copy())
 
     __copy__ = copy
@@ -241,7 +272,11 @@ class SparseTensor(Operators):
         return self.copy()
 
     def with_data(self, data: ArrayLike) -> "SparseTensor":
-        """A tensor with the same pattern and other values. It views `data` where it can."""
+        """A tensor with the same pattern and other values. It views `data` where it can.
+
+        >>> SparseTensor.from_dense([1, 0, 1]).with_data([7, 8]).todense()
+        array([7, 0, 8])
+        """
         pattern = self.pattern
         values = as_values(foreign.without_torch(data), pattern.nnz)
         if isinstance(pattern, packing.PackedPattern):
@@ -253,7 +288,11 @@ class SparseTensor(Operators):
     def with_layout(
         self, layout: LayoutLike = "csf", *, mode_order: Sequence[int] | None = None
     ) -> "SparseTensor":
-        """A copy in another layout."""
+        """A copy in another layout.
+
+        >>> SparseTensor.from_dense([[0, 1], [2, 0]]).with_layout("csc").data
+        array([2, 1])
+        """
         stored = checked_layout(layout, mode_order, self.ndim)
         return _derived(*packed_layouts.convert(self.pattern, self.data, stored))
 
@@ -270,12 +309,22 @@ class SparseTensor(Operators):
         return _derived(*packing.with_symmetry(self.pattern, self.data, group))
 
     def astype(self, dtype: DTypeLike) -> "SparseTensor":
+        """A copy with its values converted, as in NumPy.
+
+        >>> SparseTensor.from_dense([0.0, 2.5]).astype(int).data
+        array([2])
+        """
         held = checked_dtype(dtype)
         parity = {"b": 1, "u": 0}.get(held.kind, -1)
         converted: SparseTensor = self._mapped(lambda values: values.astype(held), parity)
         return converted
 
     def conj(self) -> "SparseTensor":
+        """A copy with conjugated values.
+
+        >>> SparseTensor.from_dense([0, 1 + 2j]).conj().data
+        array([1.-2.j])
+        """
         data = self.data
         return _derived(self.pattern, data.conj() if data.dtype.kind == "c" else data.copy())
 
@@ -298,11 +347,19 @@ class SparseTensor(Operators):
         return _derived(self.pattern, self.data.imag.copy())
 
     def prune(self, tol: float = 0.0) -> "SparseTensor":
-        """A copy without the entries whose magnitude is at most `tol`."""
+        """A copy without the entries whose magnitude is at most `tol`.
+
+        >>> SparseTensor.from_dense([1e-9, 1.0]).prune(1e-6).nnz
+        1
+        """
         return _derived(*packed_arithmetic.prune(self.pattern, self.data, tol))
 
     def transpose(self, *axes: Any) -> "SparseTensor":
-        """A copy with permuted modes, as in NumPy. Only `mode_order` changes: nothing is sorted."""
+        """A copy with permuted modes, as in NumPy. Only `mode_order` changes: nothing is sorted.
+
+        >>> SparseTensor((2, 3, 4)).transpose(2, 0, 1).shape
+        (4, 2, 3)
+        """
         given = axes[0] if len(axes) == 1 else axes or None
         if given is None:
             given = range(self.ndim)[::-1]
@@ -339,7 +396,11 @@ class SparseTensor(Operators):
         return self.reshape(self.size, order=order)
 
     def reshape(self, *shape: Any, order: str = "C") -> "SparseTensor":
-        """A copy with another shape, as in NumPy."""
+        """A copy with another shape, as in NumPy.
+
+        >>> SparseTensor.from_dense([0, 0, 0, 7]).reshape(2, 2).coords.T
+        array([[1, 1]])
+        """
         extents = integers(shape[0] if len(shape) == 1 else shape, "a shape")
         if order == "F":
             return self.T.reshape(extents[::-1]).T
@@ -348,7 +409,11 @@ class SparseTensor(Operators):
         return wrap(*reshaping.reshape(*self._whole(), extents))
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "SparseTensor":
-        """A copy of a diagonal, which becomes the last mode, as in NumPy."""
+        """A copy of a diagonal, which becomes the last mode, as in NumPy.
+
+        >>> SparseTensor.from_dense([[1, 2], [0, 3]]).diagonal().data
+        array([1, 3])
+        """
         return wrap(*reshaping.diagonal(*self._whole(), offset, axis1, axis2))
 
     # Reductions give a tensor, or a NumPy scalar if no mode is left. Absent entries count as 0.
@@ -397,28 +462,53 @@ class SparseTensor(Operators):
         return wrap(*result) if isinstance(result, tuple) else result
 
     def norm(self) -> float:
-        """The Frobenius norm."""
+        """The Frobenius norm.
+
+        >>> SparseTensor.from_dense([3, 0, 4]).norm()
+        5.0
+        """
         return packed_arithmetic.norm(self.pattern, self.data)
 
     # Other forms
 
     def todense(self) -> Array:
+        """An array of all cells.
+
+        >>> SparseTensor.from_coo([[1]], [5], (3,)).todense()
+        array([0, 5, 0])
+        """
         return dense.to_dense(*self._whole())
 
     def to_scipy(self) -> Any:
-        """A `csr_array` or `csc_array` for those layouts, and otherwise a `coo_array`."""
+        """A `csr_array` or `csc_array` for those layouts, and otherwise a `coo_array`.
+
+        >>> SparseTensor((2, 2), layout="csr").to_scipy().format
+        'csr'
+        """
         return export.to_scipy(*self._whole())
 
     def to_pydata(self) -> Any:
-        """A `sparse.COO`."""
+        """A `sparse.COO`.
+
+        >>> SparseTensor((2, 3)).to_pydata().shape
+        (2, 3)
+        """
         return export.to_pydata(*self._whole())
 
     def to_torch(self) -> Any:
-        """A torch tensor: CSR or CSC for those layouts, and otherwise coalesced COO."""
+        """A torch tensor: CSR or CSC for those layouts, and otherwise coalesced COO.
+
+        >>> SparseTensor((2, 3)).to_torch().is_sparse
+        True
+        """
         return export.to_torch(*self._whole())
 
     def to_bytes(self) -> bytes:
-        """The tensor in the versioned format of a `.csf` file."""
+        """The tensor in the versioned format of a `.csf` file.
+
+        >>> SparseTensor.from_bytes(SparseTensor((2, 3)).to_bytes()).shape
+        (2, 3)
+        """
         return concatenate(encoding.encode(self.pattern, self.data))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:

@@ -1,8 +1,10 @@
 """What is exported is promised in every later release: these tables may only grow."""
 
+import doctest
 import inspect
 import operator
 
+import numpy as np
 import pytest
 
 import fiberfuse as ff
@@ -140,3 +142,17 @@ def test_errors_share_a_base_and_are_the_usual_builtin_ones():
     assert {name for name in vars(errors) if name.endswith("Error")} == {*ERRORS, "FiberfuseError"}
     for name, builtins in ERRORS.items():
         assert all(issubclass(getattr(errors, name), b) for b in (ff.FiberfuseError, *builtins))
+
+
+@pytest.mark.parametrize("name", [*ff.__all__, *METHODS, "SparseTensor.real", "SparseTensor.imag"])
+def test_each_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    if name.endswith("to_pydata"):
+        pytest.importorskip("sparse")
+    if name.endswith("to_torch"):
+        pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    names = {"np": np, "ff": ff} | {public: getattr(ff, public) for public in ff.__all__}
+    text = operator.attrgetter(name)(ff).__doc__
+    example = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert tried and not failed

@@ -57,6 +57,11 @@ def load(
     `base` is what a text file's indices count from: 0, 1, or one of them for each mode.
     `shape` and `dtype` say what a `.tns` file leaves open. `mmap` maps a `.csf` file read-only.
     `layout` converts a tensor that has another, as `with_layout` does.
+
+    >>> import pathlib
+    >>> _ = pathlib.Path("t.tns").write_text("2 5.0")
+    >>> ff.load("t.tns").todense()
+    array([0., 5.])
     """
     name = checked_path(path)
     file_format = format_of(name)
@@ -85,6 +90,10 @@ def save(path: PathLike, tensor: object) -> None:
 
     If saving fails or is interrupted, a file that was there before stays as it was. One that is
     not writable raises `PermissionError`.
+
+    >>> ff.save("t.npz", np.eye(2))
+    >>> ff.load("t.npz").shape
+    (2, 2)
     """
     name = checked_path(path)
     file_format = format_of(name)

@@ -39,6 +39,12 @@ def long_matrix_product(threads):
     return lambda: ff.contract("ab,bc,cd,de->ae", a, a.T, a, a, threads=threads)
 
 
+def many_tiles(threads):
+    g = ff.SparseTensor.conserving([np.arange(n) % 2 for n in (200, 300, 300)], "xor")
+    text = "v(i,a,j,b) = g(Q,i,a) g(Q,j,b); E = v(i,a,j,b) v(i,b,j,a) / (e(i) + e(j) + e(a) + e(b))"
+    return lambda: ff.contract(text, g, np.ones(300), threads=threads)
+
+
 def long_search(_):
     rounds.USUAL = rounds.USUAL._replace(most=1e15, patience=100)
     rng = np.random.default_rng(0)
@@ -86,6 +92,7 @@ def interrupt(name, threads):
         (long_nest, 2),
         (long_leaf, 2),
         (long_matrix_product, 2),
+        (many_tiles, 2),
         (long_search, 1),
     ],
 )

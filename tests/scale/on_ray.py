@@ -94,6 +94,20 @@ def results_equal_the_local_ones(nodes, folder):
     assert_array_equal(doubled, 9 * ones)
 
 
+def tiles_and_packed_operands_give_the_local_results(nodes, folder):
+    labels = [np.arange(n) % 2 for n in (4, 70, 70)]
+    B = ff.SparseTensor.conserving(labels, "xor", symmetry={(0, 2, 1): 1})
+    B.data[:] = np.random.default_rng(2).standard_normal(B.nnz)
+    text, e = (
+        "v(i,a,j,b) = B(Q,i,a) B(Q,j,b); v(i,a,j,b) v(i,b,j,a) / (e(i) + e(b))",
+        np.arange(1.0, 71),
+    )
+    assert "tiles" in ff.plan(text, B, e).report.to_dict()
+    assert_allclose(ff.contract(text, B, e, executor="ray"), ff.contract(text, B, e))
+    square = ff.contract("Qia,Qja->ij", B, B, executor="ray")
+    assert_allclose(square.todense(), np.einsum("Qia,Qja->ij", B.todense(), B.todense()), atol=1e-9)
+
+
 def many_partial_sums_give_the_same_bits_each_time(nodes, folder):
     vectors = {f"v{n}": np.random.default_rng(n).standard_normal(50) * 3.0**n for n in range(20)}
     text = "X(i) = " + " + ".join(f"{name}(i)" for name in vectors)
@@ -231,6 +245,7 @@ def a_lost_node_s_slices_count_once(nodes, folder):
 
 CHECKS = [
     results_equal_the_local_ones,
+    tiles_and_packed_operands_give_the_local_results,
     many_partial_sums_give_the_same_bits_each_time,
     workers_read_their_parts_in_the_object_store,
     a_killed_worker_s_slices_count_once,
