@@ -68,7 +68,8 @@ def prepare_in_class(
 ) -> Executable | None:
     """The first half of `prepare`, for work that is not worth estimating."""
     if found := size_class.schedule(operands, keeps):
-        (schedule, scanned), planned = found, found[0].planned
+        (schedule, scanned, replays), planned = found, found[0].planned
+        keeps = keeps and replays
         return Executable(planned.job, planned.trees, keeps, scanned=scanned, schedule=schedule)
     if tiny := tiny_recording(size_class.job, operands, onto[0] if onto else None):
         pairs, recording = tiny

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation.ledger import KEY
 from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.formats.pattern import Pattern, rough_count
@@ -41,6 +42,7 @@ _JOB_BYTES, _SCHEDULE_BYTES = 500, 20_000  # of their Python objects
 class Shared(NamedTuple):
     schedule: Schedule
     scanned: tuple[int, ...]  # the arrays that may be worth taking as sparse tensors
+    replays: bool = True  # false where a replay would have to store far more than the result
 
 
 class SizeClass:
@@ -76,6 +78,8 @@ class SizeClass:
         if product.follower is not None and max(multiplies, *entries) <= MOST_ENTRIES:
             return None  # a tiny product
         nest = self._walked(operands, multiplies, listed=False)
+        if self._is_thinned_early(multiplies):
+            return nest._replace(replays=False)
         if keeps and self._list_adds_alike(nest.schedule, patterns[product.leader]):
             return self._walked(operands, multiplies, listed=True)
         return nest
@@ -87,13 +91,22 @@ class SizeClass:
             self.has_grown = True
         return self._tiny_jobs[pairs]
 
+    def _is_thinned_early(self, multiplies: int) -> bool:
+        return self.job.drop_tol is not None and multiplies > LARGE_RESULT
+
     def _fits(self, multiplies: int, entries: int) -> bool:
         """By a bound that leaves no need for slices."""
         job, product = self.job, self.product
         assert product is not None
-        if job.drop_tol is not None and multiplies > LARGE_RESULT:
-            return False
         cells = math.prod(job.program.statements[0].shape)
+        if self._is_thinned_early(multiplies):
+            # Only then does each part drop its entries before the next is made.
+            drops = product.follower is not None and job.form == "values" and job.dtype.kind == "f"
+            by_rows = product.loops[0] in job.program.statements[0].indices
+            unthinned = 2 * (job.itemsize + KEY) * min(cells, multiplies)
+            budget = job.budget if self.limited else Budget.of(None)
+            nbytes = LISTING_BYTES * entries + unthinned
+            return drops and by_rows and not job.needs_guard and nbytes <= budget.for_a_result
         listed = product.scatters_over is not None or multiplies <= _SHORT_LIST
         values = cells if job.form == "array" else min(cells, multiplies)
         values += self._array_cells * bool(job.converted)

@@ -276,3 +276,21 @@ def test_a_report_shows_the_nest_that_small_blocks_get():
     assert [step["method"] for step in plan.report.to_dict()["steps"]] == ["nest"]
     assert plan.profile(a, a).to_dict()["outputs"][0]["measured_nnz"] == a.nnz
     np.testing.assert_array_equal(plan(a, a).data, 3.0)
+
+
+@pytest.mark.memory
+def test_a_large_thinned_square_drops_entries_as_it_goes_on_every_call(monkeypatch):
+    a = sparse(np.random.default_rng(0), (20_000, 20_000), 320_000)
+    a = a.with_data(abs(a.data) / abs(a.data).max())
+    whole = a.to_scipy().tocsr() @ a.to_scipy().tocsr()
+    tol, results = float(np.quantile(whole.data, 0.999)) * (1 + 1e-9), []
+    monkeypatch.setattr("fiberfuse.evaluation.prepare_in_detail", None)
+    for _ in range(3):
+        tracemalloc.start()
+        results.append(ff.contract(PRODUCT, a, a, drop_tol=tol, threads=2))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < whole.data.nbytes / 2
+    assert len({result.data.tobytes() for result in results}) == 1
+    whole.sort_indices()
+    np.testing.assert_allclose(results[0].data, whole.data[whole.data > tol])
