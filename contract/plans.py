@@ -27,9 +27,8 @@ from fiberfuse.specs import TensorSpec, is_labelled, summarized
 from fiberfuse.ties import Ties
 
 if TYPE_CHECKING:
-    from fiberfuse.reporting.figures import Figures
+    from fiberfuse.reporting.figures import Asked, Figures
     from fiberfuse.reporting.report import Report
-    from fiberfuse.reporting.survey import Asked
 
 PICKLE_VERSION = 2  # which adds the notation's edition, and times to the report
 
@@ -112,9 +111,9 @@ class Plan:
         from fiberfuse.reporting.profiling import profiled
         from fiberfuse.reporting.report import Report
 
-        _, tensors, executable = _prepared(*self._bound(operands, named))
+        ties, tensors, executable = _prepared(*self._bound(operands, named))
         planned = executable.take_plan(tensors)
-        asked = _asked(self._call, [*map(stored_size, tensors)])
+        asked = _asked(self._call, ties, tensors, executable)
         return Report(profiled(asked, planned, tensors))
 
     def _bound(
@@ -224,9 +223,8 @@ def plan(
     program, trees = executable.job.written(executable.trees)
     terms = [term for statement in program.statements for term in statement.terms]
     scanned = tuple(n for n, tensor in enumerate(tensors) if is_dense(tensor) != is_dense(given[n]))
-    figures = partial(
-        _figures, call, [*map(stored_size, tensors)], executable.take_planner(tensors)
-    )
+    asked = _asked(call, ties, tensors, executable)
+    figures = partial(_figures, asked, executable.take_planner(tensors))
     # A pattern over a foreign buffer would keep the values in that buffer alive.
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
@@ -254,18 +252,17 @@ def _prepared(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any],
     return call.ties or Ties(), operands, executable
 
 
-def _asked(call: Call, sizes: Sequence[tuple[float, float]]) -> Asked:
-    from fiberfuse.reporting.survey import Asked
+def _asked(call: Call, ties: Ties, operands: Sequence[Any], executable: Executable) -> Asked:
+    from fiberfuse.reporting.figures import Asked
 
-    return Asked(call.expression.text, call.options.spaces, sizes)
+    sizes, looks = [*map(stored_size, operands)], executable.tying or any(ties)
+    return Asked(call.expression.text, call.options.spaces, sizes, looks)
 
 
-def _figures(
-    call: Call, sizes: Sequence[tuple[float, float]], planner: Callable[[], Planned]
-) -> Figures:
+def _figures(asked: Asked, planner: Callable[[], Planned]) -> Figures:
     from fiberfuse.reporting.survey import foreseen
 
-    return foreseen(_asked(call, sizes), planner())
+    return foreseen(asked, planner())
 
 
 def _is_filled_array(operand: Operand) -> bool:

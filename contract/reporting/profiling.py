@@ -15,8 +15,8 @@ from fiberfuse.planning.planner import Planned
 from fiberfuse.recording.recorder import Routine
 from fiberfuse.recording.recording import Recording
 from fiberfuse.reporting.counts import Counts
-from fiberfuse.reporting.figures import Figures, ProfileFigures, Unplanned
-from fiberfuse.reporting.survey import Asked, survey
+from fiberfuse.reporting.figures import Asked, Figures, ProfileFigures, Unplanned
+from fiberfuse.reporting.survey import survey
 from fiberfuse.scheduling.building import Builder
 from fiberfuse.scheduling.schedule import Step
 from fiberfuse.scheduling.walk import schedule_of

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 from fiberfuse.estimation.grids import volumes
 from fiberfuse.estimation.statistics import Statistics, volume
@@ -16,6 +15,7 @@ from fiberfuse.planning.graph import Product, Sum
 from fiberfuse.planning.planner import Planned
 from fiberfuse.reporting.counts import Counts
 from fiberfuse.reporting.figures import (
+    Asked,
     Blame,
     Factored,
     Figures,
@@ -44,14 +44,6 @@ from fiberfuse.tiling.choice import Tiling, plan_tiles
 _LONG_JOB, _MOST_SLICED_TERMS = 1e11, 80
 
 
-class Asked(NamedTuple):
-    """What a report shows as the caller gave it. `sizes` are each operand's values and bytes."""
-
-    text: str
-    spaces: Mapping[Any, Any] | None
-    sizes: Sequence[tuple[float, float]]
-
-
 def foreseen(asked: Asked, planned: Planned) -> Figures:
     written = replace(planned.job, program=planned.job.written(planned.trees)[0])
     most_terms = _MOST_SLICED_TERMS if planned.cost > _LONG_JOB else math.inf
@@ -75,7 +67,7 @@ def survey(
     job, program, steps = planned.job, planned.job.program, listing.steps
     cause = parting.cause if isinstance(parting, Slicing) else None
     footprint, parts = footprint_of(schedule), None if cause else parting
-    timing = timing_of(schedule, counts, parts, footprint.cost)
+    timing = timing_of(schedule, counts, parts, footprint.cost, asked.looks_for_ties)
     listing.enter(timing.shares, footprint.step_bytes())
     scalings, outputs = Scalings(program, asked.spaces), _outputs(planned, counts)
     terms = term_figures(program, planned.trees, steps, scalings)

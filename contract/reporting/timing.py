@@ -29,6 +29,7 @@ from fiberfuse.tiling.choice import Tiling
 
 # Nanoseconds of what no plan can avoid, and so the cost model leaves out or takes lightly.
 _CALL, _ARRAY = 5000.0, 300.0  # to find a recording, and to check one dense operand
+_TIES = 3000.0  # to look for ties in it
 _REARRANGED = 2.5  # a value that is copied into a matrix for BLAS
 _SMALL_STEP, _PLANNED_STEP = 4e5, 3e6  # to plan and record a list or an array, and any other step
 _COUNTED_ENTRY = 40.0  # to hash, count and sample an operand's entry
@@ -36,6 +37,7 @@ _FOUND_KEY = 12.0  # of a nest's result
 
 _CACHED_VALUES = 2**21
 _SELF_IMAGES = 1.25  # tiles that are their own images are multiplied in full
+_HELP = 0.75  # what each further core adds, since parts are uneven and memory is shared
 _SERIAL = 0.1  # the share of the work outside BLAS that threads do not speed up
 
 
@@ -62,12 +64,16 @@ class _Work(NamedTuple):
             blas = self.blas * costs.ROW_MULTIPLY * speed.loops
         others = self.loops * speed.loops * max(width, 1.0) + self.memory * speed.memory * width
         is_shared = blas + others > SMALLEST_SHARED_JOB * speed.loops
-        cores = min(job.threads, core_count()) if is_shared else 1
+        cores = 1 + _HELP * (min(job.threads, core_count()) - 1) * is_shared
         return blas / cores + others * (_SERIAL + (1 - _SERIAL) / cores)
 
 
 def timing_of(
-    schedule: Schedule, counts: Counts, parting: Slicing | Tiling | None, whole_cost: float
+    schedule: Schedule,
+    counts: Counts,
+    parting: Slicing | Tiling | None,
+    whole_cost: float,
+    looks_for_ties: bool,
 ) -> Timing:
     planned, speed = schedule.planned, machine_speed()
     estimator = _Estimator(schedule, counts)
@@ -76,7 +82,7 @@ def timing_of(
     if isinstance(parting, Tiling):
         works = _in_tiles(works, parting)
     each = [work.seconds(planned.job, speed) for work in works]
-    call = _CALL + _ARRAY * sum(known.dense for known in planned.operands)
+    call = _CALL + (_ARRAY + _TIES * looks_for_ties) * sum(x.dense for x in planned.operands)
     seconds, setup = sum(each) + call * speed.loops, sum(x.setup for x in works) * speed.loops
     total = sum(each) or 1.0
     shares = [own / total for own in each]

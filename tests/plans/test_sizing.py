@@ -57,7 +57,7 @@ def test_a_large_product_takes_its_multiplies_at_the_speed_of_blas_on_the_cores(
         ).report.seconds
 
     assert seconds(1) == pytest.approx(1e12 * 5e-11, rel=0.02)
-    assert seconds(2) == pytest.approx(seconds(1) / 2, rel=0.02)
+    assert seconds(1) / 2 < seconds(2) < seconds(1) / 1.5
     assert seconds(64) == seconds(4)
     assert seconds(1, complex) == pytest.approx(4 * seconds(1), rel=0.02)
 
