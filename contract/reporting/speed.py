@@ -28,6 +28,9 @@ class Speed(NamedTuple):
     memory: float
 
 
+USUAL_SPEED = Speed(costs.BLAS_MULTIPLY * 1e-9, 1e-9, 1e-9)
+
+
 @cache
 def machine_speed() -> Speed:
     left, right, out = np.ones((3, _PRODUCTS, _SIDE, _SIDE))

@@ -21,7 +21,7 @@ from fiberfuse.methods.stages import Stage
 from fiberfuse.methods.table import choose_stages
 from fiberfuse.planning.graph import Given, Output, Quotient, Sum
 from fiberfuse.reporting.counts import Counts
-from fiberfuse.reporting.speed import Speed, machine_speed
+from fiberfuse.reporting.speed import USUAL_SPEED, Speed, machine_speed
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, core_count
 from fiberfuse.scheduling.schedule import Schedule, Step
 from fiberfuse.slicing.decision import Slicing
@@ -42,7 +42,8 @@ _SERIAL = 0.1  # the share of the work outside BLAS that threads do not speed up
 
 
 class Timing(NamedTuple):
-    """`shares` of a repeated run, for each of the schedule's steps."""
+    """`shares` of a repeated run, for each of the schedule's steps, are those on a usual machine,
+    so that nothing but the two times differs between reports on one call."""
 
     seconds: float
     first_seconds: float
@@ -81,11 +82,12 @@ def timing_of(
     works += map(estimator.handing_over, planned.graph.outputs, planned.job.onto)
     if isinstance(parting, Tiling):
         works = _in_tiles(works, parting)
-    each = [work.seconds(planned.job, speed) for work in works]
     call = _CALL + (_ARRAY + _TIES * looks_for_ties) * sum(x.dense for x in planned.operands)
-    seconds, setup = sum(each) + call * speed.loops, sum(x.setup for x in works) * speed.loops
-    total = sum(each) or 1.0
-    shares = [own / total for own in each]
+    seconds, setup = sum(x.seconds(planned.job, speed) for x in works), sum(x.setup for x in works)
+    seconds, setup = seconds + call * speed.loops, setup * speed.loops
+    usual = [work.seconds(planned.job, USUAL_SPEED) for work in works]
+    total = sum(usual) or 1.0
+    shares = [own / total for own in usual]
     if not isinstance(parting, Slicing):
         return Timing(seconds, seconds + setup, shares)
     # Slices are planned and recorded on every call, and repeat the work that lacks a cut index.

@@ -152,7 +152,8 @@ v = ff.SparseTensor.from_coo([np.arange(0, 300, 7)], 1.0, (300,))
 ring = " ".join(f"A(n{k},n{(k + 1) % 14}) v(n{k})" for k in range(14))
 for text in (ring, "X(i,l) = A(i,j) A(j,k) A(k,l) A(i,l) + A(i,j) A(j,l) v(l) - A(i,j) A(l,j)"):
     p = ff.plan(text, A=A, v=v, memory_limit="1GB", threads=1)
-    print(p.path, p.report, json.dumps(p.report.to_dict()))
+    lines = [line for line in str(p.report).splitlines() if not line.startswith("  time ")]
+    print(p.path, lines, json.dumps(p.report.to_dict() | {"seconds": 0, "first_seconds": 0}))
 """
 
 
