@@ -37,7 +37,7 @@ class _TiledRoutine:
 
 
 def tiled_recording(tiles: TiledRun, zeros: Sequence[Operand]) -> Recording:
-    layouts = [getattr(result, "pattern", full_pattern(())) for result in tiles.run(zeros)]
+    layouts = [getattr(x, "pattern", full_pattern(())) for x in tiles.run(zeros, dry=True)]
     routine = _TiledRoutine(tiles, zeros, len(layouts))
     sizes = [*[0] * (len(zeros) + 1), *[layout.nnz for layout in layouts]]
     results = [*map(Result, routine.results, layouts)]

@@ -52,8 +52,12 @@ def run_rounds(
     *sources: Operand,
     executables: dict[Any, Any] | None = None,
     tick: Callable[[], object] = lambda: None,
+    dry: bool = False,
 ) -> Array:
-    """Two rows: the cells of all totals, and how often each was reached."""
+    """Two rows: the cells of all totals, and how often each was reached.
+
+    A `dry` run gets only the second right, for which the first round's results stand for all.
+    """
     executables = {} if executables is None else executables
     points, weights, runs = rounds.series
     rows = [(Rows(sources[source], len(slots)), list(slots)) for source, slots in rounds.parts]
@@ -61,11 +65,13 @@ def run_rounds(
         runs = np.ones(runs.sum(), np.int64)
     patterns = [own.pattern(points[0][slots], runs) for own, slots in rows]
     sums = [np.zeros((2, *total.shape), rounds.dtype) for total in rounds.totals]
+    results: list[Operand] = []
     for tiles, counts in zip(points, weights, strict=True):
-        operands = [own.at(tiles[slots], x) for (own, slots), x in zip(rows, patterns, strict=True)]
-        if rounds not in executables:
-            executables[rounds] = prepare(replace(rounds.job, threads=rounds.threads), operands)
-        results = executables[rounds].run(operands)
+        if not (dry and results):
+            parts = [own.at(tiles[at], x) for (own, at), x in zip(rows, patterns, strict=True)]
+            if rounds not in executables:
+                executables[rounds] = prepare(replace(rounds.job, threads=rounds.threads), parts)
+            results = executables[rounds].run(parts)
         for total, into, result in zip(rounds.totals, sums, results, strict=True):
             _add(into, total, tiles, counts, result)
         tick()
@@ -81,8 +87,9 @@ def _add(into: Array, total: _Total, tiles: Array, counts: Array, result: Operan
         result = result.todense()
     values = result[real].astype(into.dtype)
     with np.errstate(all="ignore"):
-        if counts.max() > 1:  # in real arithmetic, which makes no NaN of an infinity
-            values.reshape(len(real), -1).view(np.float64)[:] *= counts[real, None]
+        # In real arithmetic, which makes no NaN of an infinity.
+        for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
+            np.multiply(part.T, counts[real], out=part.T)
         for target, added in zip(into[:, None], (values, reached), strict=True):
             leading = np.moveaxis(
                 target, [1 + m for m in total.modes], range(1, 1 + len(total.modes))
@@ -128,13 +135,16 @@ class TiledRun:
         tiles = sum(x.series.points.nbytes + x.series.weights.nbytes for x in self.rounds)
         return tiles + sum(executable.nbytes for executable in self.executables.values())
 
-    def run(self, operands: Sequence[Operand], executor: Any = None) -> list[Any]:
+    def run(
+        self, operands: Sequence[Operand], executor: Any = None, dry: bool = False
+    ) -> list[Any]:
+        """Of a `dry` run's results, only the patterns are right."""
         tiling, job = self.tiling, self.tiling.job
         self.rounds = self.rounds or [*self._all_rounds()]
         sources = self._sources(operands)
         total = np.zeros((2, 1), self.rounds[0].dtype)
         with watching(job, sum(len(x.series.points) for x in self.rounds), "round") as progress:
-            for part in self._sums(sources, executor, lambda count: progress(count, 0)):
+            for part in self._sums(sources, executor, lambda count: progress(count, 0), dry):
                 with np.errstate(all="ignore"):
                     total = total + part
         del sources
@@ -161,12 +171,12 @@ class TiledRun:
         ]
 
     def _sums(
-        self, sources: Sequence[Operand], executor: Any, progress: Callable[[int], object]
+        self, sources: Sequence[Operand], executor: Any, tick: Callable[[int], object], dry: bool
     ) -> Iterator[Array]:
-        run = partial(run_rounds, self.prepare)
+        run = partial(run_rounds, self.prepare, dry=dry)
         if executor is None:
             for rounds in self.rounds:
-                yield run(rounds, *sources, executables=self.executables, tick=partial(progress, 1))
+                yield run(rounds, *sources, executables=self.executables, tick=partial(tick, 1))
             return
         pieces = [Piece({programs.TILE: range(n, n + 1)}, None) for n in range(len(self.rounds))]
         tasks = _Tasks(self.tiling, self.rounds, sources)
@@ -174,7 +184,7 @@ class TiledRun:
             for rounds, (_, sums) in zip(self.rounds, results, strict=True):
                 if isinstance(sums, MemoryError):
                     raise sums
-                progress(len(rounds.series.points))
+                tick(len(rounds.series.points))
                 yield sums
 
     def _all_rounds(self) -> Iterator[Rounds]:

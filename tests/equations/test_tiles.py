@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fiberfuse as ff
 from fiberfuse.tiling import choice, rounds
+from fiberfuse.tiling.rows import Rows
 
 GAP = "(e(i) + e(j) - e(a) - e(b))"
 PAIR = "v(i,a,j,b) = B(Q,i,a) B(Q,j,b)\n"
@@ -85,6 +86,26 @@ def test_programs_on_arrays_and_blocks(name, irreps, tiles):
     assert tiles()
     assert_allclose(dense(first), expected_of(text, operands), rtol=1e-10, atol=1e-10)
     assert_array_equal(dense(ff.contract(text, operands, spaces=SPACES)), dense(first))
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_orbits_count_in_a_total_that_is_transposed(dtype):
+    B = np.random.default_rng(0).normal(size=(1, 20, 220)).view(dtype)[..., :110]
+    text = "v(i,j,a,b) = B(Q,i,a) B(Q,j,b); E(b,a) = v(i,j,a,b) v(j,i,a,b)"
+    assert ff.plan(text, B).report.to_dict()["tiles"]["count"] == 20 * 21 // 2
+    assert_allclose(ff.contract(text, B), evaluate(text, B))
+
+
+def test_freezing_runs_one_round_of_a_series(tiles, monkeypatch):
+    monkeypatch.setattr(choice, "_MOST_ROUND_VALUES", 30)
+    text, operands = PROGRAMS["pair energies"], operands_of(np.random.default_rng(0), 2)
+    taken, at = [], Rows.at
+    monkeypatch.setattr(Rows, "at", lambda *given: taken.append(0) or at(*given))
+    frozen = ff.freeze(text, operands, spaces=SPACES)
+    dry = len(taken)
+    found = frozen.pattern.with_data(frozen(B=operands["B"].data, e=operands["e"]))
+    assert 0 < dry < len(taken) - dry
+    assert_allclose(found.todense(), expected_of(text, operands))
 
 
 def test_a_result_has_the_entries_that_it_would_have_without_tiles(tiles, monkeypatch):
