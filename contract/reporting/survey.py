@@ -199,7 +199,7 @@ def _outputs(planned: Planned, counts: Counts) -> list[OutputFigures]:
             nnz = bound = volume(statement.shape)
         elif onto is not None:
             nnz = bound = onto.nnz
-        elif isinstance(known.blocks, Summary) and known.blocks.laws.rows:
+        elif isinstance(known.blocks, Summary) and any(known.blocks.laws.modes):
             exact, bound = False, float(volumes(known.blocks).sum())
         else:
             exact = not known.is_indexed or known.pattern is not None or not bound
