@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from fiberfuse.estimation import costs
@@ -15,6 +15,7 @@ from fiberfuse.expression.program import Indices, Term
 from fiberfuse.formats.keys import Array
 from fiberfuse.job import Job
 from fiberfuse.kernels.index.listing import MOST_FACTORS
+from fiberfuse.kernels.tape.spec import Operation
 from fiberfuse.methods.dense import record_product
 from fiberfuse.operands import is_dense
 from fiberfuse.planning.search.sketches import Sketch
@@ -22,6 +23,7 @@ from fiberfuse.planning.search.strategy import usual_dense_pairs
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.recording import ArrayLayout, Recording, Result
 from fiberfuse.recording.stored import Dense
+from fiberfuse.recording.tapes import renumbered
 from fiberfuse.runtime.lazy import computed_once
 
 _LONG_WORK = 1e10  # nanoseconds, beside which planning in full is not felt
@@ -130,8 +132,9 @@ class DenseNetwork:
         recorder, steps = Recorder(values, self.job, keeps=True), self._steps.steps
         tensors = [_factor(f.source, f.indices, values[f.source]) for f in self.factors]
         tensors.append(Dense(recorder.one, (), (), ()))
+        products = _Products(recorder)
         for left, right, kept in (*steps[:-1], (*steps[-1][:2], self.output)):
-            tensors[left] = last = record_product(recorder, tensors[left], tensors[right], kept)
+            tensors[left] = last = products.record(tensors[left], tensors[right], kept)
         last = last.transposed(self.output)
         recorder.flush([last.buffer], last=True)
         result = Result(last.buffer, ArrayLayout(last.shape, last.strides))
@@ -139,6 +142,42 @@ class DenseNetwork:
             recorder.routines, len(values), recorder.dtype, [result], recorder.sizes
         )
         return recording, [recorder.arrays[last.buffer]]
+
+
+class _Recorded(NamedTuple):
+    """The result's `modes` number the factors' indices. It and any copies are `made`."""
+
+    factors: tuple[int, int]
+    made: range
+    operations: list[Operation]
+    result: Dense
+    modes: list[int]
+
+
+class _Products:
+    """Chains and lattices repeat a few kinds of step, so each kind is worked out once."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.kinds: dict[Hashable, _Recorded] = {}
+
+    def record(self, left: Dense, right: Dense, kept: Indices) -> Dense:
+        recorder, names = self.recorder, left.indices + right.indices
+        factors = left.buffer, right.buffer
+        kind = left[2:], right[2:], *map(names.index, right.indices + kept)
+        if (known := self.kinds.get(kind)) is None:
+            buffers, operations = len(recorder.sizes), len(recorder.pending)
+            result = record_product(recorder, left, right, kept)
+            made, modes = range(buffers, len(recorder.sizes)), [*map(names.index, result.indices)]
+            self.kinds[kind] = _Recorded(
+                factors, made, recorder.pending[operations:], result, modes
+            )
+            return result
+        number = {buffer: recorder.buffer(recorder.sizes[buffer]) for buffer in known.made}
+        number.update(zip((-1, *known.factors), (-1, *factors), strict=True))
+        recorder.pending += [renumbered(operation, number) for operation in known.operations]
+        indices = tuple([names[mode] for mode in known.modes])
+        return Dense(number[known.result.buffer], indices, *known.result[2:])
 
 
 def _depth_first(pairs: Pairs) -> list[tuple[int, int]]:

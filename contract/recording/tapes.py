@@ -69,7 +69,7 @@ def _scratch_layout(
     return tuple(spans[buffer][0] for buffer in scratch), top
 
 
-def _renumbered(op: Operation, number: Mapping[int, int]) -> Operation:
+def renumbered(op: Operation, number: Mapping[int, int]) -> Operation:
     """`_replace` would take most of the time that a short tape needs to be built."""
     return Operation._make((op.kind, number[op.out], number[op.left], number[op.right], *op[4:]))
 
@@ -94,7 +94,7 @@ class TapeRoutine:
         offsets, size = _scratch_layout(operations, scratch, sizes)
         if self._buffers != tuple(range(len(self._buffers))):
             number = {b: n for n, b in enumerate(self._buffers)} | {-1: -1}
-            operations = [_renumbered(op, number) for op in operations]
+            operations = [renumbered(op, number) for op in operations]
         result_sizes = tuple([sizes[buffer] for buffer in results])
         self.spec = TapeSpec(tuple(operations), len(inputs), result_sizes, offsets, size)
         products = [
@@ -123,7 +123,7 @@ class TapeRoutine:
     def operations(self) -> list[Operation]:
         """With their buffers numbered as in the recording."""
         number = dict(enumerate(self._buffers)) | {-1: -1}
-        return [_renumbered(op, number) for op in self.spec.operations]
+        return [renumbered(op, number) for op in self.spec.operations]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         if self.is_one_call:

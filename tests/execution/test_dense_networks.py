@@ -43,3 +43,16 @@ def test_one_that_does_not_fit_is_planned_and_sliced():
     assert ff.plan(text, *arrays, memory_limit="2MB").report.peak_bytes < 2e6
     got = ff.contract(text, *arrays, memory_limit="2MB")
     np.testing.assert_allclose(got, np.einsum(text, *arrays))
+
+
+@pytest.mark.parametrize("bond", [2, 12])
+def test_a_chain_whose_steps_are_alike_but_for_their_strides(bond):
+    rng, arguments, wanted = np.random.default_rng(bond), [], np.eye(bond)
+    for site in range(30):
+        upper, lower = rng.random((2, bond, 3, bond)) / bond
+        upper = np.asfortranarray(upper) if site % 3 else upper
+        arguments += [upper, [("u", site), site, ("u", site + 1)]]
+        arguments += [lower.T, [("l", site + 1), site, ("l", site) if site else ("u", 0)]]
+        wanted = np.einsum("ab,asc,bsd->cd", wanted, upper, lower)
+    arguments = [[*map(str, x)] if isinstance(x, list) else x for x in arguments]
+    np.testing.assert_allclose(ff.contract(*arguments, [str(("u", 30)), str(("l", 30))]), wanted)
