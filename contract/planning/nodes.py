@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from fiberfuse.estimation.selection import Selection, selected_statistics
 from fiberfuse.estimation.statistics import Statistics
@@ -13,15 +16,14 @@ from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.planning.factoring import sum_statistics
 from fiberfuse.planning.graph import Addend, Conjugate, Given, Graph, Quotient, Sum, Use
 from fiberfuse.planning.symmetries import renamings
-
-_LARGEST_SCALE = 2.0**126  # it and its inverse are normal numbers in single precision
+from fiberfuse.runtime.native import in_steps
 
 
 class Nodes:
     """`sources` has each source's node, and which of the source's modes each mode of that is."""
 
-    def __init__(self, is_single: bool) -> None:
-        self.graph, self.is_single = Graph(), is_single
+    def __init__(self, working: np.dtype[Any]) -> None:
+        self.graph, self.working = Graph(), working
         self.sources: dict[int, tuple[int, Sequence[int]]] = {}
         self._signs: dict[int, int] = {}  # of products, against what their keys stand for
 
@@ -91,8 +93,7 @@ class Nodes:
         symmetry: Symmetry | None = None,
     ) -> Use:
         graph = self.graph
-        if self.is_single:
-            addends = [self._in_single_range(*addend, term) for addend in addends]
+        addends = [self._in_range(*addend, term) for addend in addends]
         listed = [(c, use.node, tuple(map(indices.index, use.indices))) for c, use in addends]
         key = "sum", tuple(listed)
         if key not in graph.numbers:
@@ -101,11 +102,11 @@ class Nodes:
             graph.add(key, Sum(tuple(addends), indices), estimate, "", term)
         return Use(graph.numbers[key], indices)
 
-    def _in_single_range(self, number: Coefficient, use: Use, term: int) -> Addend:
+    def _in_range(self, number: Coefficient, use: Use, term: int) -> Addend:
         """A number that single precision cannot hold is applied in several steps."""
-        while number and not 1 / _LARGEST_SCALE <= abs(number) <= _LARGEST_SCALE:
-            step = _LARGEST_SCALE if abs(number) > 1 else 1 / _LARGEST_SCALE
-            number, use = number / step, self.sum([(step, use)], use.indices, term)
+        *steps, number = in_steps(number, self.working)
+        for step in steps:
+            use = self.sum([(step, use)], use.indices, term)
         return number, use
 
     def mean(

@@ -19,19 +19,13 @@ from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.job import Job
 from fiberfuse.planning.expansion import TermEstimate, multiplied_out
 from fiberfuse.planning.factoring import Group, LastStep, common_factors, seen_symmetry
-from fiberfuse.planning.graph import (
-    Addend,
-    Graph,
-    Output,
-    Use,
-)
+from fiberfuse.planning.graph import Addend, Graph, Output, Use
 from fiberfuse.planning.lifting import lifted_operands
 from fiberfuse.planning.masks import masks_of
 from fiberfuse.planning.nodes import Nodes
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.planning.symmetries import Symmetries
 from fiberfuse.planning.term_trees import TermTrees, barely_read
-from fiberfuse.runtime.native import is_single
 
 
 class Planned(NamedTuple):
@@ -95,7 +89,7 @@ def _with_sums_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned
 class _Planner:
     def __init__(self, job: Job, operands: Sequence[Statistics]) -> None:
         self.job, self.operands, program = job, operands, job.program
-        self.nodes = Nodes(is_single(job.working))
+        self.nodes = Nodes(job.working)
         self.graph = self.nodes.graph
         self.factored: list[tuple[int, tuple[int, ...]]] = []
         for position, (name, known) in enumerate(zip(program.operand_names, operands, strict=True)):

@@ -14,9 +14,7 @@ from fiberfuse.expression.program import Indices, Program, Term
 from fiberfuse.job import Job
 from fiberfuse.methods.table import choose_stages
 from fiberfuse.planning.expansion import TermEstimate
-from fiberfuse.planning.graph import (
-    Use,
-)
+from fiberfuse.planning.graph import Use
 from fiberfuse.planning.nodes import Nodes
 from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fiberfuse.errors import ShapeError
 from fiberfuse.estimation.folding import least_of, tied_alike
 from fiberfuse.estimation.grids import distinct_blocks
 from fiberfuse.expression.program import Coefficient, Indices
@@ -23,12 +22,14 @@ from fiberfuse.recording.blocked import (
     combine_blocks,
     fastest_last,
     part_of,
+    record_compact,
     unscaled,
     zeros_on,
 )
 from fiberfuse.recording.folded import unfolded
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored, contiguous, narrowed
+from fiberfuse.runtime.native import in_steps
 
 NamedTensor = tuple[str, Stored]
 DivisorTerm = tuple[Coefficient, Sequence[NamedTensor]]
@@ -69,9 +70,10 @@ def _by_entries(recorder: Recorder, numerator: Sparse, divisor: Sequence[Divisor
         if tensor.indices:
             tensor = unscaled(recorder, tensor)
             points = coords[[numerator.indices.index(index) for index in tensor.indices]]
-            buffer = recorder.gathered(
-                tensor.buffer, _positions(recorder, name, tensor, points), count
-            )
+            found = _positions(tensor, points)
+            source = tensor.buffer if tensor.nnz else recorder.one
+            buffer = recorder.gathered(source, narrowed(np.maximum(found, 0)), count)
+            _mark_absent(recorder, name, points[:, found < 0], buffer, np.flatnonzero(found < 0))
             tensor = contiguous(buffer, _ENTRIES, (count,))
         return name, tensor
 
@@ -83,8 +85,8 @@ def _by_entries(recorder: Recorder, numerator: Sparse, divisor: Sequence[Divisor
     return Sparse(quotient.buffer, numerator.indices, numerator.pattern)
 
 
-def _positions(recorder: Recorder, name: str, tensor: Stored, points: Array) -> Array:
-    """Among the tensor's values. It must store every point."""
+def _positions(tensor: Stored, points: Array) -> Array:
+    """Among the tensor's values, or -1."""
     if isinstance(tensor, Dense):
         return narrowed(np.array(tensor.strides, np.int64) @ points + tensor.offset)
     found = np.full(points.shape[1], -1)
@@ -97,14 +99,20 @@ def _positions(recorder: Recorder, name: str, tensor: Stored, points: Array) -> 
         stored = np.full(len(union[0]), -1)
         stored[places[: tensor.nnz]] = tensor.located(np.arange(tensor.nnz))
         found = stored.take(places[tensor.nnz :])
-    if found.min() < 0:
-        point = ", ".join(map(str, points[:, (found < 0).argmax()].tolist()))
-        place = " of a slice" * recorder.job.nested
-        raise ShapeError(
-            f"the divisor {name} stores no entry at ({point}){place}, where the numerator has one; "
-            "a sparse divisor must store every entry that is needed"
-        )
-    return narrowed(found)
+    return found
+
+
+def _mark_absent(recorder: Recorder, name: str, points: Array, buffer: int, places: Array) -> None:
+    """With NaN, which reaches a result unless a later factor or `onto` has no use for the entry."""
+    if not (count := len(places)):
+        return
+    point, place = ", ".join(map(str, points[:, 0].tolist())), " of a slice" * recorder.job.nested
+    recorder.lack = recorder.lack or (
+        f"the divisor {name} stores no entry at ({point}){place}, where the numerator has one; "
+        "a sparse divisor must store every entry that is needed"
+    )
+    how: dict[str, Any] = {"coefficient": np.nan, "accumulate": True}
+    recorder.move(buffer, narrowed(places), recorder.one, 0, count, **how)
 
 
 class _Division:
@@ -119,6 +127,9 @@ class _Division:
         recorder, total = self.recorder, None
         for coefficient, factors in divisor:
             term = self.product(factors)
+            *steps, coefficient = in_steps(coefficient, recorder.dtype)
+            for step in steps:
+                term = record_compact(recorder, term, coefficient=step)
             earlier, total = total, self.new({*term.indices, *(total.indices if total else ())})
             into, sizes = (total.buffer, total.views), total.pattern.sizes
             if earlier:
@@ -144,12 +155,14 @@ class _Division:
     def read(self, name: str, tensor: Stored) -> Blocked:
         """A scalar that nothing reaches is zero, as it is when it is returned."""
         indices, pattern = self.projection({*tensor.indices})
+        copy = zeros_on(self.recorder, pattern, indices)
+        add_where_stored(self.recorder, copy, tensor.transposed(indices))
         if indices and not isinstance(tensor, Dense):
             own = pattern.permuted([indices.index(index) for index in tensor.indices])
             if not (isinstance(tensor, Blocked) and _has_blocks(tensor.pattern, own)):
-                _positions(self.recorder, name, tensor, own.coords)
-        copy = zeros_on(self.recorder, pattern, indices)
-        add_where_stored(self.recorder, copy, tensor.transposed(indices))
+                absent = own.coords[:, _positions(tensor, own.coords) < 0]
+                places = positions_at(own, copy.transposed(tensor.indices).views, absent)[1]
+                _mark_absent(self.recorder, name, absent, copy.buffer, places)
         return copy
 
     def projection(self, held: set[str]) -> tuple[Indices, BlockPattern]:

@@ -14,6 +14,7 @@ from fiberfuse.errors import OptionError
 from fiberfuse.kernels import processor
 
 _MODULE = "fiberfuse.kernels.loops."
+_LARGEST_SCALE = 2.0**126  # it and its inverse are normal numbers in single precision
 
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -33,6 +34,15 @@ def is_read_as(dtype: np.dtype[Any], working: np.dtype[Any]) -> bool:
 def is_single(dtype: np.dtype[Any]) -> bool:
     """Whether a running sum in this working dtype must not pass `LONGEST_RUN` terms."""
     return dtype.char in "fF"
+
+
+def in_steps(number: complex, dtype: np.dtype[Any]) -> list[Any]:
+    """Factors of the number, each of which this working dtype can hold."""
+    steps: list[complex] = []
+    while is_single(dtype) and number and not 1 / _LARGEST_SCALE <= abs(number) <= _LARGEST_SCALE:
+        steps.append(_LARGEST_SCALE if abs(number) > 1 else 1 / _LARGEST_SCALE)
+        number /= steps[-1]
+    return [*steps, number]
 
 
 @functools.cache

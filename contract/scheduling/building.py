@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fiberfuse.errors import ShapeError
 from fiberfuse.estimation.selection import SelectedStatistics, Selection
 from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.formats.block_pattern import BlockPattern
@@ -85,7 +86,10 @@ class Builder(Witness):
         recording = Recording(
             recorder.routines, len(self.layouts), recorder.dtype, results, recorder.sizes
         )
-        return recording, None if recorder.met_nan else [recorder.arrays[r.buffer] for r in results]
+        values = None if recorder.met_nan else [recorder.arrays[r.buffer] for r in results]
+        if recorder.lack and (recorder.is_dry or any(np.isnan(x).any() for x in values or ())):
+            raise ShapeError(recorder.lack)
+        return recording, values
 
     def factors(self, step: Step) -> Factors | None:
         assert isinstance(step.work, Stage)

@@ -152,6 +152,29 @@ def test_an_entry_that_the_divisor_lacks_is_named(numerator, divisor):
         ff.contract("X(i,j) / D(j,i)", X, D)
 
 
+@pytest.mark.parametrize("layout", ["dense", "csf", "blocks"])
+@pytest.mark.parametrize("dtype", [np.float32, complex])
+def test_a_divisor_may_lack_an_entry_that_nothing_needs(layout, dtype):
+    links = np.array([[0, 1, 2], [4, 0, 4], [0, 0, 0]], dtype)
+    A = links if layout == "dense" else ff.SparseTensor.from_dense(links, layout=layout)
+    B, text = ff.SparseTensor.from_dense(links), "d(j) = B(j,k); X(i,k) = A(i,j) B(j,k) / d(j)"
+    for scale in (1, 2, 3):
+        found = ff.contract(text, A=A * scale, B=B)
+        assert_allclose(found.todense(), scale * (links[:, :2] / [3, 8]) @ links[:2], rtol=1e-6)
+    assert_allclose(ff.contract("A(i,j) / B(i,j)", A, B, onto=B).data, 1)
+    for options in ({}, {"drop_tol": 1e-3}, {"format": "dense"}):
+        with pytest.raises(ShapeError, match=r"divisor d stores no entry at \(2\)"):
+            ff.contract("d(j) = B(j,k); X(i,k) = A(i,j) A(k,j) / d(j)", A=A, B=B, **options)
+    with pytest.raises(ShapeError, match="divisor d"):
+        ff.freeze("d(j) = B(j,k); X(i,j) = A(i,j) / d(j)", A=A, B=B)
+
+
+def test_a_divisor_with_a_number_beyond_single_precision():
+    x, d = np.float32([1e30, 2e-10]), np.float32([1e-20, 1e-30])
+    assert_allclose(ff.contract("x(i) / (1e40 d(i))", x, d), [1e10, 2e-20], rtol=1e-6)
+    assert_allclose(ff.contract("d(i) / (1e-50 x(i))", d[:1], x[:1]), [1], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [

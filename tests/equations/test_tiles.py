@@ -90,7 +90,7 @@ def test_programs_on_arrays_and_blocks(name, irreps, tiles):
 
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_orbits_count_in_a_total_that_is_transposed(dtype):
-    B = np.random.default_rng(0).normal(size=(1, 20, 220)).view(dtype)[..., :110]
+    B = np.random.default_rng(0).normal(size=(3, 20, 110)) * (1 + 2j if dtype is complex else 1)
     text = "v(i,j,a,b) = B(Q,i,a) B(Q,j,b); E(b,a) = v(i,j,a,b) v(j,i,a,b)"
     assert ff.plan(text, B).report.to_dict()["tiles"]["count"] == 20 * 21 // 2
     assert_allclose(ff.contract(text, B), evaluate(text, B))
