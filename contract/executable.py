@@ -251,8 +251,12 @@ class Executable:
         if not (self.keeps or self.guard or is_part) and job.onto == (None,):
             builder.last_use = LastUse(job.drop_tol, job.form == "array")
         if schedule is not None and schedule.planned is planned:
-            return builder.follow(schedule.steps[-1])
-        return builder.build()
+            built = builder.follow(schedule.steps[-1])
+        else:
+            built = builder.build()
+        if builder.recorder.weighs and job.guarded and job.blas:
+            self.guard = self.guard or Guard(job, prepare)
+        return built
 
     def _replay(self, recording: Recording, operands: Sequence[Operand]) -> list[Any]:
         values = self._readable(operands)

@@ -64,7 +64,8 @@ class OrbitProduct:
         self.is_accurate = all(product.is_accurate for product in products)
 
     def record(self) -> Blocked:
-        parts = []
+        parts, recorder = [], self.products[0].recorder
+        recorder.weighs = True
         for product, step in zip(self.products, self.steps, strict=True):
             indices, kept = product.indices, step.rows + step.columns
             symmetry = step.result.on([kept.index(index) for index in indices])
@@ -72,7 +73,6 @@ class OrbitProduct:
             parts.append(unfolded(product.record(), self.whole, symmetry, order))
         if len(parts) == 1:
             return parts[0]
-        recorder = self.products[0].recorder
         total = zeros_on(recorder, self.whole, parts[0].indices)
         for part in parts:
             add_where_stored(recorder, total, part)

@@ -48,6 +48,7 @@ class Recorder:
         self.pending: list[Operation] = []
         self.pads = False  # zeros stand in for absent entries of an operand
         self.met_nan = False
+        self.weighs = False  # a factor is multiplied by its orbits' sizes, and may overflow early
         self.lack = ""  # what to say if a NaN that stands for a divisor's absent entry comes out
         self.is_dry = False  # nobody wants the results' values, so the last tape need not run
         self.tensors: dict[int, Stored] = {}  # still to be read, by their number in the schedule

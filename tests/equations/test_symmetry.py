@@ -174,6 +174,16 @@ def test_halves_make_no_nan_of_an_infinity(either_size):
         assert_allclose(ff.contract("abcd,ijcd->ijab", g, t).todense(), expected, atol=1e-12)
 
 
+def test_the_weight_of_an_orbit_does_not_overflow(either_size):
+    rng, labels = np.random.default_rng(1), [np.arange(14) % 2] * 4
+    g, t = (conserving(rng, labels, ANTISYMMETRIC, np.float32) for _ in range(2))
+    g.data[:], t.data[:] = g.data * 2.0**-20, 3e38
+    for a, b in ((g, t), (g, t), (g, t), (t, g)):
+        expected = np.einsum("abcd,ijcd->ijab", a.todense(), b.todense())
+        found = ff.contract("abcd,ijcd->ijab", a, b).todense()
+        assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
+
+
 def test_terms_that_are_equal_by_symmetry_are_computed_once():
     rng, labels = np.random.default_rng(2), [np.arange(8) % 2] * 4
     tensors = {name: conserving(rng, labels, ANTISYMMETRIC) for name in "gt"}
