@@ -38,11 +38,25 @@ def exact_blocks(pattern: Pattern, least_cells: int = 1) -> BlockPattern | None:
         return _trivial(pattern)
     if pattern.nnz < least_cells:
         return None
+    if pattern.dense[-1]:
+        return _with_whole_rows(pattern, least_cells)
     levels = Levels(pattern)
     if least_cells > 1 and _has_small_blocks(levels, least_cells):
         return None
     blocks = levels.touched(levels.sectors(hash_slices(levels.levels)), pattern.nnz // least_cells)
     return blocks if blocks and _cells(blocks) == pattern.nnz else None
+
+
+def _with_whole_rows(pattern: Pattern, least_cells: int) -> BlockPattern | None:
+    """A dense last level is one sector, so its cells need not be gone through."""
+    *modes, last = pattern.mode_order
+    width, shape = pattern.shape[last], tuple([pattern.shape[mode] for mode in modes])
+    rows = Pattern(shape, tuple(range(len(modes))), pattern.levels[:-1], pattern.nnz // width)
+    if (blocks := exact_blocks(rows, -(-least_cells // width))) is None:
+        return None
+    grid = np.vstack([blocks.grid, np.zeros(blocks.count, np.int64)])
+    whole = BlockPattern([*blocks.sectors, Sectors.of_sizes([width])], grid)
+    return whole.permuted([pattern.mode_order.index(mode) for mode in range(pattern.ndim)])
 
 
 def block_positions(pattern: Pattern, blocks: BlockPattern) -> Array:
