@@ -9,8 +9,8 @@ import fiberfuse as ff
 
 # What each route must have gone through, or its test would show nothing.
 REACHED = {
-    "chosen": {"LIST operation", "STRIDED operation", "MOVE operation"},
-    "no lists": {"STRIDED operation", "shared nest"},
+    "chosen": {"LIST operation", "BOX_PRODUCT operation", "MOVE operation"},
+    "no lists": {"BOX_PRODUCT operation", "shared nest"},
     "blocks": {"MATRICES operation"},
     "unfused": {"CELL workspace", "intersection", "table"},
     "nests": {"GENERAL leaf", "GATHER leaf", "shared nest"},
