@@ -106,7 +106,8 @@ def _mark_absent(recorder: Recorder, name: str, points: Array, buffer: int, plac
     """With NaN, which reaches a result unless a later factor or `onto` has no use for the entry."""
     if not (count := len(places)):
         return
-    point, place = ", ".join(map(str, points[:, 0].tolist())), " of a slice" * recorder.job.nested
+    point, job = ", ".join(map(str, points[:, 0].tolist())), recorder.job
+    place = " of a slice" if job.nested or job.tile_symmetries else ""
     recorder.lack = recorder.lack or (
         f"the divisor {name} stores no entry at ({point}){place}, where the numerator has one; "
         "a sparse divisor must store every entry that is needed"

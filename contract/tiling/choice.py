@@ -21,7 +21,7 @@ from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.planning.symmetries import Symmetries
 from fiberfuse.scheduling.footprint import foreseen_footprint
 from fiberfuse.tiling.chains import Chain, chains_of
-from fiberfuse.tiling.programs import Split, split
+from fiberfuse.tiling.programs import TILE, Split, split
 
 _LARGE = 2**22  # values of one intermediate; a smaller one is made whole
 _SHRINKING = 3  # how many times larger than all that the tiles read it must be
@@ -30,6 +30,7 @@ _MOST_ROWS = 2**20  # blocks of a source, once its tiled modes have a sector for
 CACHED_VALUES = 2**17  # of each intermediate of a round
 _MOST_ROUND_VALUES = 2**20
 _LIVE_INTERMEDIATES = 8
+_SCATTER = 20.0  # nanoseconds, to add one value of a tile to its place in a total
 
 
 class Source(NamedTuple):
@@ -148,6 +149,9 @@ def _estimate(
     passes = sum(len(x.terms + x.divisor) + 1 for x in programs.tile.statements)
     each = costs.BOX_VALUE + costs.STORE * (values > _MOST_ROUND_VALUES)
     cost = passes * values * each + density * gathered * 4 * costs.MOVE
+    outputs = [programs.tile.statements[x - len(programs.parts) - 1] for x in programs.tile.outputs]
+    scattered = sum(volume(x.shape[1:]) for x in outputs if TILE in x.indices)
+    values, cost = max(values, scattered), cost + scattered * _SCATTER
     count = len(programs.before.outputs)
     before = replace(
         job,

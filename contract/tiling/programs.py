@@ -25,7 +25,7 @@ class Part(NamedTuple):
 
 class Split(NamedTuple):
     """The outputs of `before` are the sources. `tile` has an output for each reader, whose sum over
-    all tiles is a further operand of `after`."""
+    all tiles is a further operand of `after`. It reads the `parts`, and the tiles' weights."""
 
     before: Program
     tile: Program
@@ -41,7 +41,12 @@ def split(program: Program, chain: Chain) -> Split:
         )
         for reader in chain.readers
     ]
-    count = len(writer.parts)
+    count, weights = len(writer.parts) + 1, Factor(len(writer.parts), "weights", (TILE,))
+    for reader, number in zip(chain.readers, outputs, strict=True):
+        if chain.is_summed(reader):
+            name, indices, shape, (term,), _, _ = writer.statements[number]
+            term = term._replace(factors=(*term.factors, weights))
+            writer.statements[number] = Statement(name, indices[1:], shape[1:], (term,))
     statements = [
         statement.with_factors(
             lambda f: f._replace(source=count + ~f.source) if f.source < 0 else f
@@ -49,7 +54,7 @@ def split(program: Program, chain: Chain) -> Split:
         for statement in writer.statements
     ]
     sources = [statement for _, statement in writer.sources.values()]
-    names = tuple([sources[part.source].name for part in writer.parts])
+    names = (*[sources[part.source].name for part in writer.parts], weights.name)
     tile = Program(names, tuple(statements), tuple([count + number for number in outputs]))
     tile = _with_lone_sums_merged(tile)
     start = first + len(program.statements)
@@ -87,7 +92,11 @@ def with_tiles(tile: Program, count: int) -> Program:
         return tuple([x._replace(extents={**x.extents, TILE: count}) for x in terms])
 
     statements = [
-        s._replace(shape=(count, *s.shape[1:]), terms=sized(s.terms), divisor=sized(s.divisor))
+        s._replace(
+            shape=(count, *s.shape[1:]) if TILE in s.indices else s.shape,
+            terms=sized(s.terms),
+            divisor=sized(s.divisor),
+        )
         for s in tile.statements
     ]
     return tile._replace(statements=tuple(statements))

@@ -21,7 +21,8 @@ _UNCACHED = 1.3  # how much longer a round takes that outgrows the caches
 class Series(NamedTuple):
     """`points[r, s, t]` is coordinate s of tile t in round r, which counts `weights[r, t]` times.
 
-    A round has `runs[c]` tiles of the c-th kind. Those of weight 0 only fill it up.
+    A round has `runs[c]` tiles of the c-th kind. To fill it up, tiles are repeated, and the copies
+    share their weight.
     """
 
     points: Array
@@ -56,9 +57,10 @@ def series_of(tiling: Tiling) -> list[Series]:
         within = spans(np.zeros_like(runs), runs) + np.arange(rounds)[:, None] * np.repeat(
             runs, runs
         )
-        is_real = within < np.repeat(counts.take(chosen), runs)
-        tiles = by_kind.take(np.repeat(starts.take(chosen), runs) + within * is_real)
-        series.append(Series(points[:, tiles].swapaxes(0, 1), weights.take(tiles) * is_real, runs))
+        within %= np.repeat(counts.take(chosen), runs)
+        tiles = by_kind.take(np.repeat(starts.take(chosen), runs) + within)
+        shares = weights.take(tiles) / np.bincount(tiles.ravel()).take(tiles)
+        series.append(Series(points[:, tiles].swapaxes(0, 1), shares, runs))
     return series
 
 

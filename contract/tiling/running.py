@@ -32,6 +32,7 @@ class _Total(NamedTuple):
     shape: tuple[int, ...]
     modes: tuple[int, ...]
     slots: tuple[int, ...]
+    is_summed: bool  # over the tiles of a round, by their program
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,7 @@ def run_rounds(
     for tiles, counts in zip(points, weights, strict=True):
         if not (dry and results):
             parts = [own.at(tiles[at], x) for (own, at), x in zip(rows, patterns, strict=True)]
+            parts.append(counts.astype(rounds.job.working))
             if rounds not in executables:
                 executables[rounds] = prepare(replace(rounds.job, threads=rounds.threads), parts)
             results = executables[rounds].run(parts)
@@ -78,23 +80,27 @@ def run_rounds(
     return np.concatenate([x.reshape(2, -1) for x in sums], axis=1)
 
 
-def _add(into: Array, total: _Total, tiles: Array, counts: Array, result: Operand) -> None:
-    real = np.flatnonzero(counts)
+def _add(into: Array, total: _Total, tiles: Array, weights: Array, result: Operand) -> None:
     reached: Any = 1
     if isinstance(result, SparseTensor):
         if total.shape:
-            reached = result.with_data(np.ones(result.nnz)).todense()[real]
+            reached = result.with_data(np.ones(result.nnz)).todense()
         result = result.todense()
-    values = result[real].astype(into.dtype)
     with np.errstate(all="ignore"):
+        if total.is_summed:
+            into[0] += result
+            into[1] += reached
+            return
+        values = result.astype(into.dtype)
         # In real arithmetic, which makes no NaN of an infinity.
         for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
-            np.multiply(part.T, counts[real], out=part.T)
+            np.multiply(part.T, weights, out=part.T)
+        places = np.zeros(len(weights), int), *tiles[[*total.slots]]
         for target, added in zip(into[:, None], (values, reached), strict=True):
             leading = np.moveaxis(
                 target, [1 + m for m in total.modes], range(1, 1 + len(total.modes))
             )
-            np.add.at(leading, (0 * real, *tiles[[*total.slots]][:, real]), added)
+            np.add.at(leading, places, added)
 
 
 class _Tasks:
@@ -194,7 +200,8 @@ class TiledRun:
             tiled, free = tiling.chain.indices_of(reader), reader.free
             modes = tuple([mode for mode, index in enumerate(free) if index in tiled])
             shape = tuple([reader.term.extents[index] for index in free])
-            totals.append(_Total(shape, modes, tuple([tiled.index(free[mode]) for mode in modes])))
+            slots = tuple([tiled.index(free[mode]) for mode in modes])
+            totals.append(_Total(shape, modes, slots, tiling.chain.is_summed(reader)))
         for leading, _, own, _ in (tiling.sources[part.source] for part in parts):
             symmetries.append(own and own.on([*range(leading)[-1:], *range(leading, own.ndim)]))
         job = replace(
@@ -217,7 +224,7 @@ class TiledRun:
 
     def _totals(self, cells: Array, is_dense: bool) -> Iterator[Operand]:
         start = 0
-        for shape, _, _ in self.rounds[0].totals:
+        for shape, *_ in self.rounds[0].totals:
             start, some = start + np.prod(shape, dtype=int), cells[:, start:]
             values, reached = (row[: np.prod(shape, dtype=int)].reshape(shape) for row in some)
             with np.errstate(over="ignore"):

@@ -96,6 +96,39 @@ def test_orbits_count_in_a_total_that_is_transposed(dtype):
     assert_allclose(ff.contract(text, B), evaluate(text, B))
 
 
+@pytest.mark.memory
+def test_no_tile_has_a_copy_of_a_total_that_all_add_to():
+    rng = np.random.default_rng(0)
+    x, e = rng.normal(size=(30, 200)), 1 + rng.random(30)
+    text = (
+        "v(i,j,k,a) = x(i,a) x(j,a) x(k,a) / (e(i) + e(j) + e(k))\nE(a,c) = v(i,j,k,a) v(i,j,k,c)"
+    )
+    tracemalloc.start()
+    try:
+        found, peak = ff.contract(text, x, e), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    v = evaluate(text, x, e, outputs="v").reshape(-1, 200)
+    assert_allclose(found, v.T @ v, atol=1e-8)
+    assert peak < v.nbytes
+
+
+@pytest.mark.parametrize("most", [30, 100, 200])
+def test_tiles_that_fill_a_round_make_no_nan_of_an_infinity(most, tiles, monkeypatch):
+    monkeypatch.setattr(choice, "_MOST_ROUND_VALUES", most)
+    x, e = np.ones((7, 3)), np.arange(7.0)
+    text = "v(i,j,a) = x(i,a) x(j,a) / (e(i) + e(j)); E(a) = v(i,j,a) v(i,j,a)"
+    assert_array_equal(ff.contract(text, x, e), [np.inf] * 3)
+    assert tiles()
+
+
+def test_a_divisor_that_lacks_the_entries_of_some_tiles(tiles):
+    D = ff.SparseTensor.from_blocks({(0, 0): np.ones((4, 5))}, [(4, 2), (5,)])
+    with pytest.raises(ff.errors.ShapeError, match=r"divisor D stores no entry at .* of a slice"):
+        ff.contract("x(i,a) x(j,a) x(k,a) / (D(i,a) + D(j,a) + D(k,a))", np.ones((6, 5)), D)
+    assert tiles()
+
+
 def test_freezing_runs_one_round_of_a_series(tiles, monkeypatch):
     monkeypatch.setattr(choice, "_MOST_ROUND_VALUES", 30)
     text, operands = PROGRAMS["pair energies"], operands_of(np.random.default_rng(0), 2)
