@@ -25,7 +25,8 @@ from fiberfuse.tiling.programs import TILE, Split, split
 
 _LARGE = 2**22  # values of one intermediate; a smaller one is made whole
 _SHRINKING = 3  # how many times larger than all that the tiles read it must be
-_MOST_TILES = 2**24
+_MOST_TILES = 2**24  # before symmetry, since all are listed
+_LISTING_BYTES = 100  # for each of them
 _MOST_ROWS = 2**20  # blocks of a source, once its tiled modes have a sector for each coordinate
 CACHED_VALUES = 2**17  # of each intermediate of a round
 _MOST_ROUND_VALUES = 2**20
@@ -79,7 +80,8 @@ class Tiling(NamedTuple):
 
     @property
     def peak_bytes(self) -> float:
-        return max(self.before_bytes, self.source_bytes + self.round_bytes)
+        listing = _LISTING_BYTES * volume(self.extents)
+        return max(self.before_bytes, listing, self.source_bytes + self.round_bytes)
 
 
 def _tile_bytes(job: Job, values: float) -> float:
@@ -114,9 +116,11 @@ def plan_tiles(job: Job, operands: Sequence[Statistics]) -> Tiling | None:
         return None
     symmetries = Symmetries(job.program, [known.symmetry for known in operands], (), False)
     rivals = [_estimate(job, chain, symmetries, density, largest) for chain in chains]
+    if not (rivals := [x for x in rivals if volume(x.extents) <= _MOST_TILES]):
+        return None
     best = min(rivals, key=lambda x: (x.peak_bytes > job.budget.limit, x.count * x.cost))
     read = density * sum(volume(x.shape) for x in _outputs(best.programs))
-    if best.count > _MOST_TILES or _SHRINKING * read > largest:
+    if _SHRINKING * read > largest:
         return None
     planned = plan_program(best.before, operands)
     sources = [_source(planned, best.programs, n) for n in range(len(planned.graph.outputs))]

@@ -129,6 +129,12 @@ def test_a_divisor_that_lacks_the_entries_of_some_tiles(tiles):
     assert tiles()
 
 
+@pytest.mark.parametrize(("extent", "limit"), [(150, "50MB"), (600, "4GB")])
+def test_the_list_of_tiles_is_not_too_long(extent, limit):
+    text, x = "E = x(i) x(j) x(k) x(l) / (x(i) + x(j) + x(k) + x(l))", np.ones(extent)
+    assert len(ff.plan(text, x, memory_limit=limit).report.to_dict()["tiles"]["indices"]) == 2
+
+
 def test_freezing_runs_one_round_of_a_series(tiles, monkeypatch):
     monkeypatch.setattr(choice, "_MOST_ROUND_VALUES", 30)
     text, operands = PROGRAMS["pair energies"], operands_of(np.random.default_rng(0), 2)
