@@ -88,10 +88,13 @@ class DenseNetwork:
         """Enough to tell whether the operands' values are worth a look, which may give another
         network and so spare this one its long search."""
         if self.job.trees is None:
-            greedy = self._sketch.trial()
+            greedy, long = self._sketch.trial(), _LONG_GREEDY_WORK * len(self.factors)
             greedy.grow_greedily(1.0, 0.0)
-            if greedy.cost > _LONG_GREEDY_WORK * len(self.factors):
-                return greedy.cost
+            if greedy.cost > long:
+                eliminating = self._sketch.trial()  # which suits graphical models far better
+                eliminating.eliminate(1.0, 0.0)
+                if eliminating.cost > long:
+                    return min(greedy.cost, eliminating.cost)
         return self._steps.cost
 
     @computed_once

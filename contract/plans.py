@@ -220,6 +220,9 @@ def plan(
     ties, tensors, executable = _prepared(masked := _with_onto(call, onto), given)
     waits = stand_ins and any(masks)
     specs = (TensorSpec(x.shape, None if is_dense(x) else x.nnz) for x in tensors)
+    if executable.tiles is not None:  # the path and the steps are those of the job in one piece
+        whole = executable.take_plan(tensors)
+        executable = Executable(whole.job, whole.trees, False, whole)
     program, trees = executable.job.written(executable.trees)
     terms = [term for statement in program.statements for term in statement.terms]
     scanned = tuple(n for n, tensor in enumerate(tensors) if is_dense(tensor) != is_dense(given[n]))

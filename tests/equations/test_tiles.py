@@ -181,6 +181,7 @@ def test_executors_progress_and_the_report(tiles, capsys):
     assert plan.report.to_dict()["tiles"]["statements"] == ["v"]
     assert "4 along i, each with" in str(plan.report)
     assert_allclose(plan(operands), expected)
+    assert_allclose(ff.contract(MP2, operands, spaces=SPACES, optimize=plan.path), expected)
 
 
 @pytest.mark.memory
