@@ -89,8 +89,3 @@ def checksum(result: Any) -> tuple[float, float]:
 
 def same_checksum(first: Sequence[float], second: Sequence[float]) -> bool:
     return bool(np.allclose(first, second, rtol=1e-9, atol=1e-9 * first[0]))
-
-
-def assert_same(ours: Any, theirs: Any) -> None:
-    first, second = checksum(ours), checksum(theirs)
-    assert same_checksum(first, second), f"the results differ: {first} and {second}"

@@ -27,18 +27,14 @@ from operands import checksum, same_checksum
 from timing import command_line
 from workloads import WORKLOADS, title
 
-SCRIPTS_ON_DATA = "variations", "first_calls", "orders", "planning", "estimates", "scale", "seconds"
+SCRIPTS_ON_DATA = "first_calls", "derivatives", "estimates", "scale", "seconds"
 PEER_OF_SCRIPT = {"coupled_cluster": "pyscf", "dmrg": "tenpy", "large_networks": "cotengra"}
 PEER_OF_SCRIPT |= {"seconds": "pyscf", "specs": "pyscf"}  # which their equations' example imports
 SCRIPTS = (
     *[name for name in PEER_OF_SCRIPT if name not in SCRIPTS_ON_DATA],
     "batch",
-    "density",
-    "growth",
     *SCRIPTS_ON_DATA,
     "trees",
-    "tensors",
-    "files",
     "interrupts",
 )
 
