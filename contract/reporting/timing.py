@@ -37,7 +37,8 @@ _FOUND_KEY = 12.0  # of a nest's result
 
 _CACHED_VALUES = 2**21
 _SELF_IMAGES = 1.25  # tiles that are their own images are multiplied in full
-_HELP = 0.75  # what each further core adds, since parts are uneven and memory is shared
+_NEST_SHARE = 0.7  # of its cost, that a repeated nest takes with warm caches
+_HELP = 0.85  # what each further core adds, since parts are uneven and memory is shared
 _SERIAL = 0.1  # the share of the work outside BLAS that threads do not speed up
 
 
@@ -170,7 +171,7 @@ class _Estimator:
         if any(known.dense and known.nnz >= _CACHED_VALUES for known in reads):
             memory += stage.multiplies * 2 * costs.STREAM  # its rows come from afar
         setup = _PLANNED_STEP + result.nnz / width * _FOUND_KEY
-        return _Work(0.0, max(cost, costs.NEST_CALL), memory, setup)
+        return _Work(0.0, max(cost * _NEST_SHARE, costs.NEST_CALL), memory, setup)
 
     def product(self, step: Step, stage: Stage, read: float) -> _Work:
         result = self.counts.known[step.target]
