@@ -1,6 +1,7 @@
 """Tensors packed under a symmetry, and unpacked again."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ from fiberfuse.formats.packed_entries import PackedEntries, least_entries, patte
 from fiberfuse.formats.packed_moves import kept_values, plain_values, scattered, signed
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.positions import columns_at
+from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import full, put, select, stretches, take
 from fiberfuse.formats.symmetry import Symmetry, trivial
 
@@ -74,12 +76,17 @@ def with_symmetry(pattern: StoredPattern, data: Array, symmetry: Symmetry) -> St
     return _packed_entries(whole, values, symmetry)
 
 
+def tied_alike(sectors: Sequence[Sectors], symmetry: Symmetry) -> list[Sectors]:
+    """The coarsest finer sectors that are equal on the modes that the symmetry exchanges."""
+    met: dict[int, Sectors] = {}
+    for first, own in zip(symmetry.ties, sectors, strict=True):
+        met[first] = met.get(first, own).meet(own)
+    return [met[first] for first in symmetry.ties]
+
+
 def on_tied_sectors(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern:
     """The same cells, with equal sectors on the modes that the symmetry exchanges."""
-    ties, sectors = symmetry.ties, list(pattern.sectors)
-    for mode, first in enumerate(ties):
-        sectors[first] = sectors[first].meet(sectors[mode])
-    inclusion = Inclusion(pattern, [sectors[first] for first in ties])
+    inclusion = Inclusion(pattern, tied_alike(pattern.sectors, symmetry))
     require_memory(int(32 * pattern.ndim * inclusion.most_blocks()), "the blocks on equal sectors")
     return BlockPattern.of_blocks(inclusion.sectors, inclusion.whole()[0].grid, pattern.mode_order)[
         0

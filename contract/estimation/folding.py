@@ -13,6 +13,7 @@ from fiberfuse.formats.block_pattern import BlockPattern, cell_count
 from fiberfuse.formats.inclusions import Inclusion
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packed_blocks import MOST_TILES, least_blocks
+from fiberfuse.formats.packing import tied_alike
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.symmetry import Axes, Symmetry
 
@@ -20,14 +21,6 @@ FEW_VALUES = 2**22  # a tensor may hold so many copies, for the sake of larger b
 _MOST_COPIES = 1.5  # otherwise, for each unique value
 _SLACK = 1.5  # so that tiles of about that length stay whole
 _HALVES_INTENSITY = 8  # multiplies for each entry, which pay for two more passes over them
-
-
-def tied_alike(sectors: Sequence[Sectors], symmetry: Symmetry) -> list[Sectors]:
-    """The coarsest finer sectors that are equal on the modes that the symmetry exchanges."""
-    met: dict[int, Sectors] = {}
-    for first, own in zip(symmetry.ties, sectors, strict=True):
-        met[first] = met.get(first, own).meet(own)
-    return [met[first] for first in symmetry.ties]
 
 
 def halved(sectors: Sequence[Sectors], modes: Collection[int], times: int) -> list[Sectors]:

@@ -15,7 +15,6 @@ from fiberfuse.estimation.folding import (
     least_of,
     moved_modes,
     orbit_weights,
-    tied_alike,
 )
 from fiberfuse.estimation.grids import GridJoin, join_grids
 from fiberfuse.expression.program import Indices
@@ -23,6 +22,7 @@ from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion, find_blocks_in
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packed_blocks import MOST_TILES
+from fiberfuse.formats.packing import tied_alike
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.symmetry import Symmetry, generated
 from fiberfuse.methods.block_products import BlockProduct

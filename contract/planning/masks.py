@@ -6,20 +6,12 @@ from collections.abc import Iterator
 
 from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.statistics import Statistics, pattern_statistics, volume
-from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.packed_blocks import PackedBlocks
-from fiberfuse.formats.packed_entries import PackedEntries
-from fiberfuse.formats.packing import StoredPattern
+from fiberfuse.formats.packing import indexed
 from fiberfuse.job import Job
 
 # Point groups and spins leave a larger share of the cells. There symmetry saves more than a mask.
 _SPARSE_SHARE = 1 / 64
-
-
-def mask_pattern(onto: StoredPattern) -> AnyPattern:
-    if isinstance(onto, PackedEntries):
-        return onto.stored
-    return onto.whole if isinstance(onto, PackedBlocks) else onto
 
 
 def masks_of(job: Job) -> Iterator[tuple[int, int, Statistics]]:
@@ -29,6 +21,6 @@ def masks_of(job: Job) -> Iterator[tuple[int, int, Statistics]]:
     read = {f.source for s in program.statements for f in s.factors} if any(job.onto) else ()
     for position, (source, onto) in enumerate(zip(program.outputs, job.onto, strict=True)):
         if onto is not None and source not in read and program.outputs.count(source) == 1:
-            known = affordable(pattern_statistics(mask_pattern(onto)), job.planning_bytes)
+            known = affordable(pattern_statistics(indexed(onto)), job.planning_bytes)
             if not isinstance(onto, PackedBlocks) or known.nnz < _SPARSE_SHARE * volume(onto.shape):
                 yield position, source, known

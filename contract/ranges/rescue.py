@@ -15,7 +15,7 @@ from fiberfuse.estimation.selection import Selection
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression.program import Factor, Program, Statement, Term
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.packing import StoredPattern, unpacked
+from fiberfuse.formats.packing import StoredPattern, indexed, unpacked
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand, readable, statistics_of, with_copied_modes
@@ -29,7 +29,6 @@ from fiberfuse.planning.graph import (
     Use,
     sources_of,
 )
-from fiberfuse.planning.masks import mask_pattern
 from fiberfuse.planning.planner import plan_program
 from fiberfuse.planning.regions import region_factors
 from fiberfuse.ranges.products import product
@@ -128,7 +127,7 @@ class Rescue:
         if position >= len(operands):
             onto = self.job.onto[position - len(operands)]
             assert onto is not None
-            mask = mask_pattern(onto)
+            mask = indexed(onto)
             return split(wrap(mask, readable(np.ones(mask.nnz), dtype)), ())
         operand = operands[position]
         if isinstance(operand, SparseTensor):

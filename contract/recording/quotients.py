@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fiberfuse.estimation.folding import least_of, tied_alike
-from fiberfuse.estimation.grids import distinct_blocks
+from fiberfuse.estimation.folding import least_of
+from fiberfuse.estimation.grids import projected
 from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion, Views, compact, find_blocks_in, positions_at
 from fiberfuse.formats.keys import Array, pack, ranks
+from fiberfuse.formats.packing import tied_alike
 from fiberfuse.formats.stretches import concatenate
 from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.kernels.tape.spec import Kind
@@ -169,8 +170,7 @@ class _Division:
     def projection(self, held: set[str]) -> tuple[Indices, BlockPattern]:
         whole, names = self.numerator.pattern, self.numerator.indices
         indices = tuple([index for index in names if index in held])
-        modes = [names.index(index) for index in indices]
-        blocks = distinct_blocks([whole.sectors[mode] for mode in modes], whole.grid[modes])[0]
+        blocks = projected(whole, [names.index(index) for index in indices])
         order = tuple([indices.index(index) for index in self.order if index in held])
         return indices, BlockPattern(blocks.sectors, blocks.grid, order)
 

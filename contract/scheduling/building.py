@@ -13,11 +13,10 @@ from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Views
 from fiberfuse.formats.keys import Array, sort_words
-from fiberfuse.formats.packing import StoredPattern
+from fiberfuse.formats.packing import StoredPattern, indexed
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.methods.stages import Factors, LastUse, Stage
 from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum, Use
-from fiberfuse.planning.masks import mask_pattern
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording import stored
 from fiberfuse.recording.blocked import part_of, record_compact, unscaled
@@ -150,7 +149,7 @@ class Builder(Witness):
         if position >= len(self.layouts):
             onto = self.job.onto[position - len(self.layouts)]
             assert onto is not None
-            mask = mask_pattern(onto)
+            mask = indexed(onto)
             if isinstance(mask, BlockPattern):
                 ones = Views(np.zeros(mask.count, np.int64), np.zeros_like(mask.grid))
                 return Blocked(self.recorder.one, step.indices, mask, ones)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fiberfuse.estimation.folding import tied_alike
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.packing import tied_alike
 from fiberfuse.formats.positions import spans
 from fiberfuse.formats.sectors import Sectors, starts_of
 from fiberfuse.tiling.choice import CACHED_VALUES, Tiling

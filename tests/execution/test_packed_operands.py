@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 from groups import symmetrized
 from numpy.testing import assert_allclose, assert_array_equal
 from packed_tensors import assert_is, packed_like, random_packed
+from traced import with_peak
 
 import fiberfuse as ff
 from fiberfuse.errors import OptionError
@@ -118,14 +118,6 @@ def test_a_sliced_program_with_spaces_and_an_output_that_is_read(layout, fine_sl
         assert_is(found[1], s * np.einsum("ijaa->i", r))
 
 
-def peak_of(call):
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def test_a_limit_far_below_the_whole_tensor_is_kept():
     n, limit, rng = 52, 18e6, np.random.default_rng(0)
     x = rng.normal(size=(n, n))
@@ -134,10 +126,10 @@ def test_a_limit_far_below_the_whole_tensor_is_kept():
     g = ff.integrals_from_pairs(np.outer(pair, pair))
     assert g.data.nbytes < limit < 8 * g.size / 3
     y, options = rng.normal(size=(n, n)), {"memory_limit": 8e6, "format": "dense"}
-    found, peak = peak_of(lambda: ff.contract("pqrs,qs->pr", g, y, **options))
+    found, peak = with_peak(lambda: ff.contract("pqrs,qs->pr", g, y, **options))
     assert_allclose(found, x @ y @ x, atol=1e-9)
     assert peak < 8e6
-    found, peak = peak_of(lambda: ff.contract("pq,rs->pqrs", x, x, onto=g, memory_limit=limit))
+    found, peak = with_peak(lambda: ff.contract("pq,rs->pqrs", x, x, onto=g, memory_limit=limit))
     assert_array_equal(found.data, g.data)
     assert peak < limit
 

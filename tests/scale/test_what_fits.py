@@ -1,10 +1,9 @@
 """A limit refuses only what cannot fit, and an operand is not copied whole for nothing."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from traced import with_peak
 
 import fiberfuse as ff
 from fiberfuse.errors import MemoryLimitError
@@ -15,14 +14,6 @@ tensor = ff.SparseTensor.from_dense
 def scattered(shape, nnz):
     rng = np.random.default_rng(nnz)
     return ff.SparseTensor.from_coo([rng.integers(0, n, nnz) for n in shape], 1.0, shape)
-
-
-def with_peak(call):
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_results_whose_terms_share_their_entries():
