@@ -8,11 +8,12 @@ from typing import Any
 from fiberfuse.cache import calls, giving_way, recall
 from fiberfuse.call import Call
 from fiberfuse.excerpts import excerpted
-from fiberfuse.executable import Executable, prepare_in_class, prepare_in_detail
+from fiberfuse.executable import Executable
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.kernels.index.listing import MOST_FACTORS
 from fiberfuse.operands import Operand
+from fiberfuse.preparation import in_detail, in_size_class
 from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.threads import default_threads
 from fiberfuse.scanning import sparsified
@@ -45,11 +46,12 @@ def _evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
         calls.forget(key)
         found = None
     executable, class_key = (found, None) if found else _prepared(call, head, operands, seen)
-    if executable.tying and (tied := call.after_tying(operands)):
-        executable.planned = None
+    preparation = executable.preparation
+    if preparation.tying and (tied := call.after_tying(operands)):
+        preparation.drop_plan()
         results = _evaluate(tied, operands)
-    elif call.scans and executable.scanned and (sparse := sparsified(operands, executable.scanned)):
-        executable.planned = None
+    elif call.scans and (sparse := sparsified(operands, preparation.scanned)):
+        preparation.drop_plan()
         results = _evaluate(call.after_scan(operands), sparse)
     else:
         results = executable.run(operands, call.executor)
@@ -78,17 +80,16 @@ def _prepared(
         if size_class is None:
             job = call.job(operands)
             size_class = SizeClass(job, operands, call.options.memory_limit is not None)
-        executable = prepare_in_class(size_class, operands, onto, seen)
-        if executable is not None:
+        if preparation := in_size_class(size_class, operands, onto, seen):
             if job is not None:
                 calls.store(key, size_class)
             grown, size_class.has_grown = size_class.has_grown, False
-            return executable, key if grown else None
+            return Executable(preparation, seen), key if grown else None
     job = job or call.job(operands)
     # Planning these twice would cost more than a recording that is never run.
     terms = [term for statement in job.program.statements for term in statement.terms]
     keeps = seen or job.runs == "many" or sum([len(x.factors) for x in terms]) > MOST_FACTORS
-    return prepare_in_detail(job, operands, keeps), None
+    return Executable(in_detail(job, operands), keeps), None
 
 
 def _is_cheap_to_keep(executable: Executable, operands: Sequence[Operand]) -> bool:

@@ -1,4 +1,4 @@
-"""`prepare`, which every call and every slice goes through, and the runnable thing it gives."""
+"""A prepared job as it runs: first along its course, and then by what that has left behind."""
 
 from __future__ import annotations
 
@@ -7,107 +7,45 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from fiberfuse.dense_networks import DenseNetwork, dense_network
 from fiberfuse.errors import detached
-from fiberfuse.estimation.outlines import affordable
-from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packing import StoredPattern
-from fiberfuse.formats.stretches import copied
-from fiberfuse.formats.tensor import SparseTensor, wrap
-from fiberfuse.formats.values import narrowed
+from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.job import Job
 from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.shortcuts import Direct
 from fiberfuse.methods.stages import LastUse
-from fiberfuse.operands import Operand, layout_of, readable, statistics_of, values_of
-from fiberfuse.planning.planner import Planned, plan_in_best_form, plan_program
+from fiberfuse.operands import Operand, layout_of, readable, values_of
+from fiberfuse.outputs import thinned, typed
+from fiberfuse.planning.dense_networks import DenseNetwork
+from fiberfuse.planning.planner import Planned
+from fiberfuse.preparation import Operands, Preparation, prepared
 from fiberfuse.ranges.guard import Guard
 from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
 from fiberfuse.runtime.allocator import return_freed_pages
-from fiberfuse.scanning import worth_scanning
 from fiberfuse.scheduling.building import Builder
+from fiberfuse.scheduling.dense_networks import build_network
 from fiberfuse.scheduling.schedule import Schedule
-from fiberfuse.size_classes import SizeClass
 from fiberfuse.slicing.decision import Slicing, plan_slices, sliced
 from fiberfuse.slicing.unpacking import packed_results
-from fiberfuse.specs import TensorSpec
-from fiberfuse.thinning import without_small_entries
-from fiberfuse.ties import worth_tying
-from fiberfuse.tiling.choice import may_tile, plan_tiles
-from fiberfuse.tiny import tiny_recording
+from fiberfuse.tiling.choice import Tiling
 
 if TYPE_CHECKING:
     from fiberfuse.tiling.running import TiledRun
+
+Course = Planned | Schedule | DenseNetwork  # those that a first run in one piece can follow
 
 _TIGHT_BUDGET = 2**28  # bytes; in a smaller one, what the allocator keeps is a noticeable share
 _DAY = 86_400e9  # nanoseconds
 
 
-def prepare(
-    job: Job, operands: Sequence[Operand | TensorSpec], first_sight: bool = False
-) -> Executable:
+def prepare(job: Job, operands: Operands) -> Executable:
     """Choose the job's trees. No value is read, and nothing is contracted."""
-    keeps = job.replayed and not first_sight
-    found = prepare_in_class(SizeClass(job, operands), operands, job.onto, keeps)
-    return found or prepare_in_detail(job, operands, keeps)
-
-
-def prepare_in_class(
-    size_class: SizeClass,
-    operands: Sequence[Operand | TensorSpec],
-    onto: tuple[StoredPattern | None, ...] | None,
-    keeps: bool,
-) -> Executable | None:
-    """The first half of `prepare`, for work that is not worth estimating."""
-    if found := size_class.schedule(operands, keeps):
-        (schedule, scanned, replays), planned = found, found[0].planned
-        keeps = keeps and replays
-        return Executable(planned.job, planned.trees, keeps, scanned=scanned, schedule=schedule)
-    if tiny := tiny_recording(size_class.job, operands, onto[0] if onto else None):
-        pairs, recording = tiny
-        job = size_class.tiny_job(pairs)
-        job = job.with_onto(onto) if onto and any(onto) else job
-        return Executable(job, (pairs,), keeps, recording=recording)
-    return None
-
-
-def prepare_in_detail(
-    job: Job, operands: Sequence[Operand | TensorSpec], keeps: bool
-) -> Executable:
-    if may_tile(job) and (tiling := plan_tiles(job, _statistics(job, operands))):
-        from fiberfuse.tiling.running import TiledRun
-
-        return Executable(job, job.trees or (), True, tiles=TiledRun(tiling, prepare))
-    if network := dense_network(job, operands):
-        executable, cost = Executable(job, network, keeps), network.rough_cost
-    else:
-        planned = _planner(job, operands)()
-        executable, cost = Executable(planned.job, planned.trees, keeps, planned), planned.cost
-    executable.scanned = worth_scanning(operands, executable.job, cost)
-    executable.tying = worth_tying(operands, executable.job, cost)
-    return executable
-
-
-def _planner(job: Job, operands: Sequence[Operand | TensorSpec]) -> Callable[[], Planned]:
-    """It holds no values."""
-    return partial(
-        plan_program if job.in_order else plan_in_best_form, job, _statistics(job, operands)
-    )
-
-
-def _statistics(job: Job, operands: Sequence[Operand | TensorSpec]) -> list[Statistics]:
-    known = [affordable(statistics_of(x), job.budget.limit) for x in operands]
-    for position, symmetry in enumerate(job.tile_symmetries):
-        known[position] = known[position].with_symmetry(symmetry or known[position].symmetry)
-    return known
+    return Executable(prepared(job, operands, job.replayed), job.replayed)
 
 
 def _warn_of_days(planned: Planned) -> None:
@@ -127,54 +65,37 @@ class Executable:
 
     Its first run leaves a recording, or else its slices or tiles, and later runs follow that.
     Unless it `keeps` that, the run takes no notes for them and may leave no complete recording.
-    `scanned` are the dense operands that may be worth taking as sparse ones, and `tying` says
-    that the operands' ties are worth a look.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        trees: tuple[Pairs, ...] | DenseNetwork,
-        keeps: bool,
-        planned: Planned | None = None,
-        scanned: tuple[int, ...] = (),
-        recording: Recording | None = None,
-        schedule: Schedule | None = None,
-        tiles: TiledRun | None = None,
-    ) -> None:
-        self.job, self._trees, self.scanned, self.tying = job, trees, scanned, False
-        self.planned = planned  # until it is taken, since it holds the operands' patterns
-        self.recording, self.keeps = recording, keeps
-        self.schedule = schedule  # its size class's, until the first run has followed it
+    def __init__(self, preparation: Preparation, keeps: bool) -> None:
+        self.preparation, self.job, course = preparation, preparation.job, preparation.course
+        self.keeps = keeps and preparation.replays
+        self.recording = course if isinstance(course, Recording) else None
         self.slicing: Slicing | None = None
-        self.tiles = tiles  # whose jobs have their own guards
-        self.guard = Guard(job, prepare) if job.needs_guard and not tiles else None
+        self.tiles: TiledRun | None = None  # whose jobs have their own guards
+        if isinstance(course, Tiling):
+            from fiberfuse.tiling import running
+
+            self.tiles, self.keeps = running.TiledRun(course, prepare), True
+        self.guard = Guard(self.job, prepare) if self.job.needs_guard and not self.tiles else None
         self._unpadded: Executable | None = None
         self._converts = True  # until a run has shown that the values are readable as they come
 
     @property
     def trees(self) -> tuple[Pairs, ...]:
-        return (self._trees.pairs,) if isinstance(self._trees, DenseNetwork) else self._trees
+        return self.preparation.trees
 
-    def take_plan(self, operands: Sequence[Operand | TensorSpec]) -> Planned:
-        return self.take_planner(operands)()
-
-    def take_planner(self, operands: Sequence[Operand | TensorSpec]) -> Callable[[], Planned]:
-        """For whoever may never need the plan."""
-        planned, self.planned = self.planned, None
-        if planned is not None:
-            return lambda: planned
-        searched = isinstance(self._trees, DenseNetwork)
-        return _planner(replace(self.job, trees=self.trees) if searched else self.job, operands)
+    def take_plan(self, operands: Operands) -> Planned:
+        return self.preparation.take_plan(operands)
 
     def run(self, operands: Sequence[Operand], executor: Any = None) -> list[Any]:
         """A scalar, array or tensor for each output."""
         if self.tiles is not None:
             return self.tiles.run(operands, executor)
         if self.recording is not None:
-            return self._thinned(self._replay(self.recording, operands))
+            return thinned(self.job, self._replay(self.recording, operands))
         if self.slicing is None and (results := self._first_run(operands)) is not None:
-            return self._thinned(results)
+            return thinned(self.job, results)
         from fiberfuse.slicing.running import run_sliced, workers_for
 
         assert self.slicing is not None
@@ -193,11 +114,12 @@ class Executable:
 
     def _first_run(self, operands: Sequence[Operand]) -> list[Any] | None:
         """The results, or None once the job has been cut into slices."""
-        if self.schedule is not None:
-            return self.record(self.schedule.planned, operands)
-        if isinstance(network := self._trees, DenseNetwork) and network.runs_as_it_is:
+        course = self.preparation.course
+        if isinstance(course, Schedule):
+            return self.record(course, operands)
+        if isinstance(course, DenseNetwork) and course.runs_as_it_is:
             with suppress(MemoryError):
-                return self.record(network, operands)
+                return self.record(course, operands)
         planned = self.take_plan(operands)
         slicing = plan_slices(planned)
         if slicing is None or not slicing.refusal:
@@ -215,45 +137,45 @@ class Executable:
         self.slicing = slicing.unrefused()
         return None
 
-    def record(
-        self, planned: Planned | DenseNetwork, operands: Sequence[Operand], dry: bool = False
-    ) -> list[Any]:
+    def record(self, course: Course, operands: Sequence[Operand], dry: bool = False) -> list[Any]:
         """The first run, in one piece. A `dry` one may give zeros."""
         tight = self.job.nested and self.job.budget.limit < _TIGHT_BUDGET
         if tight:
             return_freed_pages()
         values = self._readable(operands)
         take_flags()
-        recording, first = self._built(planned, operands, values, dry)
+        recording, first = self._built(course, operands, values, dry)
         if self.guard and first is not None and not self.guard.stands(values, first):
             self.guard.mend(self.trees, operands, first, recording.layouts)
         del values
-        results = self.without_padding(operands) if first is None else self._typed(recording, first)
-        self.recording, self._trees = recording, self.trees
+        results = (
+            self.without_padding(operands) if first is None else typed(self.job, recording, first)
+        )
+        self.recording = recording
+        self.preparation.drop_course()
         if tight:
             return_freed_pages()
         return results
 
     def _built(
         self,
-        planned: Planned | DenseNetwork,
+        course: Course,
         operands: Sequence[Operand],
         values: Sequence[Array],
         dry: bool,
     ) -> tuple[Recording, list[Array] | None]:
-        if isinstance(planned, DenseNetwork):
-            return planned.first_run(values)
-        job, schedule, self.schedule = self.job, self.schedule, None
+        if isinstance(course, DenseNetwork):
+            return build_network(course, values)
+        job, planned = self.job, course.planned if isinstance(course, Schedule) else course
         builder = Builder(planned, [*map(layout_of, operands, values)], values, self.keeps)
         builder.recorder.is_dry = dry
         # The guard must see every entry.
         is_part = job.nested and job.drop_tol is None
         if not (self.keeps or self.guard or is_part) and job.onto == (None,):
             builder.last_use = LastUse(job.drop_tol, job.form == "array")
-        if schedule is not None and schedule.planned is planned:
-            built = builder.follow(schedule.steps[-1])
-        else:
-            built = builder.build()
+        built = (
+            builder.follow(course.steps[-1]) if isinstance(course, Schedule) else builder.build()
+        )
         if builder.recorder.weighs and job.guarded and job.blas:
             self.guard = self.guard or Guard(job, prepare)
         return built
@@ -265,7 +187,7 @@ class Executable:
         except PaddingMetNaN:
             return self.without_padding(operands)
         del values
-        return self._typed(recording, results)
+        return typed(self.job, recording, results)
 
     def replayed(
         self,
@@ -300,35 +222,6 @@ class Executable:
         self._converts = any(map(operator.is_not, given, values))
         return values
 
-    def in_dtype(self, values: Array) -> Array:
-        """Back from the working dtype."""
-        dtype, exact = self.job.dtype, self.job.exact
-        if exact is not None:
-            return narrowed(values.view(exact), dtype)
-        return values.view(dtype) if values.itemsize == dtype.itemsize else copied(values, dtype)
-
-    def _typed(self, recording: Recording, results: Sequence[Array]) -> list[Any]:
-        dtype, typed = self.job.dtype, []
-        for values, layout in zip(results, recording.layouts, strict=True):
-            if values.dtype != dtype:
-                values = self.in_dtype(values)
-            if not layout.shape:
-                typed.append(values[0])
-            elif isinstance(layout, StoredPattern):
-                typed.append(wrap(layout, values))
-            else:
-                strides = [stride * dtype.itemsize for stride in layout.strides]
-                typed.append(np.ndarray(layout.shape, dtype, values, 0, strides))
-        return typed
-
-    def _thinned(self, results: list[Any]) -> list[Any]:
-        if self.job.drop_tol is None:
-            return results
-        return [
-            without_small_entries(result, self.job.drop_tol, keeps_pattern=onto is not None)
-            for result, onto in zip(results, self.job.onto, strict=True)
-        ]
-
     @property
     def lacks_nothing(self) -> bool:
         """After its first run: whether one that `keeps` would have left the same."""
@@ -339,14 +232,15 @@ class Executable:
     def direct(self) -> Direct | None:
         """A way round `run`, if that is one short tape on the values as they come."""
         recording = self.recording
-        if recording is None or recording.short_tape is None or self._converts or self.scanned:
+        if recording is None or recording.short_tape is None or self._converts:
             return None
-        if self.tying or recording.dtype != self.job.dtype or len(recording.layouts) > 1:
+        looks = self.preparation.scanned or self.preparation.tying
+        if looks or recording.dtype != self.job.dtype or len(recording.layouts) > 1:
             return None
         if isinstance(layout := recording.layouts[0], StoredPattern) and layout.shape:
             return Direct(recording.short_tape, layout, None, self.guard)
         return Direct(
-            recording.short_tape, None, lambda x: self._typed(recording, [x])[0], self.guard
+            recording.short_tape, None, lambda x: typed(self.job, recording, [x])[0], self.guard
         )
 
     @property

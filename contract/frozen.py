@@ -25,6 +25,7 @@ from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.shortcuts import Shortcut
 from fiberfuse.operands import Operand, readable
 from fiberfuse.options import checked_options
+from fiberfuse.outputs import in_dtype
 from fiberfuse.recording.hoisting import hoisted
 from fiberfuse.recording.recording import Recording
 from fiberfuse.recording.tapes import PaddingMetNaN
@@ -215,7 +216,7 @@ class Frozen(Shortcut):
         if not self._gives_outputs:
             outputs = iter(results)
             results = [outlet.values(outputs) for outlet in self._outlets]
-        results = [self._executable.in_dtype(result) for result in results]
+        results = [in_dtype(self._executable.job, result) for result in results]
         if targets is not None:
             write_results(results, targets)
         return self._options.returned(targets or results)

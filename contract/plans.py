@@ -14,7 +14,7 @@ from fiberfuse.cache import recall
 from fiberfuse.call import Call, Search
 from fiberfuse.contraction import bound_operands, run_call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError
-from fiberfuse.executable import Executable, prepare, run_slice
+from fiberfuse.executable import run_slice
 from fiberfuse.expression import parse
 from fiberfuse.formats.interop import as_operand
 from fiberfuse.formats.tensor import SparseTensor
@@ -22,9 +22,11 @@ from fiberfuse.operands import Operand, is_dense, stored_size
 from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
+from fiberfuse.preparation import Preparation, prepared
 from fiberfuse.scanning import sparsified
 from fiberfuse.specs import TensorSpec, is_labelled, summarized
 from fiberfuse.ties import Ties
+from fiberfuse.tiling.choice import Tiling
 
 if TYPE_CHECKING:
     from fiberfuse.reporting.figures import Asked, Figures
@@ -111,9 +113,9 @@ class Plan:
         from fiberfuse.reporting.profiling import profiled
         from fiberfuse.reporting.report import Report
 
-        ties, tensors, executable = _prepared(*self._bound(operands, named))
-        planned = executable.take_plan(tensors)
-        asked = _asked(self._call, ties, tensors, executable)
+        ties, tensors, preparation = _prepared(*self._bound(operands, named))
+        planned = preparation.take_plan(tensors)
+        asked = _asked(self._call, ties, tensors, preparation)
         return Report(profiled(asked, planned, tensors))
 
     def _bound(
@@ -217,17 +219,17 @@ def plan(
     statements = call.job(given).program.statements if any(map(is_labelled, given)) else ()
     if stand_ins := summarized([*given, *masks], [statement.shape for statement in statements]):
         given, onto = stand_ins[: len(given)], stand_ins[len(given) :] if any(masks) else None
-    ties, tensors, executable = _prepared(masked := _with_onto(call, onto), given)
+    ties, tensors, preparation = _prepared(masked := _with_onto(call, onto), given)
     waits = stand_ins and any(masks)
     specs = (TensorSpec(x.shape, None if is_dense(x) else x.nnz) for x in tensors)
-    if executable.tiles is not None:  # the path and the steps are those of the job in one piece
-        whole = executable.take_plan(tensors)
-        executable = Executable(whole.job, whole.trees, False, whole)
-    program, trees = executable.job.written(executable.trees)
+    if isinstance(preparation.course, Tiling):  # the path and the steps are those of one piece
+        whole = preparation.take_plan(tensors)
+        preparation = Preparation(whole.job, whole, whole.trees)
+    program, trees = preparation.job.written(preparation.trees)
     terms = [term for statement in program.statements for term in statement.terms]
     scanned = tuple(n for n, tensor in enumerate(tensors) if is_dense(tensor) != is_dense(given[n]))
-    asked = _asked(call, ties, tensors, executable)
-    figures = partial(_figures, asked, executable.take_planner(tensors))
+    asked = _asked(call, ties, tensors, preparation)
+    figures = partial(_figures, asked, preparation.take_planner(tensors))
     # A pattern over a foreign buffer would keep the values in that buffer alive.
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
@@ -245,20 +247,20 @@ def _with_onto(call: Call, onto: Any) -> Call:
     return call._replace(options=call.options._replace(onto=patterns))
 
 
-def _prepared(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Executable]:
+def _prepared(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Preparation]:
     """As `contract` would, which looks for ties and for arrays that are mostly zeros."""
-    executable = prepare(call.job(operands), operands, first_sight=True)
-    if executable.tying and (tied := call.after_tying(operands)):
+    preparation = prepared(call.job(operands), operands, keeps=False)
+    if preparation.tying and (tied := call.after_tying(operands)):
         return _prepared(tied, operands)
-    if call.scans and (sparse := sparsified(operands, executable.scanned)):
+    if call.scans and (sparse := sparsified(operands, preparation.scanned)):
         return _prepared(call.after_scan(operands), sparse)
-    return call.ties or Ties(), operands, executable
+    return call.ties or Ties(), operands, preparation
 
 
-def _asked(call: Call, ties: Ties, operands: Sequence[Any], executable: Executable) -> Asked:
+def _asked(call: Call, ties: Ties, operands: Sequence[Any], preparation: Preparation) -> Asked:
     from fiberfuse.reporting.figures import Asked
 
-    sizes, looks = [*map(stored_size, operands)], executable.tying or any(ties)
+    sizes, looks = [*map(stored_size, operands)], preparation.tying or any(ties)
     return Asked(call.expression.text, call.options.spaces, sizes, looks)
 
 

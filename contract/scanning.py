@@ -38,6 +38,8 @@ def pays_for_reading(operands: Sequence[Any], job: Job, cost: float) -> bool:
 
 def sparsified(operands: Sequence[Any], positions: Sequence[int]) -> list[Any] | None:
     """The operands, with the arrays that are mostly zeros as sparse tensors; None if none is."""
+    if not positions:
+        return None
     chosen = {
         id(array): array
         for array in (operands[position] for position in positions)

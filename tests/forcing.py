@@ -6,7 +6,7 @@ from dataclasses import replace
 from unittest import mock
 
 import fiberfuse as ff
-from fiberfuse import executable, size_classes
+from fiberfuse import executable, preparation, size_classes
 from fiberfuse.call import Call
 from fiberfuse.estimation import costs
 from fiberfuse.expression import parse
@@ -90,7 +90,7 @@ def overriding(tiny=False, **overrides):
         for patch in _patches(**overrides):
             stack.enter_context(mock.patch.object(*patch))
         if not tiny:
-            stack.enter_context(mock.patch.object(executable, "tiny_recording", lambda *_: None))
+            stack.enter_context(mock.patch.object(preparation, "tiny_recording", lambda *_: None))
             stack.enter_context(mock.patch.object(size_classes, "in_order", lambda *_: None))
         yield
 

@@ -11,7 +11,6 @@ from fiberfuse.blueprints import Blueprint
 from fiberfuse.call import Call
 from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Pairs
-from fiberfuse.executable import prepare_in_detail
 from fiberfuse.expression import Program
 from fiberfuse.expression.adjoints import Adjoints
 from fiberfuse.expression.derived import DerivedExpression
@@ -25,6 +24,7 @@ from fiberfuse.formats.packing import StoredPattern, whole_pattern
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.options import Options
+from fiberfuse.preparation import in_detail
 from fiberfuse.slots import Slot
 from fiberfuse.specs import TensorSpec
 
@@ -111,7 +111,7 @@ class SizedDraft(Draft):
             TensorSpec(x.shape) if x.pattern is None else x.holding(np.zeros(x.length, self.dtype))
             for x in blueprint.slots
         ]
-        graph = prepare_in_detail(blueprint.job(), operands, True).take_plan(operands).graph
+        graph = in_detail(blueprint.job(), operands).take_plan(operands).graph
         found = [graph.statistics[output.use.node] for output in graph.outputs]
         return dict(zip(wanted, found, strict=True))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fiberfuse as ff
-from fiberfuse import executable
+from fiberfuse import preparation
 
 
 def network(rng, dtype):
@@ -29,7 +29,7 @@ def test_against_numpy_without_a_plan(dtype):
     for _ in range(25):
         text, arrays = network(rng, dtype)
         wanted = np.einsum(text, *arrays, optimize=False)
-        with mock.patch.object(executable, "_planner", side_effect=AssertionError):
+        with mock.patch.object(preparation, "_planner", side_effect=AssertionError):
             first, later = ff.contract(text, *arrays), ff.contract(text, *arrays)
         assert first.dtype == wanted.dtype
         np.testing.assert_allclose(first, wanted, rtol=1e-3 if dtype == "complex64" else 0)

@@ -9,7 +9,7 @@ from forcing import ROUTES, forced
 from networks import assert_identical, dense, operands_for, scattered
 
 import fiberfuse as ff
-from fiberfuse import executable
+from fiberfuse import preparation
 from fiberfuse.cache import calls
 from fiberfuse.methods.nest.routine import NestRoutine
 
@@ -28,7 +28,7 @@ def empty_cache(monkeypatch):
 @pytest.fixture
 def no_planning(monkeypatch):
     """No pattern may be planned for by itself."""
-    monkeypatch.setattr(executable, "plan_in_best_form", None)
+    monkeypatch.setattr(preparation, "plan_in_best_form", None)
 
 
 def values(rng, shape, dtype):
@@ -203,8 +203,8 @@ def test_a_loop_a_little_larger_than_the_cache_finds_most_calls(monkeypatch):
             ff.contract("cd,abcd->ab", t, h)
         return len(prepared)
 
-    make = executable.tiny_recording
-    monkeypatch.setattr(executable, "tiny_recording", lambda *x: prepared.append(1) or make(*x))
+    make = preparation.tiny_recording
+    monkeypatch.setattr(preparation, "tiny_recording", lambda *x: prepared.append(1) or make(*x))
     assert (sweep(), sweep(), sweep()) == (200, 200, 0)
     ff.set_cache_limit(int(0.9 * ff.cache_info().nbytes))
     assert 0 < max(sweep() for _ in range(5)) < 80
@@ -284,7 +284,7 @@ def test_a_large_thinned_square_drops_entries_as_it_goes_on_every_call(monkeypat
     a = a.with_data(abs(a.data) / abs(a.data).max())
     whole = a.to_scipy().tocsr() @ a.to_scipy().tocsr()
     tol, results = float(np.quantile(whole.data, 0.999)) * (1 + 1e-9), []
-    monkeypatch.setattr("fiberfuse.evaluation.prepare_in_detail", None)
+    monkeypatch.setattr("fiberfuse.evaluation.in_detail", None)
     for _ in range(3):
         tracemalloc.start()
         results.append(ff.contract(PRODUCT, a, a, drop_tol=tol, threads=2))

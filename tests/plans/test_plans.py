@@ -35,7 +35,7 @@ def searches(monkeypatch):
         return find_trees(network, *args, **kwargs)
 
     monkeypatch.setattr(term_trees, "find_trees", spy)
-    monkeypatch.setattr("fiberfuse.executable.tiny_recording", lambda *_: None)
+    monkeypatch.setattr("fiberfuse.preparation.tiny_recording", lambda *_: None)
     ff.clear_cache()
     return seen
 

@@ -1,29 +1,22 @@
-"""One product of many arrays. Its sizes follow from its shapes and every step is a dense one, so it
-is searched and recorded without estimates, a graph or a walk."""
+"""The plan for one product of many arrays. Its sizes follow from its shapes and every step is a
+dense one, so its tree is all there is to plan."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.statistics import LARGEST_COUNT
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression.program import Indices, Term
-from fiberfuse.formats.keys import Array
 from fiberfuse.job import Job
 from fiberfuse.kernels.index.listing import MOST_FACTORS
-from fiberfuse.kernels.tape.spec import Operation
-from fiberfuse.methods.dense import record_product
 from fiberfuse.operands import is_dense
 from fiberfuse.planning.search.sketches import Sketch
 from fiberfuse.planning.search.strategy import usual_dense_pairs
-from fiberfuse.recording.recorder import Recorder
-from fiberfuse.recording.recording import ArrayLayout, Recording, Result
-from fiberfuse.recording.stored import Dense
-from fiberfuse.recording.tapes import renumbered
 from fiberfuse.runtime.lazy import computed_once
 
 _LONG_WORK = 1e10  # nanoseconds, beside which planning in full is not felt
@@ -32,7 +25,7 @@ _MARGIN = 2  # on the peak, for the gaps in a tape's scratch space
 _ONE = -1  # the partner of a factor that is only summed
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """The result takes the place of `left`."""
 
     left: int
@@ -40,10 +33,10 @@ class _Step(NamedTuple):
     kept: Indices
 
 
-class _Steps(NamedTuple):
+class Steps(NamedTuple):
     """`peak` counts values, with a copy of each factor."""
 
-    steps: list[_Step]
+    steps: list[Step]
     cost: float
     peak: float
 
@@ -95,10 +88,10 @@ class DenseNetwork:
                 eliminating.eliminate(1.0, 0.0)
                 if eliminating.cost > long:
                     return min(greedy.cost, eliminating.cost)
-        return self._steps.cost
+        return self.steps.cost
 
     @computed_once
-    def _steps(self) -> _Steps:
+    def steps(self) -> Steps:
         extent, terms = self.extents.__getitem__, list(self.terms)
         uses = Counter([index for term in (*terms, self.output) for index in term])
         cells = [math.prod(map(extent, term)) for term in terms]
@@ -121,66 +114,15 @@ class DenseNetwork:
             peak = max(peak, total + read + size)
             total += size - held[left] - held[right]
             terms[left], cells[left], held[left] = kept, size, size
-            steps.append(_Step(left, right, kept))
-        return _Steps(steps, cost, peak)
+            steps.append(Step(left, right, kept))
+        return Steps(steps, cost, peak)
 
     @property
     def runs_as_it_is(self) -> bool:
         """Whether there is surely no call for slices, a progress bar or a warning."""
-        job, (_, cost, peak) = self.job, self._steps
+        job, (_, cost, peak) = self.job, self.steps
         fits = _MARGIN * peak * job.itemsize <= job.budget.limit
         return fits and cost < _LONG_WORK and not (job.watched or job.overlapping)
-
-    def first_run(self, values: Sequence[Array]) -> tuple[Recording, list[Array]]:
-        recorder, steps = Recorder(values, self.job, keeps=True), self._steps.steps
-        tensors = [_factor(f.source, f.indices, values[f.source]) for f in self.factors]
-        tensors.append(Dense(recorder.one, (), (), ()))
-        products = _Products(recorder)
-        for left, right, kept in (*steps[:-1], (*steps[-1][:2], self.output)):
-            tensors[left] = last = products.record(tensors[left], tensors[right], kept)
-        last = last.transposed(self.output)
-        recorder.flush([last.buffer], last=True)
-        result = Result(last.buffer, ArrayLayout(last.shape, last.strides))
-        recording = Recording(
-            recorder.routines, len(values), recorder.dtype, [result], recorder.sizes
-        )
-        return recording, [recorder.arrays[last.buffer]]
-
-
-class _Recorded(NamedTuple):
-    """The result's `modes` number the factors' indices. It and any copies are `made`."""
-
-    factors: tuple[int, int]
-    made: range
-    operations: list[Operation]
-    result: Dense
-    modes: list[int]
-
-
-class _Products:
-    """Chains and lattices repeat a few kinds of step, so each kind is worked out once."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.kinds: dict[Hashable, _Recorded] = {}
-
-    def record(self, left: Dense, right: Dense, kept: Indices) -> Dense:
-        recorder, names = self.recorder, left.indices + right.indices
-        factors = left.buffer, right.buffer
-        kind = left[2:], right[2:], *map(names.index, right.indices + kept)
-        if (known := self.kinds.get(kind)) is None:
-            buffers, operations = len(recorder.sizes), len(recorder.pending)
-            result = record_product(recorder, left, right, kept)
-            made, modes = range(buffers, len(recorder.sizes)), [*map(names.index, result.indices)]
-            self.kinds[kind] = _Recorded(
-                factors, made, recorder.pending[operations:], result, modes
-            )
-            return result
-        number = {buffer: recorder.buffer(recorder.sizes[buffer]) for buffer in known.made}
-        number.update(zip((-1, *known.factors), (-1, *factors), strict=True))
-        recorder.pending += [renumbered(operation, number) for operation in known.operations]
-        indices = tuple([names[mode] for mode in known.modes])
-        return Dense(number[known.result.buffer], indices, *known.result[2:])
 
 
 def _depth_first(pairs: Pairs) -> list[tuple[int, int]]:
@@ -196,14 +138,3 @@ def _depth_first(pairs: Pairs) -> list[tuple[int, int]]:
             order.append((first[left], first[right]))
             stack += left, right
     return order[::-1]
-
-
-def _factor(buffer: int, indices: Indices, array: Array) -> Dense:
-    """A repeated index runs along a diagonal."""
-    strides = dict.fromkeys(indices, 0)
-    for index, stride in zip(indices, array.strides, strict=True):
-        strides[index] += stride // array.itemsize
-    shape = array.shape
-    if len(strides) < len(indices):
-        shape = tuple([shape[indices.index(index)] for index in strides])
-    return Dense(buffer, tuple(strides), shape, tuple(strides.values()))
