@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +16,19 @@ from fiberfuse.formats.keys import Array, Word, pack, run_starts, sort_words, un
 from fiberfuse.formats.least_images import Least
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
-from fiberfuse.formats.positions import columns_at
+from fiberfuse.formats.positions import columns_at, is_among
 from fiberfuse.formats.stretches import arange, concatenate, select, stretches, take, take_rows
 from fiberfuse.formats.symmetry import Element, Symmetry, stored_symmetry
 from fiberfuse.runtime.lazy import computed_once
 
+_IMAGES_AT_ONCE = 2**14  # their scratch must be small beside any memory limit
+_FEWEST_ORBITS = 64  # at once, however large the group
 
-class Unpacked(NamedTuple):
+_Cuts = Mapping[int, range | Array]  # the coordinates that are wanted, by level
+
+
+@dataclass(frozen=True)
+class Unpacked:
     """The whole tensor's value v is `signs[v]` times the stored value `origins[v]`."""
 
     pattern: Pattern
@@ -37,6 +46,7 @@ class PackedEntries:
         self.stored, self.symmetry = stored, symmetry
         self.shape, self.ndim, self.mode_order = stored.shape, stored.ndim, stored.mode_order
         self.nnz, self.borrowed = stored.nnz, stored.borrowed
+        self._unpacked: weakref.ref[Unpacked] | None = None
 
     @property
     def nbytes(self) -> int:
@@ -66,26 +76,80 @@ class PackedEntries:
             sizes[part] = least_entries(self.stored, self.symmetry, part)[1].orbit_sizes
         return sizes
 
+    @computed_once
+    def whole_nnz(self) -> float:
+        parts = stretches(self.nnz, _IMAGES_AT_ONCE)
+        found = (least_entries(self.stored, self.symmetry, part)[1] for part in parts)
+        return sum([float(least.orbit_sizes.sum(dtype=np.float64)) for least in found], 0.0)
+
     def unpacked(self) -> Unpacked:
-        """In the layout of `stored`."""
-        order, count = self.mode_order, int(self.orbit_sizes().sum(dtype=np.float64))
+        """In the layout of `stored`. It is not worked out again while anyone holds it."""
+        if whole := self._unpacked and self._unpacked():
+            return whole
+        count = int(self.whole_nnz)
         require_memory(16 * count * (self.ndim + 2), f"unpacking {count:,} entries")
+        words, origins, signs = self._images(self.stored.words(self.mode_order))
+        whole = Unpacked(pattern_like(self.stored, words), origins, signs)
+        self._unpacked = weakref.ref(whole)
+        return whole
+
+    def images_among(
+        self, wanted: Sequence[range | Array | None]
+    ) -> Iterator[tuple[Word, Array, Array]]:
+        """The whole tensor's entries that have a wanted coordinate on every mode, a few at a time.
+
+        They come in no order, as rows of coordinates in `mode_order`, origins and signs.
+        """
+        order, extents = self.mode_order, [self.shape[mode] for mode in self.mode_order]
+        cuts = {order.index(mode): kept for mode, kept in enumerate(wanted) if kept is not None}
+        symmetry = self.symmetry.on(order)
+        steps = [*symmetry.steps()]
+        most = max(_IMAGES_AT_ONCE // symmetry.order, _FEWEST_ORBITS)
+        for stretch in stretches(self.nnz, _IMAGES_AT_ONCE):
+            columns = columns_at(self.stored, np.arange(stretch.start, stretch.stop), order)
+            rows = [columns[mode] for mode in order]
+            orbits = np.flatnonzero(_may_reach(rows, cuts, steps))
+            for some in (orbits[part] for part in stretches(len(orbits), most)):
+                least = pack([row.take(some) for row in rows], extents, len(some))
+                words, origins, signs = self._images(least, cuts)
+                yield unpack(words, extents), stretch.start + some.take(origins), signs
+
+    @computed_once
+    def sample(self) -> Pattern:
+        """Of the whole pattern: the orbits of some evenly spaced entries."""
+        order, step = self.mode_order, int(self.whole_nnz / _IMAGES_AT_ONCE) | 1
+        positions = np.arange(0, self.nnz, step)
+        columns = columns_at(self.stored, positions, order)
         extents = [self.shape[mode] for mode in order]
-        words = self.stored.words(order)
-        origins, signs = arange(self.nnz), np.ones(self.nnz, np.int8)
-        for step in self.symmetry.on(order).steps():
+        words = self._images(pack([columns[mode] for mode in order], extents, len(positions)))[0]
+        return Pattern.from_sorted_words(self.shape, order, words, [False] * self.ndim)
+
+    def _images(
+        self, words: list[Word], cuts: _Cuts | None = None
+    ) -> tuple[list[Word], Array, Array]:
+        """The sorted keys of some stored entries' orbits, inside the `cuts`. Each has its origin
+        among those entries, and its sign."""
+        extents = [self.shape[mode] for mode in self.mode_order]
+        origins, signs = arange(len(words[0])), np.ones(len(words[0]), np.int8)
+        steps = [*self.symmetry.on(self.mode_order).steps()]
+        for done, step in enumerate(steps, 1):
             rows = unpack(words, extents)
-            images = [pack([rows[a] for a in axes], extents, len(signs)) for axes, _ in step]
-            del rows
-            words, ways = sort_words([concatenate(each) for each in zip(*images, strict=True)])
-            del images
+            images = [[rows[axis] for axis in axes] for axes, _ in step]
+            keys = zip(*[pack(image, extents, len(signs)) for image in images], strict=True)
+            words, ways = [concatenate(each) for each in keys], None
+            if cuts:
+                flags = [_may_reach(image, cuts, steps[done:]) for image in images]
+                ways = np.flatnonzero(np.concatenate(flags))
+                words = [word.take(ways) for word in words]
+            del rows, images, keys
+            words, moves = sort_words(words)
             firsts = run_starts(words)
             words = [select(word, firsts) for word in words]
-            ways = np.flatnonzero(firsts) if ways is None else select(ways, firsts)
-            elements, sources = np.divmod(ways, len(signs) or 1)
+            moves = np.flatnonzero(firsts) if moves is None else select(moves, firsts)
+            elements, sources = np.divmod(moves if ways is None else ways[moves], len(signs) or 1)
             origins = take(origins, sources)
             signs = take(signs, sources) * take(np.array([s for _, s in step], np.int8), elements)
-        return Unpacked(pattern_like(self.stored, words), origins, signs)
+        return words, origins, signs
 
     @computed_once
     def fingerprint(self) -> bytes:
@@ -108,6 +172,17 @@ class PackedEntries:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return checked_entries, (self.stored, self.symmetry.generators)
+
+
+def _may_reach(rows: Sequence[Array], cuts: _Cuts, steps: Sequence[Sequence[Element]]) -> Array:
+    """Flags for the points that the steps might take into the cuts: exact if there is no step."""
+    flags = np.ones(len(rows[0]), bool)
+    for level, kept in cuts.items():
+        sources = {level}
+        for step in reversed(steps):
+            sources = {axes[source] for axes, _ in step for source in sources}
+        flags &= functools.reduce(np.logical_or, [is_among(kept, rows[s]) for s in sources])
+    return flags
 
 
 def least_entries(pattern: Pattern, symmetry: Symmetry, part: slice) -> tuple[Array, Least]:

@@ -25,10 +25,9 @@ from fiberfuse.formats.packing import (
     with_symmetry,
 )
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.positions import places_in
+from fiberfuse.formats.positions import is_among, places_in
 from fiberfuse.formats.sectors import Sectors
-from fiberfuse.formats.stretches import STRETCH, concatenate, stretches, take
-from fiberfuse.formats.subsets import subset
+from fiberfuse.formats.stretches import STRETCH, concatenate, stretches
 from fiberfuse.formats.symmetry import Symmetry
 
 
@@ -95,8 +94,7 @@ def convert_like(model: StoredPattern, pattern: StoredPattern, data: Array) -> S
         assert isinstance(pattern, PackedEntries)
         coords = pattern.coords
         whole = covering(model.whole.sectors, model.mode_order, model.symmetry, coords)
-        entries = pattern.orbit_sizes().sum(dtype=np.float64)
-        if not fills_enough(whole, entries):
+        if not fills_enough(whole, pattern.whole_nnz):
             return convert(pattern, data, stored_layout(model))
         pattern = PackedBlocks(whole, model.symmetry)
         data = scattered(pattern, coords, data)
@@ -113,20 +111,13 @@ def convert_like(model: StoredPattern, pattern: StoredPattern, data: Array) -> S
 def excerpt(pattern: StoredPattern, data: Array, wanted: Sequence[range | Array]) -> AnyContent:
     """Unpacked, and of the same shape. It may lack entries that are not wanted on some mode."""
     if isinstance(pattern, PackedEntries):
-        ties, coords, meets = pattern.symmetry.ties, pattern.coords, np.ones(pattern.nnz, bool)
-        for mode, kept in enumerate(wanted):
-            tied = [row for row, tie in zip(coords, ties, strict=True) if tie == ties[mode]]
-            meets &= np.logical_or.reduce([_among(row, kept) for row in tied])
-        positions = np.flatnonzero(meets)
-        some = PackedEntries(subset(pattern.stored, positions), pattern.symmetry)
-        whole, values = unpacked(some, take(data, positions))
-        return assembly.convert_like(pattern.stored, whole, values)
+        return unpacked_entries(pattern, data, wanted, stored_layout(pattern))
     if not isinstance(pattern, PackedBlocks):
         return pattern, data
     whole = pattern.whole
     if has_long_modes(whole):
         return unpacked(pattern, data)
-    flags = [_among(np.arange(n), kept) for n, kept in zip(whole.shape, wanted, strict=True)]
+    flags = [is_among(kept, np.arange(n)) for n, kept in zip(whole.shape, wanted, strict=True)]
     sectors = [a.meet(Sectors.of_labels(b)) for a, b in zip(whole.sectors, flags, strict=True)]
     grid = Inclusion(whole, sectors).whole()[0].grid
     for mode, (own, is_wanted) in enumerate(zip(sectors, flags, strict=True)):
@@ -135,8 +126,29 @@ def excerpt(pattern: StoredPattern, data: Array, wanted: Sequence[range | Array]
     return part, plain_values(part, pattern, data)
 
 
-def _among(column: Array, kept: range | Array) -> Array:
-    return places_in(kept, column)[1] if isinstance(kept, range) else np.isin(column, kept)
+def unpacked_entries(
+    pattern: PackedEntries,
+    data: Array,
+    wanted: Sequence[range | Array | None],
+    layout: Layout,
+    renumbered: bool = False,
+) -> AnyContent:
+    """Those that are wanted on every mode, in memory that follows their number.
+
+    If `renumbered`, coordinates become their places in the wanted ranges.
+    """
+    order = pattern.mode_order
+    cuts = {m: kept for m, kept in enumerate(wanted) if renumbered and isinstance(kept, range)}
+    shape = tuple([len(cuts[m]) if m in cuts else n for m, n in enumerate(pattern.shape)])
+    extents = [shape[mode] for mode in order]
+    found = [(data[:0], *pack(np.empty((len(order), 0), np.int64), extents, 0))]
+    for rows, origins, signs in pattern.images_among(wanted):
+        for mode, cut in cuts.items():
+            rows[order.index(mode)] = places_in(cut, rows[order.index(mode)])[0]
+        found.append((signed(data, origins, signs), *pack(rows, extents, len(signs))))
+    values, *words = map(concatenate, zip(*found, strict=True))
+    del found
+    return assembly.assemble_words(shape, layout, words, values)
 
 
 def block_copies(pattern: PackedBlocks, data: Array) -> Iterator[Array]:

@@ -48,8 +48,8 @@ def whole_pattern(pattern: StoredPattern) -> AnyPattern:
 def unpacked(pattern: StoredPattern, data: Array) -> AnyContent:
     """The whole tensor. One that is not packed comes back as it is."""
     if isinstance(pattern, PackedEntries):
-        whole, origins, signs = pattern.unpacked()
-        return whole, signed(data, origins, signs)
+        whole = pattern.unpacked()
+        return whole.pattern, signed(data, whole.origins, whole.signs)
     if isinstance(pattern, PackedBlocks):
         return pattern.whole, plain_values(pattern.whole, pattern, data)
     return pattern, data

@@ -104,6 +104,15 @@ def places_in(cut: range, column: Array) -> tuple[Array, Array]:
     return places, places.view(np.uint64) < len(cut)
 
 
+def is_among(kept: range | Array, column: Array) -> Array:
+    if not isinstance(kept, range):
+        return np.isin(column, kept)
+    if kept.step != 1:
+        return places_in(kept, column)[1]
+    flags: Array = (column >= kept.start) & (column < kept.stop)
+    return flags
+
+
 def sampled_column(pattern: Pattern, mode: int, count: int) -> Array:
     """The coordinates on one mode of at least `count` evenly spaced entries, or else of all."""
     # An odd step falls in with few periods of a regular pattern.

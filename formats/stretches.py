@@ -10,8 +10,9 @@ STRETCH = 2**17  # entries; a stretch's temporaries stay in the cache
 _COPIED_AT_ONCE = 2**20
 
 
-def stretches(count: int) -> Iterator[slice]:
-    return (slice(start, min(start + STRETCH, count)) for start in range(0, count, STRETCH))
+def stretches(count: int, length: int | None = None) -> Iterator[slice]:
+    step = length or STRETCH
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def runs_of_cells(array: NDArray[Any]) -> Iterable[NDArray[Any]]:

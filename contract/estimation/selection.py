@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fiberfuse.estimation.outlines import SampledOutline
 from fiberfuse.estimation.statistics import (
     PatternStatistics,
     Statistics,
@@ -122,6 +123,12 @@ def selected_statistics(selection: Selection, source: Statistics) -> Statistics:
         return block_statistics(blocks, selection.symmetry(source.symmetry))
     if source.pattern is not None:
         return SelectedStatistics(selection, source)
+    if isinstance(source, SampledOutline):
+        sample = SelectedStatistics(selection, PatternStatistics(source.outlined)).pattern
+        nnz = source.nnz * (sample.nnz + 1) / (source.outlined.nnz + 1)
+        part = SampledOutline(sample, min(nnz, volume(shape)))
+        part.nnz_bound = min(source.nnz_bound, volume(shape))
+        return part
     share = math.prod(shape[: len(shape) - len(selection.copies)]) / max(math.prod(source.shape), 1)
     estimate = Statistics(shape, source.nnz * share, order)
     estimate.nnz_bound = min(source.nnz_bound, volume(shape))

@@ -72,7 +72,7 @@ class Statistics:
     pattern: Pattern | None = None
     blocks: BlockPattern | None = None  # exactly those that it has, if it is made of blocks
     symmetry: Symmetry | None = None  # of blocks. All counts but `held` are of the whole tensor.
-    hidden_symmetry: Symmetry | None = None  # of packed entries, which only their blocks can use
+    packed: PackedEntries | None = None  # how the caller holds it, if a run must unpack it first
 
     def __init__(
         self,
@@ -150,9 +150,7 @@ def pattern_statistics(pattern: StoredPattern) -> Statistics:
     if isinstance(pattern, PackedBlocks):
         return block_statistics(pattern.whole, pattern.symmetry)
     if isinstance(pattern, PackedEntries):
-        known = PatternStatistics(pattern.unpacked().pattern)
-        known.hidden_symmetry = pattern.symmetry
-        return known
+        return PackedStatistics(pattern)
     return PatternStatistics(pattern) if isinstance(pattern, Pattern) else block_statistics(pattern)
 
 
@@ -295,3 +293,19 @@ class PatternStatistics(Statistics):
         found = columns_at(pattern, positions, range(pattern.ndim))
         coords = np.array([found[mode] for mode in range(pattern.ndim)], np.int64)
         return CoordinatePattern(self.shape, pattern.mode_order, coords)
+
+
+class PackedStatistics(PatternStatistics):
+    """The entries are unpacked when the pattern is first read, and stay so for the first run."""
+
+    packed: PackedEntries
+
+    def __init__(self, packed: PackedEntries) -> None:
+        full = packed.nnz > 0 and packed.whole_nnz == math.prod(packed.shape)
+        Statistics.__init__(self, packed.shape, packed.whole_nnz, packed.mode_order, full)
+        self.packed = packed
+
+    @computed_once
+    def pattern(self) -> Pattern:  # type: ignore[override]
+        self._held = self.packed.unpacked()
+        return self._held.pattern

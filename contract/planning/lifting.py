@@ -9,10 +9,10 @@ from fiberfuse.estimation.grids import MOST_LIFTED_ENTRIES, one_block
 from fiberfuse.estimation.statistics import Statistics, block_statistics
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.block_search import covering_blocks, exact_blocks
+from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.formats.packing import closed_blocks
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.sectors import Sectors
-from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.job import Job
 
 _LEAST_CELLS = 64  # of a block on average; the loops over smaller ones cost as much as a list
@@ -42,14 +42,14 @@ def lifted_operands(job: Job, operands: Sequence[Statistics]) -> list[Statistics
             blocks = blocks or _exact(known.pattern)
         if blocks is None and known.is_indexed and is_large and not given:
             return None
-        lifted[known] = known if blocks is None else _lifted(blocks, known.hidden_symmetry)
+        lifted[known] = known if blocks is None else _lifted(blocks, known.packed)
     return [lifted[known] for known in operands]
 
 
-def _lifted(blocks: BlockPattern, symmetry: Symmetry | None) -> Statistics:
+def _lifted(blocks: BlockPattern, packed: PackedEntries | None) -> Statistics:
     """Zeros may have filled a block out, but not its image."""
-    if symmetry and closed_blocks(blocks, symmetry).nnz == blocks.nnz:
-        return block_statistics(blocks, symmetry)
+    if packed and closed_blocks(blocks, packed.symmetry).nnz == blocks.nnz:
+        return block_statistics(blocks, packed.symmetry)
     return block_statistics(blocks)
 
 

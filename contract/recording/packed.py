@@ -100,10 +100,10 @@ def record_onto_packed(recorder: Recorder, tensor: Stored, pattern: PackedBlocks
 def _of_packed_entries(
     recorder: Recorder, buffer: int, indices: Indices, packed: PackedEntries
 ) -> Sparse:
-    pattern, origins, signs = packed.unpacked()
-    out = recorder.buffer(pattern.nnz)
+    whole = packed.unpacked()
+    out = recorder.buffer(whole.pattern.nnz)
     for sign in (1, -1):
-        if len(places := narrowed(np.flatnonzero(signs == sign))):
-            sources = narrowed(origins.take(places))
+        if len(places := narrowed(np.flatnonzero(whole.signs == sign))):
+            sources = narrowed(whole.origins.take(places))
             recorder.move(out, places, buffer, sources, len(places), coefficient=sign)
-    return Sparse(out, indices, pattern)
+    return Sparse(out, indices, whole.pattern)

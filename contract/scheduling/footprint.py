@@ -18,6 +18,7 @@ from fiberfuse.estimation.ledger import (
     key_bytes,
     sorting_bytes,
     tensor_bytes,
+    unpacking_bytes,
 )
 from fiberfuse.estimation.networks import Network
 from fiberfuse.estimation.outlines import COUNTING_BYTES
@@ -196,6 +197,12 @@ class _Accountant:
                 ledger.recorded(known.nnz * ledger.itemsize, indices)
             if known.symmetry:  # its values are copied into blocks
                 held = held._replace(values=ledger.allocate(known.held * ledger.itemsize, indices))
+            if work.position < len(self.operands) and self.operands[work.position].packed:
+                ledger.scratch(known.nnz * unpacking_bytes(known.shape), indices)
+                each = (
+                    ledger.itemsize + KEY + 2 * POSITION
+                )  # its origin, and the list that moves it
+                ledger.recorded(tensor_bytes(known.nnz, known.shape, each), indices)
             if known.blocks and self.lifts(work.position):
                 ledger.scratch(known.nnz * COUNTING_BYTES, indices)
                 ledger.recorded(known.nnz * (ledger.itemsize + POSITION), indices)

@@ -10,8 +10,10 @@ import numpy as np
 
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.keys import Array, pack, sort_words
+from fiberfuse.formats.layouts import Layout
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_entries import PackedEntries
+from fiberfuse.formats.packed_layouts import unpacked_entries
 from fiberfuse.formats.packed_moves import plain_values
 from fiberfuse.formats.packing import indexed
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed
@@ -34,7 +36,10 @@ def part_of(operand: Operand, ranges: Ranges) -> Operand:
         view: Array = operand[(*cuts, ..., *[None] * added)]
         return view
     pattern, ranges = operand.pattern, ranges[: operand.ndim]
-    assert not isinstance(pattern, PackedEntries)
+    if isinstance(pattern, PackedEntries):
+        levels = Layout(pattern.mode_order, (False,) * pattern.ndim)
+        inside, values = unpacked_entries(pattern, operand.data, ranges, levels, renumbered=True)
+        return wrap(with_unit_modes(inside, added), values)
     plain = indexed(pattern)
     part = located_part(plain, ranges)
     if part.pattern is plain and not added:

@@ -29,7 +29,7 @@ from fiberfuse.slicing.pieces import Progress, pieces_of
 from fiberfuse.slicing.programs import is_output, last_readers, partial_dtype, statement_job
 from fiberfuse.slicing.statements import StatementSlicer
 from fiberfuse.slicing.tasks import Finish, RunSlice, Work, Workers
-from fiberfuse.slicing.unpacking import with_whole_entries
+from fiberfuse.slicing.unpacking import with_small_ones_unpacked
 from fiberfuse.slicing.workers import Futures, ThisThread
 from fiberfuse.thinning import without_small_entries
 
@@ -106,7 +106,8 @@ class _ProgramRun:
         progress: Progress,
     ) -> None:
         self.workers, self.progress = workers, progress
-        self.operands, self.first = with_whole_entries(operands), len(operands)
+        self.operands = with_small_ones_unpacked(operands, slicing.job.budget)
+        self.first = len(operands)
         self.start(slicing)
 
     def start(self, slicing: Slicing) -> None:

@@ -48,11 +48,6 @@ class StatementSlicer:
         sources: Mapping[int, Statistics],
         held: refusals.Held,
     ) -> None:
-        if packed := [source for source, known in sources.items() if known.symmetry]:
-            job = replace(
-                job, converted=[*job.converted, *packed]
-            )  # a slice copies even all of one
-            sources = {source: known.with_symmetry(None) for source, known in sources.items()}
         assert job.trees is not None
         self.statement = statement = job.program.statements[number]
         start = sum(len(earlier.terms) for earlier in job.program.statements[:number])

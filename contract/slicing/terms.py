@@ -25,6 +25,7 @@ from fiberfuse.slicing.hubs import KnownFactor
 from fiberfuse.slicing.loads import Load, load_along
 from fiberfuse.slicing.parts import with_unit_modes
 from fiberfuse.slicing.programs import term_job
+from fiberfuse.slicing.unpacking import as_unpacked, unpacked_part
 
 _SELECTING = 16  # bytes for each coordinate of a factor that is cut to its spaces or diagonals
 _ALWAYS_SELECTED = 2**22  # bytes
@@ -44,9 +45,10 @@ class TermSurvey:
         self.job, self.statement, self.onto = job, statement, onto
         self.sources, self.room = sources, room
         self._selected: dict[Selection, Statistics] = {}
+        self._unpacked: dict[int, Statistics] = {}
 
     def factor_statistics(self, factor: Factor) -> Statistics:
-        known, indices = self.sources[factor.source], factor.indices
+        known, indices = self._plain(factor.source), factor.indices
         added = len(indices) - len(known.shape)
         if added and (pattern := known.pattern or known.blocks):
             known = pattern_statistics(with_unit_modes(pattern, added))
@@ -64,6 +66,11 @@ class TermSurvey:
             self._selected[selection] = selected_statistics(selection, known)
         return self._selected[selection]
 
+    def _plain(self, source: int) -> Statistics:
+        if source not in self._unpacked:
+            self._unpacked[source] = as_unpacked(self.sources[source])
+        return self._unpacked[source]
+
     def known_factors(self, term: Term) -> list[KnownFactor]:
         return [(self.factor_statistics(f), tuple(dict.fromkeys(f.indices))) for f in term.factors]
 
@@ -77,6 +84,13 @@ class TermSurvey:
         converted = [n for n, factor in enumerate(factors) if factor.source in self.job.converted]
         planned = plan_program(replace(job, converted=converted), operands)
         found = foreseen_footprint(planned, thorough)
+        end = max([allocation.stop for allocation in found.allocations], default=0)
+        parts = [
+            allocation
+            for factor in term.factors
+            for allocation in unpacked_part(self.sources[factor.source], factor, job.itemsize, end)
+        ]
+        found = found._replace(allocations=(*found.allocations, *parts))
 
         @functools.cache
         def load(index: str) -> Load:

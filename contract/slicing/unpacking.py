@@ -6,6 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from fiberfuse.estimation.ledger import Allocation, sorting_bytes, tensor_bytes, unpacking_bytes
+from fiberfuse.estimation.outlines import SampledOutline
+from fiberfuse.estimation.selection import Selection, selected_statistics
+from fiberfuse.estimation.statistics import PatternStatistics, Statistics
+from fiberfuse.expression import Factor
 from fiberfuse.formats.block_pattern import AnyPattern
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_entries import PackedEntries
@@ -14,6 +19,7 @@ from fiberfuse.formats.stretches import select_in_place
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.job import Job
 from fiberfuse.operands import Operand
+from fiberfuse.runtime.budget import Budget
 
 
 def onto_plain_patterns(job: Job) -> Job:
@@ -27,14 +33,44 @@ def onto_plain_patterns(job: Job) -> Job:
     return replace(job, onto=tuple([pattern and plain(pattern) for pattern in job.onto]))
 
 
-def with_whole_entries(operands: Sequence[Operand]) -> list[Operand]:
-    """Packed blocks stay as they are, and give up one part at a time."""
-    packed = {
-        id(x): x
-        for x in operands
-        if isinstance(x, SparseTensor) and isinstance(x.pattern, PackedEntries)
-    }
-    whole = {key: wrap(*unpacked(x.pattern, x.data)) for key, x in packed.items()}
+def as_unpacked(known: Statistics) -> Statistics:
+    if not known.packed:
+        return known.with_symmetry(None)
+    if known.pattern is None:
+        return SampledOutline(known.packed.sample, known.nnz)
+    return PatternStatistics(known.pattern)
+
+
+def unpacked_part(known: Statistics, factor: Factor, itemsize: int, end: int) -> list[Allocation]:
+    """What a slice's part of a packed factor takes, cut or not, until the moment `end`.
+
+    It has the entries off the factor's diagonals too.
+    """
+    if not (known.packed or known.symmetry):
+        return []
+    nnz = known.nnz
+    if factor.cuts:
+        modes = range(len(known.shape))
+        spaces = Selection(factor.source, factor.cuts[: len(modes)], tuple(modes))
+        rough = SampledOutline(known.packed.sample, nnz) if known.packed else known
+        nnz = selected_statistics(spaces, rough).nnz
+    held = tensor_bytes(nnz, known.shape, itemsize, dense=not known.packed)
+    sorting = nnz * (sorting_bytes(known.shape) + itemsize) * bool(known.packed)
+    return [
+        Allocation(held, factor.indices, 0, end, replayed=True),
+        Allocation(sorting, factor.indices, 0, 0, replayed=True),
+    ]
+
+
+def with_small_ones_unpacked(operands: Sequence[Operand], budget: Budget) -> list[Operand]:
+    """Packed entries give up a part only by a pass over all of them, which this spares."""
+    whole: dict[int, Operand] = {}
+    room = budget.for_a_shortcut
+    for x in operands:
+        if isinstance(x, SparseTensor) and isinstance(x.pattern, PackedEntries):
+            nbytes = x.pattern.whole_nnz * (unpacking_bytes(x.shape) + x.dtype.itemsize)
+            if id(x) not in whole and nbytes <= room:
+                whole[id(x)], room = wrap(*unpacked(x.pattern, x.data)), room - nbytes
     return [whole.get(id(x), x) for x in operands]
 
 

@@ -13,6 +13,7 @@ from traced import with_peak
 
 import fiberfuse as ff
 from fiberfuse.errors import OptionError
+from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.slicing import counts
 
 EIGHTFOLD = {(1, 0, 2, 3): 1, (0, 1, 3, 2): 1, (2, 3, 0, 1): 1}
@@ -132,6 +133,47 @@ def test_a_limit_far_below_the_whole_tensor_is_kept():
     found, peak = with_peak(lambda: ff.contract("pq,rs->pqrs", x, x, onto=g, memory_limit=limit))
     assert_array_equal(found.data, g.data)
     assert peak < limit
+
+
+@pytest.fixture(scope="module")
+def crowded():
+    """Packed entries that crowd at the low coordinates, and the whole array."""
+    rng, n = np.random.default_rng(0), 40
+    array = np.zeros((n,) * 4)
+    array[tuple((n * rng.random((4, 50_000)) ** 1.5).astype(int))] = 1
+    array = symmetrized(array, EIGHTFOLD)
+    return ff.SparseTensor.from_dense(array).with_symmetry(EIGHTFOLD), array
+
+
+@pytest.mark.parametrize("text", ["pqrs,qs->pr", "ppqs,qs->p", "pqrs,rs->", "iqrs,qs->ir"])
+def test_packed_entries_are_unpacked_a_part_at_a_time(text, crowded):
+    (g, array), y, limit = crowded, np.arange(1600.0).reshape(40, 40), 4e6
+    spaces = {"i": slice(19, None, -1)} if "i" in text else None
+    options = {"memory_limit": limit, "format": "dense", "spaces": spaces}
+    assert 12 * np.count_nonzero(array) > limit
+    found, peak = with_peak(lambda: ff.contract(text, g, y, **options))
+    assert_allclose(found, np.einsum(text, array[19::-1] if spaces else array, y))
+    assert peak < 1.1 * limit
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_slices_of_packed_entries_that_have_no_room_whole(seed, fine_slices, monkeypatch):
+    for module in ("estimation.outlines", "slicing.unpacking"):
+        monkeypatch.setattr(f"fiberfuse.{module}.unpacking_bytes", lambda shape: 1e18)
+    monkeypatch.setattr("fiberfuse.formats.packed_entries._IMAGES_AT_ONCE", 16)
+    monkeypatch.setattr("fiberfuse.formats.packed_entries._FEWEST_ORBITS", 3)
+    p = Problem(seed, "csf")
+    p.check(lambda *x, **options: ff.contract(*x, **options, executor=fine_slices))
+
+
+def test_a_first_call_unpacks_its_entries_once(crowded, monkeypatch):
+    (g, array), counts, images = crowded, [], PackedEntries._images
+    monkeypatch.setattr(
+        PackedEntries, "_images", lambda g, words: counts.append(len(words[0])) or images(g, words)
+    )
+    ff.clear_cache()
+    assert_allclose(ff.contract("pqrs->pr", g, format="dense"), array.sum((1, 3)))
+    assert counts == [g.nnz]
 
 
 @pytest.mark.usefixtures("small_tiles")
