@@ -28,6 +28,7 @@ NOTED_HIT = 1.4  # a multiply of two fibers whose meeting it has noted
 
 # Not measured apart: set by comparing planned with measured times of whole nests.
 LANE_MULTIPLY = 0.25  # of a list that runs on many rows side by side
+PANEL_MULTIPLY = 0.07
 LEAF_CALL = 25.0
 LOOP_TURN = 6.0
 LOOP_CALL = 8.0
@@ -95,6 +96,10 @@ def octets(multiplies: float, nnz: float, fill: float) -> float:
 def blas_multiply(rows: float, columns: float, depth: float) -> float:
     """Thin products spend their time on memory rather than on multiplies."""
     return BLAS_MULTIPLY + 2 * STREAM * (1 / rows + 1 / columns) + STREAM / depth
+
+
+def panels(rows: float, columns: float, depth: float) -> float:
+    return OPERATION + rows * (columns * depth * PANEL_MULTIPLY + (depth + columns) * 2 * STREAM)
 
 
 def dense_step(multiplies: float, entries: float) -> float:

@@ -11,11 +11,12 @@ from numpy.lib.stride_tricks import as_strided
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import Array
+from fiberfuse.kernels.tape.axes import is_run
 from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.methods.joins import Join, listable
 from fiberfuse.methods.lists import record_list
 from fiberfuse.methods.stages import Factors
-from fiberfuse.recording.axes import cell_count, is_run
+from fiberfuse.recording.axes import cell_count
 from fiberfuse.recording.long_sums import part_of_list
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import (

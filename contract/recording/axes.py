@@ -2,42 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from fiberfuse.formats.keys import Array
+from fiberfuse.kernels.tape.axes import is_run, offsets_along
 from fiberfuse.kernels.tape.spec import Axis
-from fiberfuse.recording.stored import Dense, narrowed
+from fiberfuse.recording.stored import Dense
 
 Strides = Mapping[str, int]
 _INNER_RUN = 256  # values; long enough to hide the cost of starting a run
 LONGEST_TABLE = 4096  # offsets, which then stay in the first cache
 
 
-def offsets_along(
-    indices: Sequence[str], extents: Strides, strides: Strides, start: int = 0
-) -> Array:
-    offsets = np.array([start], np.int64)
-    for index in indices:
-        offsets = np.add.outer(offsets, np.arange(extents[index]) * strides.get(index, 0)).ravel()
-    return offsets
-
-
-def is_run(indices: Sequence[str], extents: Strides, strides: Strides) -> bool:
-    """Whether the indices together advance by one stride."""
-    return all(
-        strides.get(outer, 0) == strides.get(inner, 0) * extents[inner]
-        for outer, inner in itertools.pairwise(indices)
-    )
-
-
 def axis_along(indices: Sequence[str], extents: Strides, strides: Strides, start: int = 0) -> Axis:
     if not start and is_run(indices, extents, strides):
         return strides.get(indices[-1], 0) if indices else 0
-    return narrowed(offsets_along(indices, extents, strides, start))
+    return offsets_along(indices, extents, strides, start)
 
 
 def cell_count(indices: Sequence[str], extents: Strides) -> int:

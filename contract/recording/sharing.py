@@ -40,6 +40,8 @@ class Division(NamedTuple):
 def _cost(op: Operation) -> float:
     if op.group_costs is not None:
         return float(op.group_costs.sum())
+    if op.kind == Kind.PANELS:
+        return costs.panels(op.outer_count * op.inner_count, op.column_count, op.sum_count)
     each = costs.STREAM if op.kind in _STREAMING else costs.MOVE
     each += costs.CACHE_MISS * op.fetches_ahead
     return costs.OPERATION + op.outer_count * op.inner_count * op.sum_count * each

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.keys import Array
 from fiberfuse.kernels.tape.spec import Operation
-from fiberfuse.methods.dense import record_product
 from fiberfuse.planning.dense_networks import DenseNetwork
+from fiberfuse.recording.products import record_product
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.recording import ArrayLayout, Recording, Result
 from fiberfuse.recording.stored import Dense

@@ -24,7 +24,7 @@ from fiberfuse.kernels.scalars cimport (
     narrow, plus, times, value_t,
 )
 from fiberfuse.kernels.signals cimport STRETCH
-from fiberfuse.kernels.tape.spec cimport KIND_COUNT, Kind
+from fiberfuse.kernels.tape.spec cimport DEEPEST_PANEL, KIND_COUNT, PANEL_BYTES, Kind
 from fiberfuse.kernels.tape.structs cimport Axis, BatchLoop, Lanes, Operation, TapeLoop
 
 include "packs.pxi"
@@ -40,6 +40,7 @@ include "summing_leaves.pxi"
 include "probing_leaf.pxi"
 include "operations.pxi"
 include "matrices.pxi"
+include "panels.pxi"
 include "planes.pxi"
 include "boxes.pxi"
 include "batches.pxi"
@@ -69,6 +70,7 @@ cdef size_t new_table(value_t* _) except 0:
     table.operations[<int>Kind.MOVE] = <TapeLoop>move[value_t]
     table.operations[<int>Kind.STRIDED] = <TapeLoop>multiply_strided[value_t]
     table.operations[<int>Kind.MATRICES] = <TapeLoop>multiply_matrices[value_t]
+    table.operations[<int>Kind.PANELS] = <TapeLoop>multiply_panels[value_t]
     table.operations[<int>Kind.FIND_NAN] = <TapeLoop>find_nan[value_t]
     table.operations[<int>Kind.BOX_MOVE] = <TapeLoop>run_boxes[value_t]
     table.operations[<int>Kind.BOX_PRODUCT] = <TapeLoop>run_boxes[value_t]

@@ -45,6 +45,8 @@ cdef load_operation(Operation* op, spec, cnp.dtype dtype):
     op.right_outer = axis_of(spec.right_outer)
     op.left_sum = axis_of(spec.left_sum)
     op.right_sum = axis_of(spec.right_sum)
+    op.column_count = spec.column_count
+    op.right_column = axis_of(spec.right_column)
     op.accumulate = spec.accumulate
     op.fetches_ahead = spec.fetches_ahead
     op.in_runs = spec.in_runs
@@ -92,7 +94,9 @@ cdef class Tape:
             op = self.operations + number
             load_operation(op, spec.operations[number], dtype)
             self.runs_in_lanes &= self.loops.batch_operations[<int>op.kind] != NULL
-            self.work += BRIEF if op.blocks else op.inner_count * op.outer_count * op.sum_count
+            self.work += BRIEF if op.blocks else (
+                op.inner_count * op.outer_count * op.sum_count * op.column_count
+            )
 
     cdef cnp.ndarray take_scratch(self):
         scratch = self.spare_scratch

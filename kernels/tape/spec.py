@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 # Offset number i along an axis is axis[i], or i * axis for an integer.
 Axis = int | NDArray[Any]
 
+# `Kind.PANELS` takes sums of up to so many terms, for so many bytes of its inner axis at a time.
+DEEPEST_PANEL, PANEL_BYTES = 256, 128
+
 
 class Kind(IntEnum):
     """With i < outer_count, j < inner_count and k < sum_count:"""
@@ -34,6 +37,9 @@ class Kind(IntEnum):
     BOX_MOVE = 6  # out (+)= c * left
     BOX_PRODUCT = 7  # out (+)= left * right
     BOX_QUOTIENT = 8  # out = left / right, for floating point alone
+    # For n < column_count, out[(i * column_count + n) * inner_count + j] = the sum over k of
+    # left[outer[i] + inner[j] + sum[k]] * right[outer[i] + column[n] + sum[k]].
+    PANELS = 9
 
 
 class Operation(NamedTuple):
@@ -54,6 +60,8 @@ class Operation(NamedTuple):
     right_outer: Axis = 0
     left_sum: Axis = 0
     right_sum: Axis = 0
+    column_count: int = 1
+    right_column: Axis = 0
     coefficient: complex = 1
     accumulate: bool = False
     collides: bool = False  # a MOVE that adds to one place twice, so threads cannot share it

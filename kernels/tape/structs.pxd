@@ -18,6 +18,8 @@ cdef struct Operation:
     bint fetches_ahead, in_runs
     double coefficient[2]  # the bytes of one value
     i64* blocks
+    i64 column_count
+    Axis right_column
 
 cdef struct Lanes:  # one buffer of LANES problems
     void* data

@@ -175,6 +175,13 @@ CASES = {
         "chosen",
         {"MATRICES operation"},
     ),
+    "panels": (
+        "ajbkc,kdj->abcd",
+        {"a": 13, "j": 3, "b": 7, "k": 5, "c": 9, "d": 6},
+        (None, None),
+        "chosen",
+        {"PANELS operation"},
+    ),
     "dense loops": (
         "ijk,ik->ik",
         {"i": 19, "j": 5, "k": 131},
