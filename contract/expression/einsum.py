@@ -38,6 +38,10 @@ class EinsumExpression(Expression):
             once = [label for label, n in Counter(inputs).items() if n == 1 and label not in ",."]
             output = "." * self._has_ellipsis + "".join(sorted(once))
         self._output = output
+        # Before any operand is looked at, of which there may be a million.
+        lengths = [len(labels) - ("." in labels) for labels in self._inputs]
+        _check_order(f"operand {lengths.index(max(lengths))}", max(lengths))
+        _check_order("the output", len(output) - ("." in output))
 
     def bind(
         self, positional: tuple[object, ...], named: Mapping[str, object]
@@ -100,10 +104,7 @@ class EinsumExpression(Expression):
                     f"operand {number} has {counted(len(shape), 'dimension')} but "
                     f"{counted(written, 'subscript')}, '{shown}'"
                 )
-            if len(shape) > MAX_ORDER:
-                raise ShapeError(
-                    f"operand {number} has {len(shape)} dimensions; the limit is {MAX_ORDER}"
-                )
+            _check_order(f"operand {number}", len(shape))
             if has_ellipsis:
                 widest = max(widest, hidden)
                 inputs.append(_spelt_out(labels, hidden))
@@ -115,9 +116,13 @@ class EinsumExpression(Expression):
                 "but the output has no '...' to hold them"
             )
         output = _spelt_out(self._output, widest)
-        if len(output) > MAX_ORDER:
-            raise ShapeError(f"the output has {len(output)} dimensions; the limit is {MAX_ORDER}")
+        _check_order("the output", len(output))
         return inputs, output
+
+
+def _check_order(what: str, order: int) -> None:
+    if order > MAX_ORDER:
+        raise ShapeError(f"{what} has {order} dimensions; the limit is {MAX_ORDER}")
 
 
 def _check_syntax(text: str) -> None:

@@ -43,6 +43,7 @@ class Flattener:
         self._anonymous_count = 0
         self._expanded_terms = 0
         self._expanded_factors = 0
+        self._passed_limit = False  # unlike other faults, that of a part is one of the whole
         self._repeats = 1  # of the product that is tried out
 
     def add(self, statement: WrittenStatement) -> None:
@@ -118,7 +119,7 @@ class Flattener:
         try:
             self._sum(products, frozenset(), False)
         except ExpressionError:
-            if self._passed_limit():
+            if self._passed_limit:
                 raise
 
     def _append(self, statement: FlatStatement) -> int:
@@ -177,6 +178,7 @@ class Flattener:
             for terms in sums:
                 coefficients = [c.times(term.coefficient) for c in coefficients for term in terms]
         except ExpressionError as error:
+            self._passed_limit = True
             raise self._error(product, f"cannot be multiplied out: {error}") from None
         terms = [
             FlatTerm(
@@ -241,7 +243,8 @@ class Flattener:
     def _gathered(self, terms: list[FlatTerm], visible: Set[str], reused: bool) -> list[FlatTerm]:
         """The same sum with one term for each set of visible indices.
 
-        A lone product gets a statement of its own only if it is about to be `reused`.
+        A lone product gets a statement of its own only if it is about to be `reused`, and terms
+        with more indices than a tensor can have get none.
         """
         alike: dict[frozenset[str] | None, list[FlatTerm]] = {}
         for term in terms:
@@ -250,7 +253,8 @@ class Flattener:
         gathered = []
         for held, members in alike.items():
             first = members[0]
-            if held is None or (len(members) == 1 and not (reused and len(first.factors) > 1)):
+            is_lone = len(members) == 1 and not (reused and len(first.factors) > 1)
+            if held is None or is_lone or len(held) > MAX_ORDER:
                 gathered += members
                 continue
             factor = self._part(members, held)
@@ -264,15 +268,13 @@ class Flattener:
     def _spend(self, terms: int, factors: int, product: WrittenTerm) -> None:
         self._expanded_terms += terms * self._repeats
         self._expanded_factors += factors * self._repeats
-        if limit := self._passed_limit():
-            raise self._error(product, f"expands past the limit of {limit}")
-
-    def _passed_limit(self) -> str | None:
-        if self._expanded_terms > MAX_EXPANDED_TERMS:
-            return f"{MAX_EXPANDED_TERMS:,} terms"
-        if self._expanded_factors > MAX_EXPANDED_FACTORS:
-            return f"{MAX_EXPANDED_FACTORS:,} factors"
-        return None
+        for spent, limit, what in (
+            (self._expanded_terms, MAX_EXPANDED_TERMS, "terms"),
+            (self._expanded_factors, MAX_EXPANDED_FACTORS, "factors"),
+        ):
+            if spent > limit:
+                self._passed_limit = True
+                raise self._error(product, f"expands past the limit of {limit:,} {what}")
 
     def _error(self, term: WrittenTerm | FlatTerm, problem: str) -> ExpressionError:
         return term_error(term.text, problem, self._text, term.position)

@@ -189,6 +189,8 @@ class Reader:
         if isinstance(item, list):
             raise self._error("a permutation operator cannot follow '/'", token)
         if isinstance(item, Bracket):
+            if len(item.indices) > MAX_ORDER:
+                raise self._error(f"this has more than the limit of {MAX_ORDER} indices", token)
             return Divisor(*item)
         term = WrittenTerm(ONE, (item,), self._text_of(token.start, token.end), token.start)
         return Divisor((term,), frozenset(item.indices), False)

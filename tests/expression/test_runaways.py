@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fiberfuse as ff
 from fiberfuse.errors import ExpressionError
 from fiberfuse.expression import flattening, grammar, named, screening, tokens
 
@@ -35,6 +36,7 @@ def test_a_runaway_is_refused_within_its_first_tokens(monkeypatch, kind):
 
 
 TWENTY = ",".join("abcdefghijklmnopqrst")
+FORTY, OTHERS = (",".join(f"{letter}{n}" for n in range(40)) for letter in "ab")
 LONG_RUNAWAYS = {
     "late coefficient": SUM + "1e400 " * 8 + "A(i)",
     "late terms": SUM + "(A(i) + B(j)) " * 17,
@@ -43,6 +45,11 @@ LONG_RUNAWAYS = {
     + "(A(i) + B(j)) " * 12
     + "s " * 300,
     "spread indices": "E = " + f"s (A({TWENTY})) + " * 50_100 + "s",
+    "late divisor": SUM + f"A(i,{FORTY}) B({OTHERS}) / (C({FORTY}) + C({OTHERS}))",
+    "late multiplied out": SUM + "(1e400 A(i) + B(j)) " * 8,
+    "under many names": "E = "
+    + "".join(f"{n}.5 (A{n}(i) + B(j)) (A(i) + B(j)) C(i,j) + " for n in range(26_000))
+    + "s",
     "spread terms": "E = " + "s (A(i) + B(j)) C(i,j) + " * 60_000 + "s",
 }
 
@@ -67,6 +74,19 @@ def test_text_at_the_limits_passes_the_searches(monkeypatch):
         " ".join([*free, "B(k)", "; E = s"]).replace("A(i0)", "Y(k) = A(i0)", 1),
     ]:
         assert named.NamedExpression(text, 2).names
+
+
+def test_a_sum_with_more_indices_than_a_tensor_can_have_is_multiplied_out():
+    A, B, C = np.random.default_rng(0).random((3, 2, 3, *[1] * 38))
+    text = f"E = (A({FORTY}) B({OTHERS}) + B({FORTY}) B({OTHERS})) C({FORTY}) A({OTHERS})"
+    assert np.isclose(ff.contract(text, A, B, C), ((A + B) * C).sum() * (B * A).sum())
+
+
+def test_products_share_a_form_only_if_they_differ_in_names_and_numbers():
+    pieces = ["2 Ab(i) P(i/j)", "0.75 μν(i) P(i/j)", "2 conj(i)", "2 t1(i)", "2 Ab(j)", "21(i)"]
+    ends = np.cumsum([len(piece) + 1 for piece in pieces])
+    forms = screening._forms("+".join(pieces), np.r_[0, ends[:-1]], ends - 1)
+    assert forms == ["1 A(i) P(i/j)", "1 A(i) P(i/j)", "1 conj(i)", "1 A(i)", "1 A(j)", "1(i)"]
 
 
 def random_sum(rng, depth):
