@@ -54,12 +54,20 @@ def from_orbits(
 
 
 def covering(
-    sectors: Sequence[Sectors], order: tuple[int, ...], symmetry: Symmetry, coords: Array
+    sectors: Sequence[Sectors],
+    order: tuple[int, ...],
+    symmetry: Symmetry,
+    coords: Array,
+    flags: Array | None = None,
 ) -> BlockPattern:
-    """The blocks that hold some entries or their images. Tied modes must have equal sectors."""
+    """The blocks that hold some entries, or those with flags, or their images.
+
+    Tied modes must have equal sectors.
+    """
     counts, found = [mode.count for mode in sectors], [np.empty((len(sectors), 0), np.int64)]
     for part in stretches(coords.shape[1]):
-        grid = [mode.locate(row)[0] for mode, row in zip(sectors, coords[:, part], strict=True)]
+        rows = coords[:, part] if flags is None else coords[:, part].compress(flags[part], axis=1)
+        grid = [mode.locate(row)[0] for mode, row in zip(sectors, rows, strict=True)]
         found.append(unpack(ranks(pack(grid, counts, len(grid[0])), counts)[0], counts))
     return closed_blocks(distinct_blocks(sectors, np.concatenate(found, axis=1), order), symmetry)
 

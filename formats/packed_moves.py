@@ -13,7 +13,7 @@ from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.packed_blocks import PackedBlocks, least_blocks
 from fiberfuse.formats.positions import spans
 from fiberfuse.formats.sectors import Sectors
-from fiberfuse.formats.stretches import STRETCH, assign, full, select, stretches
+from fiberfuse.formats.stretches import STRETCH, assign, full, select, select_in_place, stretches
 
 _LEAST_VIEWED = 512  # cells of a piece on average; a smaller one is not worth a call of its own
 
@@ -143,4 +143,6 @@ def scattered(target: PackedBlocks, coords: Array, data: Array) -> Array:
             images = np.array([*map(Sectors.coordinates, sectors, least.coords)], np.int64)
             inside, cells = positions_at(tiles, compact(tiles), images[back])
             boxes[cells] = signed(data[part], inside, sign * least.signs.take(inside))
-    return select(boxes, target.kept_cells())
+    select_in_place(boxes, target.kept_cells())
+    boxes.resize(target.nnz, refcheck=False)
+    return boxes

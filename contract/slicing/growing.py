@@ -7,32 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fiberfuse.formats.keys import INT32_MAX, Array, index_dtype
+from fiberfuse.formats.growing import GrowingArray
+from fiberfuse.formats.keys import INT32_MAX, index_dtype
 from fiberfuse.formats.pattern import Pattern, compressed
 from fiberfuse.formats.tensor import SparseTensor, wrap
-
-_WORTH_MAPPING = 2**20  # bytes
-_ALWAYS_MAPPED = 2**25  # glibc may put anything smaller on its heap, where growing copies it
-
-
-class _GrowingArray:
-    """Grows in place: the allocator moves a mapped array's pages and does not copy them."""
-
-    def __init__(self, dtype: Any) -> None:
-        self.array: Array = np.empty(0, dtype)
-
-    def extend(self, items: Array, shift: int = 0) -> None:
-        start = len(self.array)
-        if self.array.nbytes <= _WORTH_MAPPING < (start + len(items)) * self.array.itemsize:
-            # A mapped block stays so when it shrinks. NumPy does not fill a read-only array, so no
-            # page is touched; np.empty would ask for huge pages, after which it could not be moved.
-            self.array.flags.writeable = False
-            self.array.resize(_ALWAYS_MAPPED // self.array.itemsize, refcheck=False)
-            self.array.flags.writeable = True
-        self.array.resize(start + len(items), refcheck=False)
-        self.array[start:] = items
-        if shift:
-            self.array[start:] += shift
 
 
 class GrowingTensor:
@@ -40,9 +18,9 @@ class GrowingTensor:
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape = shape
-        self.starts = [_GrowingArray(np.int32) for _ in shape]
-        self.coordinates = [_GrowingArray(index_dtype(extent - 1)) for extent in shape]
-        self.values = _GrowingArray(dtype)
+        self.starts = [GrowingArray(np.int32) for _ in shape]
+        self.coordinates = [GrowingArray(index_dtype(extent - 1)) for extent in shape]
+        self.values = GrowingArray(dtype)
         self.starts[0].extend(np.zeros(1, np.int32))
 
     @property

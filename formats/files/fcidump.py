@@ -1,6 +1,6 @@
 """FCIDUMP: the one- and two-electron integrals of a quantum chemistry program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,33 +75,44 @@ def _read(path: str, permutations: int | None, packed: bool) -> Fcidump:
     table, indices, values = read_records(path, header.last_line)
     norb, unrestricted = number_by_spin(indices, norb, header, table)
     extent = 2 * norb if unrestricted else norb
-    given = (indices > 0).sum(axis=0, dtype=np.int8)
-    constants, energies, one_electron, two_electron = (
-        np.flatnonzero(given == n) for n in (0, 1, 2, 4)
-    )
+    constants, energies, one_electron = _rows_with_few_indices(indices)
     if not len(constants) and not len(one_electron):
         raise FormatError("has no one-electron integrals and no core energy; it may be cut short")
     indices -= 1
 
-    listed = _Listed(table, indices, values, extent)
-    labels = _labels(orbsym, norb, extent, header.flag("UHF")) if packed else None
-    eri = listed.eri(two_electron, header, permutations, unrestricted, labels)
-    h1 = listed.h1(one_electron, header, permutations)
     orbital_energies = None
     if len(energies):
         orbital_energies = np.full(extent, np.nan)
         orbital_energies[indices[0, energies]] = values[energies].real
+    core_energy = _core_energy(constants, values, table, header.real("CORE"))
+    h1 = _Listed(
+        indices[:2, one_electron], values[one_electron], extent, table, lambda: one_electron
+    ).h1(header, permutations)
+    # These may be very many, and so are not copied.
+    has_four = indices[3] >= 0
+    two_electron = integrals.compacted(indices, values, has_four)
+    labels = _labels(orbsym, norb, extent, header.flag("UHF")) if packed else None
+    eri = _Listed(*two_electron, extent, table, lambda: np.flatnonzero(has_four)).eri(
+        header, permutations, unrestricted, labels
+    )
     return Fcidump(
         norb=norb,
         nelec=nelec,
         ms2=header.integer("MS2", 0),
-        core_energy=_core_energy(constants, values, table, header.real("CORE")),
+        core_energy=core_energy,
         h1=h1,
         eri=eri,
         unrestricted=unrestricted,
         orbsym=orbsym,
         orbital_energies=orbital_energies,
     )
+
+
+def _rows_with_few_indices(indices: Array) -> list[Array]:
+    """Those with none, one and two."""
+    rows = np.flatnonzero(indices[3] == 0)
+    given = (indices[:, rows] > 0).sum(axis=0)
+    return [rows[given == count] for count in range(3)]
 
 
 def _labels(orbsym: tuple[int, ...], norb: int, extent: int, interleaved: bool) -> Array:
@@ -115,15 +126,19 @@ def _labels(orbsym: tuple[int, ...], norb: int, extent: int, interleaved: bool) 
 
 
 class _Listed(NamedTuple):
-    """The file's lines, with indices from 0. Its methods expand some `rows` of them."""
+    """Some of the table's `rows`, with indices from 0. Expanding them overwrites the arrays."""
 
-    table: Table
-    indices: Array
+    coords: Array
     values: Array
     extent: int
+    table: Table
+    rows: Callable[[], Array]
 
-    def h1(self, rows: Array, header: Namelist, permutations: int | None) -> SparseTensor:
-        p, q = coords = self.indices[:2, rows]
+    def line_of(self, number: int) -> Line:
+        return self.table.line_of(self.rows()[number])
+
+    def h1(self, header: Namelist, permutations: int | None) -> SparseTensor:
+        p, q = self.coords
         both_triangles = (p < q).any() and (p > q).any()
         general = header.flag("ITGENERAL") or header.flag("ST")
         images: Sequence[integrals.Image] = integrals.HERMITIAN
@@ -132,54 +147,42 @@ class _Listed(NamedTuple):
         )
         if general or (permutations in (1, 2) and both_triangles):
             images, advice = integrals.GENERAL_MATRIX, "list each once"
-        return integrals.expanded(
-            *self._distinct(rows, coords, images, advice), self.extent, images
-        )
+        return integrals.expanded(*self._distinct(images, advice), self.extent, images)
 
     def eri(
-        self,
-        rows: Array,
-        header: Namelist,
-        permutations: int | None,
-        unrestricted: bool,
-        labels: Array | None,
+        self, header: Namelist, permutations: int | None, unrestricted: bool, labels: Array | None
     ) -> SparseTensor:
         """Packed, if there are `labels`."""
-        coords, values = self.indices[:, rows], self.values[rows]
+        coords, values, listed = self.coords, self.values, self
+        is_complex = values.dtype.kind == "c"
         # No file lists both (aa|bb) and (bb|aa), whatever else it spells out.
         first_beta = self.extent // 2 if unrestricted else self.extent
         mixed = (coords[0] < first_beta) != (coords[2] < first_beta)
         if permutations is None:
-            permutations = symmetries.stated(header, values.dtype.kind == "c")
-            same_spin = ~mixed if unrestricted else slice(None)
-            symmetries.check_listed(
-                coords[:, same_spin], values[same_spin], self.extent, permutations
-            )
-        elif permutations == 8 and values.imag.any():
-            raise self.table.line_of(rows[(values.imag != 0).argmax()]).error(
+            permutations = symmetries.stated(header, is_complex)
+            symmetries.check_listed(coords, values, ~mixed, self.extent, permutations)
+        elif permutations == 8 and is_complex and values.imag.any():
+            raise self.line_of(int((values.imag != 0).argmax())).error(
                 "permutations=8 is for real integrals, and complex ones have at most 4"
             )
         if permutations == 1:
             mixed &= coords[0] < first_beta
-            coords = np.concatenate([coords, coords[:, mixed][[2, 3, 0, 1]]], axis=1)
-            rows = np.concatenate([rows, rows[mixed]])
+            listed = self._replace(
+                coords=np.concatenate([coords, coords[:, mixed][[2, 3, 0, 1]]], axis=1),
+                values=np.concatenate([values, values[mixed]]),
+                rows=lambda: np.concatenate([self.rows(), self.rows()[mixed]]),
+            )
         advice = symmetries.ADVICE if permutations > 1 else "list each once"
         images = integrals.EIGHTFOLD[:permutations]
-        del values
-        coords, values = self._distinct(rows, coords, images, advice)
+        coords, values = listed._distinct(images, advice)
         if labels is None or permutations == 1:
             return integrals.expanded(coords, values, self.extent, images)
         return integrals.packed(coords, values, labels, images)
 
-    def _distinct(
-        self, rows: Array, coords: Array, symmetry: Sequence[integrals.Image], advice: str
-    ) -> tuple[Array, Array]:
-        def line_of(row: int) -> Line:
-            return self.table.line_of(rows[row])
-
-        values = self.values[rows]
-        kept = integrals.distinct_rows(coords, values, self.extent, symmetry, line_of, advice)
-        return coords[:, kept], values[kept]
+    def _distinct(self, symmetry: Sequence[integrals.Image], advice: str) -> tuple[Array, Array]:
+        coords, values = self.coords, self.values
+        kept = integrals.distinct_rows(coords, values, self.extent, symmetry, self.line_of, advice)
+        return integrals.compacted(coords, values, kept)
 
 
 def _core_energy(constants: Array, values: Array, table: Table, stated: float) -> float:

@@ -1,6 +1,6 @@
 """From the integrals that a file lists to a tensor with all their symmetric images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_layouts import covering, from_orbits
 from fiberfuse.formats.packed_moves import scattered
 from fiberfuse.formats.sectors import Sectors
-from fiberfuse.formats.stretches import concatenate, select, stretches
+from fiberfuse.formats.stretches import STRETCH, concatenate, select_in_place, stretches, take
 from fiberfuse.formats.symmetry import generated
 from fiberfuse.formats.tensor import SparseTensor, wrap
 
@@ -23,6 +23,7 @@ _TOLERANCE = 1e-5
 _NOISE = 1e-10
 _MOST_CELLS_PER_INTEGRAL = 16  # a point group that the labels do not show leaves one in eight
 _FREE_CELLS = 2**16
+_MOST_BATCHES = 31  # a prime, which divides the sums of indices evenly whatever the point group
 
 
 class Image(NamedTuple):
@@ -38,8 +39,23 @@ _FOURFOLD = (*_TWOFOLD, Image((1, 0, 3, 2), True), Image((3, 2, 1, 0), True))
 EIGHTFOLD = (*_FOURFOLD, *(Image((q, p, r, s)) for (p, q, r, s), _ in _FOURFOLD))
 
 
-def noise_among(sizes: Array) -> float:
-    return _NOISE * float(sizes[np.isfinite(sizes)].max(initial=0))
+def above_noise(values: Array) -> Array:
+    """Flags, which a NaN has too."""
+    sizes = (abs(values[part]) for part in stretches(len(values)))
+    noise = _NOISE * max([x.max(initial=0, where=np.isfinite(x)) for x in sizes], default=0)
+    flags = np.empty(len(values), bool)
+    for part in stretches(len(values)):
+        flags[part] = ~(abs(values[part]) <= noise)
+    return flags
+
+
+def batches(coords: Array) -> Iterator[Array]:
+    """All rows, a small share at a time. Equivalent integrals come together, in their order."""
+    count = min(coords.shape[1] // STRETCH + 1, _MOST_BATCHES)
+    numbers = np.empty(coords.shape[1], np.uint8)
+    for part in stretches(len(numbers)):
+        numbers[part] = coords[:, part].sum(axis=0) % count
+    return (np.flatnonzero(numbers == number) for number in range(count))
 
 
 def positions_of(coords: Sequence[Array], extent: int, symmetry: Sequence[Image]) -> Array:
@@ -62,27 +78,35 @@ def distinct_rows(
     line_of: Callable[[int], Line],
     advice: str,
 ) -> Array:
-    """Those that are not 0. Of equivalent integrals, with equal largest positions, the last."""
-    largest, flipped = np.empty(len(values), np.int64), np.empty(len(values), bool)
+    """Flags for those that are not 0. Of equivalent integrals, only the last has one."""
+    kept: Array = values != 0
     conjugate = np.array([image.conjugate for image in symmetry])
-    for part in stretches(len(values)):
-        positions = positions_of(list(coords[:, part]), extent, symmetry)
-        largest[part], flipped[part] = positions.max(axis=0), conjugate[positions.argmax(axis=0)]
-    ordered, order = sort_words([largest])
-    del largest
-    if order is None:
-        order = np.arange(len(values))
-    repeated = np.flatnonzero(~run_starts(ordered)[1:])
-    pairs = order[repeated], order[repeated + 1]
-    earlier, later = (np.where(flipped[rows], values[rows].conj(), values[rows]) for rows in pairs)
-    differ = ~np.isclose(earlier, later, _TOLERANCE, _TOLERANCE)
-    if differ.any():
-        first, second = (line_of(int(rows[differ.argmax()])) for rows in pairs)
-        raise second.error(
-            f"line {first.number} gives an equivalent integral another value; {advice}"
-        )
-    kept = np.delete(order, repeated)
-    return select(kept, values[kept] != 0)
+    for rows in batches(coords):
+        largest, seen = np.empty(len(rows), np.int64), take(values, rows)
+        for part in stretches(len(rows)):
+            positions = positions_of(list(coords[:, rows[part]]), extent, symmetry)
+            largest[part] = positions.max(axis=0)
+            if values.dtype.kind == "c":
+                np.conj(seen[part], out=seen[part], where=conjugate[positions.argmax(axis=0)])
+        ordered, order = sort_words([largest])
+        repeated = np.flatnonzero(~run_starts(ordered)[1:])
+        earlier, later = (x if order is None else order[x] for x in (repeated, repeated + 1))
+        differ = ~np.isclose(seen[earlier], seen[later], _TOLERANCE, _TOLERANCE)
+        if differ.any():
+            first, second = (line_of(int(rows[x[differ.argmax()]])) for x in (earlier, later))
+            raise second.error(
+                f"line {first.number} gives an equivalent integral another value; {advice}"
+            )
+        kept[rows[earlier]] = False
+    return kept
+
+
+def compacted(coords: Array, values: Array, kept: Array) -> tuple[Array, Array]:
+    """Those that have a flag, written over the start of the arrays."""
+    values = select_in_place(values, kept)
+    for row in coords:
+        select_in_place(row, kept)
+    return coords[:, : len(values)], values
 
 
 def expanded(coords: Array, values: Array, extent: int, symmetry: Sequence[Image]) -> SparseTensor:
@@ -110,9 +134,8 @@ def packed(coords: Array, values: Array, labels: Array, images: Sequence[Image])
         coords = np.concatenate([coords, coords[[1, 0, 3, 2]][:, is_new]], axis=1)
         values, images = np.concatenate([values, values[is_new].conj()]), _TWOFOLD
     symmetry = generated(4, tuple([(image.modes, 1) for image in images]))
-    matters = ~(abs(values) <= noise_among(abs(values)))
     sectors = [Sectors.of_labels(labels)] * 4
-    whole = covering(sectors, layout.mode_order, symmetry, coords[:, matters])
+    whole = covering(sectors, layout.mode_order, symmetry, coords, above_noise(values))
     if whole.nnz > _MOST_CELLS_PER_INTEGRAL * symmetry.order * len(values) + _FREE_CELLS:
         return wrap(*from_orbits(shape, layout, symmetry, coords, values))
     pattern = PackedBlocks(whole, symmetry)

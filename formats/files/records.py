@@ -9,6 +9,7 @@ import numpy as np
 from fiberfuse.formats.files import entries
 from fiberfuse.formats.files.table import Table, read_head
 from fiberfuse.formats.keys import Array
+from fiberfuse.formats.stretches import assign, stretches
 
 _NUMBER = r"[-+.0-9][^\s,()#%!]*+"
 # A bare imaginary part must not look like an index, or a stray field would pass for one.
@@ -65,12 +66,17 @@ def read_records(path: str, after: int) -> tuple[Table, Array, Array]:
         table = _Records(path, after, bool(first) and len(first[0].fields) == 6)
     except _HasComplexValues:
         table = _Records(path, after, True)
-    indices = np.stack(table.columns[-4:])
-    given = indices > 0
-    table.refuse(
-        (indices < 0).any(axis=0) | (given[1:] > given[:-1]).any(axis=0) | (given[2] != given[3]),
-        "indices count from 1 and must have the form i j k l, i j 0 0, i 0 0 0 or 0 0 0 0",
-    )
     values = entries.values_in(table, slice(-4), table.dtype)
+    indices = np.empty((4, table.rows), np.int32)
+    for row in indices[::-1]:
+        assign(row, table.columns.pop())
     table.columns.clear()
+    faulty = np.empty(table.rows, bool)
+    for part in stretches(table.rows):
+        given = indices[:, part] > 0
+        faulty[part] = (indices[:, part] < 0).any(axis=0) | (given[2] != given[3])
+        faulty[part] |= (given[1:] > given[:-1]).any(axis=0)
+    table.refuse(
+        faulty, "indices count from 1 and must have the form i j k l, i j 0 0, i 0 0 0 or 0 0 0 0"
+    )
     return table, indices, values

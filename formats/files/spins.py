@@ -12,7 +12,7 @@ from fiberfuse.formats.files.table import Table
 from fiberfuse.formats.keys import Array
 
 # For each of Molpro's blocks, whether the first and the second pair of indices is beta.
-_BLOCKS = np.array([(0, 0), (1, 1), (0, 1), (0, 0), (1, 0)])
+_BLOCKS = np.array([(0, 0), (1, 1), (0, 1), (0, 0), (1, 0)], bool)
 
 
 def number_by_spin(indices: Array, norb: int, header: Namelist, table: Table) -> tuple[int, bool]:
@@ -21,7 +21,7 @@ def number_by_spin(indices: Array, norb: int, header: Namelist, table: Table) ->
     separators = indices[0] == 0
     if separators.sum() >= len(_BLOCKS):
         table.refuse(beyond, f"an index exceeds NORB={norb}")
-        _from_blocks(indices, norb, np.cumsum(separators), table)
+        _from_blocks(indices, norb, np.cumsum(separators, dtype=np.int32), table)
     elif beyond.any():
         _from_doubled(indices, norb, beyond, table)
     elif header.flag("IUHF"):
@@ -47,12 +47,12 @@ def _from_blocks(indices: Array, norb: int, block: Array, table: Table) -> None:
         "lines with the indices 0 0 0 0 should separate three blocks of two-electron integrals "
         "and then two of one-electron integrals, but this integral is in another block",
     )
-    beta = _BLOCKS[np.minimum(block, len(_BLOCKS) - 1)].T.repeat(2, axis=0)
+    beta = _BLOCKS[block.clip(max=len(_BLOCKS) - 1, out=block)].T.repeat(2, axis=0)
     # Orbital energies have no blocks of their own: the second one for an orbital is beta.
     energies = np.flatnonzero((indices[0] > 0) & (indices[1] == 0))
     beta[0, energies] = 1
     beta[0, energies[np.unique(indices[0, energies], return_index=True)[1]]] = 0
-    indices += norb * beta * (indices > 0)
+    np.add(indices, norb, out=indices, where=beta & (indices > 0))
 
 
 def _from_doubled(indices: Array, norb: int, beyond: Array, table: Table) -> None:
@@ -62,7 +62,7 @@ def _from_doubled(indices: Array, norb: int, beyond: Array, table: Table) -> Non
         table.refuse(beyond, f"an index exceeds NORB={norb}")
     table.refuse(indices.max(axis=0) > 2 * norb, f"an index exceeds twice NORB={norb}")
     misfits = _mixes_spins(indices, indices > norb)
-    if misfits.any() and not _mixes_spins(indices, indices % 2 == 0).any():
+    if misfits.any() and not _mixes_spins(indices, _are_even(indices)).any():
         _from_interleaved(indices, 2 * norb, table)
     else:
         problem = (
@@ -75,12 +75,18 @@ def _from_interleaved(indices: Array, spin_orbitals: int, table: Table) -> None:
     """Psi4 and HANDE: NORB counts spin orbitals, and the even ones are beta."""
     if spin_orbitals % 2:
         raise FormatError(f"UHF makes NORB count spin orbitals, but {spin_orbitals} is odd")
-    beta = (indices > 0) & (indices % 2 == 0)
+    beta = (indices > 0) & _are_even(indices)
     table.refuse(
         _mixes_spins(indices, beta),
         "UHF makes odd orbitals alpha and even ones beta, but this integral pairs the two",
     )
-    indices[:] = (indices + 1) // 2 + spin_orbitals // 2 * beta
+    indices += 1
+    indices //= 2
+    np.add(indices, spin_orbitals // 2, out=indices, where=beta)
+
+
+def _are_even(indices: Array) -> Array:
+    return np.array([row % 2 == 0 for row in indices])
 
 
 def _mixes_spins(indices: Array, beta: Array) -> Array:

@@ -8,6 +8,7 @@ from fiberfuse.errors import FormatError
 from fiberfuse.formats.files import integrals
 from fiberfuse.formats.files.namelist import Namelist
 from fiberfuse.formats.keys import Array, ranks
+from fiberfuse.formats.stretches import stretches
 
 ADVICE = (
     "pass permutations=4 for complex orbitals, such as plane waves, 2 if only (pq|rs) = (rs|pq), "
@@ -43,27 +44,33 @@ def _has_dices_flag(header: Namelist) -> bool:
     return not words
 
 
-class _Classes(NamedTuple):
-    """The listed integrals under one symmetry."""
+class _Count(NamedTuple):
+    """Of the listed integrals under one symmetry."""
 
-    of_row: Array  # the number of each row's class of equivalent integrals
-    distinct: int
+    distinct: int  # classes of equivalent integrals
     images: int  # of all classes together
 
 
-def check_listed(coords: Array, values: Array, extent: int, assumed: int) -> None:
+def check_listed(coords: Array, values: Array, among: Array, extent: int, assumed: int) -> None:
     """Refuse to add images to a list that spells out others of their kind, but leaves them out.
 
     Programs that rely on a symmetry do repeat integrals, so a repeat alone shows nothing.
+    `among` has flags for the rows to look at.
     """
     if assumed < 4:
         return
-    sizes = abs(values)
-    coords = coords[:, sizes > integrals.noise_among(sizes)]
-    if not any(_has_a_pair_both_ways(p, q, extent) for p, q in (coords[:2], coords[2:])):
+    compared = among & integrals.above_noise(values)
+    if not any(_has_a_pair_both_ways(x, compared, extent) for x in (coords[:2], coords[2:])):
         return
-    positions = integrals.positions_of(list(coords), extent, integrals.EIGHTFOLD[:assumed])
-    by = {n: _classes(positions[:n], extent) for n in (1, 2, 4, 8) if n <= assumed}
+    orders = [n for n in (1, 2, 4, 8) if n <= assumed]
+    totals, has_half_a_class = np.zeros((len(orders), 2), np.int64), False
+    for rows in integrals.batches(coords):
+        some = list(coords[:, rows[compared[rows]]])
+        positions = integrals.positions_of(some, extent, integrals.EIGHTFOLD[:assumed])
+        classes = {n: ranks([positions[:n].max(axis=0)], [extent] * 4)[1] for n in orders}
+        totals += [_count(positions[:n], classes[n]) for n in orders]
+        has_half_a_class |= assumed == 8 and _has_half_a_class(classes, positions)
+    by = dict(zip(orders, map(_Count._make, totals.tolist()), strict=True))
     if by[1].images == by[2].images < by[assumed].images:
         shown = "lists (rs|pq) beside each (pq|rs), and both pq and qp"
     elif by[4].images == by[assumed].images:
@@ -72,7 +79,7 @@ def check_listed(coords: Array, values: Array, extent: int, assumed: int) -> Non
         shown = "lists (qp|sr) beside each (pq|rs)"
     elif by[1].distinct == by[4].distinct > by[8].distinct:
         shown = "lists (qp|rs) beside some (pq|rs), as if it were another integral"
-    elif _has_half_a_class(by, positions):
+    elif has_half_a_class:
         shown = "lists an integral under exactly the four images of complex orbitals"
     else:
         return
@@ -82,32 +89,31 @@ def check_listed(coords: Array, values: Array, extent: int, assumed: int) -> Non
     )
 
 
-def _has_a_pair_both_ways(p: Array, q: Array, extent: int) -> bool:
+def _has_a_pair_both_ways(pairs: Array, among: Array, extent: int) -> bool:
     """Programs with real orbitals mostly write each pair pq in one order."""
-    rising, falling = p < q, p > q
-    if not (rising.any() and falling.any()):
-        return False
-    (pairs,), _ = ranks([(p * np.int64(extent) + q)[rising]], [extent, extent])
-    (others,), _ = ranks([(q * np.int64(extent) + p)[falling]], [extent, extent])
-    return bool(np.isin(pairs, others, assume_unique=True).any())
+    found = [np.empty(0, np.int64)]
+    for part in stretches(len(among)):
+        p, q = pairs[:, part].compress(among[part], axis=1)
+        found += ranks([(p * np.int64(extent) + q)[p != q]], [extent, extent])[0]
+    (keys,), _ = ranks([np.concatenate(found)], [extent, extent])
+    return bool(np.isin(keys % extent * extent + keys // extent, keys, assume_unique=True).any())
 
 
-def _classes(positions: Array, extent: int) -> _Classes:
-    (distinct,), of_row = ranks([positions.max(axis=0)], [extent] * 4)
-    members = positions[:, _one_row_each(of_row, len(distinct))]
-    images = sum(int(new.sum()) for new in integrals.first_occurrences(members))
-    return _Classes(of_row, len(distinct), images)
+def _count(positions: Array, classes: Array) -> _Count:
+    """`classes` has the number of each row's class."""
+    members = positions[:, _one_row_each(classes)]
+    return _Count(members.shape[1], sum(int(x.sum()) for x in integrals.first_occurrences(members)))
 
 
-def _one_row_each(of_row: Array, count: int) -> Array:
-    rows = np.empty(count, np.intp)
-    rows[of_row] = np.arange(len(of_row))
+def _one_row_each(classes: Array) -> Array:
+    rows = np.empty(classes.max(initial=-1) + 1, np.intp)
+    rows[classes] = np.arange(len(classes))
     return rows
 
 
-def _has_half_a_class(by: dict[int, _Classes], positions: Array) -> bool:
+def _has_half_a_class(classes: dict[int, Array], positions: Array) -> bool:
     """Whether the images listed of some integral with eight are one whole class of four."""
-    rows = _one_row_each(by[1].of_row, by[1].distinct)
-    of_four, of_eight = (np.bincount(by[n].of_row[rows])[by[n].of_row[rows]] for n in (4, 8))
+    rows = _one_row_each(classes[1])
+    of_four, of_eight = (np.bincount(classes[n][rows])[classes[n][rows]] for n in (4, 8))
     halves = positions[:, rows[(of_four == 4) & (of_eight == 4)]]
     return bool(integrals.first_occurrences(halves)[-1].any())

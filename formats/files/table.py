@@ -11,8 +11,8 @@ import numpy as np
 
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.files.paths import open_text
+from fiberfuse.formats.growing import GrowingArray
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.stretches import concatenate
 
 # Characters parsed at a time. It bounds the memory for text, and the wait for Ctrl-C.
 _CHUNK = 1 << 18
@@ -77,18 +77,17 @@ class Table:
         self._path = path
         self._starts = [(0, after)]  # the rows and the lines before each chunk
         self._record = record = np.dtype([(f"f{n}", dtype) for n, dtype in enumerate(dtypes)])
-        chunks = [np.empty(0, record)]
+        columns = {name: GrowingArray(record[name]) for name in record.names or ()}
         self.rows = 0
         with open_text(path) as stream:
             for text in self.chunks(_skipped(stream, after)):
                 rows, lines = self._parsed(text, after)
-                chunks.append(rows)
+                for name, column in columns.items():
+                    column.extend(rows[name])
                 self.rows += len(rows)
                 after += len(lines) - 1
                 self._starts.append((self.rows, after))
-        self.columns: list[Array] = [
-            concatenate([chunk[name] for chunk in chunks]) for name in record.names or ()
-        ]
+        self.columns: list[Array] = [column.array for column in columns.values()]
 
     def chunks(self, stream: TextIO) -> Iterator[str]:
         """Pieces that cut no row. Each depends only on where it starts, for `line_of`."""

@@ -6,13 +6,18 @@ from numpy.testing import assert_array_equal
 from packed_tensors import assert_is, group_of
 
 from fiberfuse.errors import FormatError, OptionError
-from fiberfuse.formats.files import read_fcidump, table
+from fiberfuse.formats.files import integrals, read_fcidump, table
 
 IMAGES = [
     *[(0, 1, 2, 3), (2, 3, 0, 1), (1, 0, 3, 2), (3, 2, 1, 0)],
     *[(1, 0, 2, 3), (2, 3, 1, 0), (0, 1, 3, 2), (3, 2, 0, 1)],
 ]
 H1 = "-1.0 1 1 0 0\n0.5 2 1 0 0\n"
+
+
+@pytest.fixture(autouse=True, params=[2**17, 20], ids=["at once", "in batches"])
+def batches(request, monkeypatch):
+    monkeypatch.setattr(integrals, "STRETCH", request.param)
 
 
 def images(index, fold):

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from packed_tensors import assert_is, random_packed
+from traced import with_peak
 
 import fiberfuse as ff
 
@@ -19,6 +20,16 @@ def test_files_hold_the_whole_tensor(tmp_path, suffix):
         found = ff.load(tmp_path / f"t{suffix}", mmap=suffix == ".csf")
         assert_is(found, array)
         assert found.symmetry == (t.symmetry if suffix == ".csf" else None)
+
+
+def test_a_packed_read_holds_little_beside_each_line_s_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr("fiberfuse.formats.stretches.STRETCH", 2**11)
+    monkeypatch.setattr("fiberfuse.formats.files.integrals.STRETCH", 2**11)
+    monkeypatch.setattr("fiberfuse.formats.files.table._CHUNK", 2**15)
+    eri = ff.integrals_from_pairs(np.arange(1.0, 406 * 407 // 2 + 1))
+    ff.write_fcidump(tmp_path / "FCIDUMP", np.eye(28), eri, nelec=2)
+    dump, peak = with_peak(lambda: ff.read_fcidump(tmp_path / "FCIDUMP", packed=True))
+    assert np.array_equal(dump.eri.data, eri.data) and peak < 64 * eri.nnz
 
 
 def test_complex_integrals_are_packed_without_their_conjugates(written):
