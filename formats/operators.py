@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -46,8 +46,12 @@ class Operators(Store):
     __array_priority__ = 10.0  # above ndarray's; dask asks its chunks for it
 
     @abstractmethod
-    def _wrap(self, pattern: StoredPattern, data: Array) -> Any:
+    def _wrap(self, pattern: StoredPattern, data: Array) -> Self:
         """Makes the tensors that are returned."""
+
+    def _derived(self, pattern: StoredPattern, data: Array) -> Self:
+        """With new values, which must not depend on a buffer that the pattern borrows."""
+        return self._wrap(pattern.owned(), data)
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -57,10 +61,10 @@ class Operators(Store):
     __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
 
     def __neg__(self) -> Any:
-        return self._wrap(self.pattern.owned(), -self.data)
+        return self._derived(self.pattern, -self.data)
 
     def __pos__(self) -> Any:
-        return self._wrap(self.pattern.owned(), self.data.copy())
+        return self._derived(self.pattern, self.data.copy())
 
     def __abs__(self) -> Any:
         return self._mapped(np.absolute, 1)
@@ -109,9 +113,8 @@ class Operators(Store):
         others = [given for given in types if not issubclass(given, Store)]
         return array_functions.call(function, others, args, kwargs)
 
-    def _mapped(self, function: Callable[[Array], Array], parity: int) -> Any:
-        pattern, values = mapped(function, parity, self.pattern, self.data)
-        return self._wrap(pattern.owned(), values)
+    def _mapped(self, function: Callable[[Array], Array], parity: int) -> Self:
+        return self._derived(*mapped(function, parity, self.pattern, self.data))
 
     def _wrapped(self, operand: Operand) -> Any:
         return self._wrap(*operand) if isinstance(operand, tuple) else np.asarray(operand)

@@ -1,7 +1,7 @@
 """The sparse tensor: a shared pattern and its values. The work is done in the other modules."""
 
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -20,34 +20,28 @@ from fiberfuse.formats import (
     packed_arithmetic,
     packed_layouts,
     packing,
-    reductions,
-    reshaping,
     subscripts,
 )
+from fiberfuse.formats.array_methods import ArrayMethods
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.edits import as_entry
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.layouts import (
     LayoutLike,
     checked_layout,
-    checked_mode,
-    checked_permutation,
 )
-from fiberfuse.formats.limits import checked_shape, integers, require_memory
-from fiberfuse.formats.operators import Operators
+from fiberfuse.formats.limits import checked_shape, require_memory
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packing import StoredPattern
-from fiberfuse.formats.reductions import Groups
 from fiberfuse.formats.store import overwrite
 from fiberfuse.formats.symmetry import checked_symmetry
 from fiberfuse.formats.values import as_values, checked_dtype
 from fiberfuse.kernels.index.concatenation import concatenate
 
-Axes = int | Sequence[int] | None
 Generators = Mapping[tuple[int, ...], int]
 
 
-class SparseTensor(Operators):
+class SparseTensor(ArrayMethods):
     """A tensor that stores only some of its entries; all others are zero.
 
     `SparseTensor(shape)` is empty and can be filled by assignment. `from_coo`, `from_dense`,
@@ -264,7 +258,7 @@ class SparseTensor(Operators):
         >>> np.shares_memory(t.copy().data, t.data)
         False
         """
-        return _derived(self.pattern, self.data.copy())
+        return self._derived(self.pattern, self.data.copy())
 
     __copy__ = copy
 
@@ -282,8 +276,10 @@ class SparseTensor(Operators):
         if isinstance(pattern, packing.PackedPattern):
             packing.require_signed(pattern.symmetry, values.dtype)
         if np.may_share_memory(values, self._entry_values):
-            return _derived(pattern, values.copy())  # An edit of one must not show in the other.
-        return _derived(pattern, values.view())  # The caller may still reshape its array.
+            return self._derived(
+                pattern, values.copy()
+            )  # An edit of one must not show in the other.
+        return self._derived(pattern, values.view())  # The caller may still reshape its array.
 
     def with_layout(
         self, layout: LayoutLike = "csf", *, mode_order: Sequence[int] | None = None
@@ -294,7 +290,7 @@ class SparseTensor(Operators):
         array([2, 1])
         """
         stored = checked_layout(layout, mode_order, self.ndim)
-        return _derived(*packed_layouts.convert(self.pattern, self.data, stored))
+        return self._derived(*packed_layouts.convert(self.pattern, self.data, stored))
 
     def with_symmetry(self, generators: Generators | None) -> "SparseTensor":
         """A copy that stores one entry of each set that a symmetry ties, or all for None.
@@ -306,45 +302,7 @@ class SparseTensor(Operators):
         (array([2]), -2)
         """
         group = checked_symmetry({} if generators is None else generators, self.shape)
-        return _derived(*packing.with_symmetry(self.pattern, self.data, group))
-
-    def astype(self, dtype: DTypeLike) -> "SparseTensor":
-        """A copy with its values converted, as in NumPy.
-
-        >>> SparseTensor.from_dense([0.0, 2.5]).astype(int).data
-        array([2])
-        """
-        held = checked_dtype(dtype)
-        parity = {"b": 1, "u": 0}.get(held.kind, -1)
-        converted: SparseTensor = self._mapped(lambda values: values.astype(held), parity)
-        return converted
-
-    def conj(self) -> "SparseTensor":
-        """A copy with conjugated values.
-
-        >>> SparseTensor.from_dense([0, 1 + 2j]).conj().data
-        array([1.-2.j])
-        """
-        data = self.data
-        return _derived(self.pattern, data.conj() if data.dtype.kind == "c" else data.copy())
-
-    @property
-    def real(self) -> "SparseTensor":
-        """A copy of the real parts, on the same pattern.
-
-        >>> SparseTensor.from_dense([0, 3 + 4j]).real.data
-        array([3.])
-        """
-        return _derived(self.pattern, self.data.real.copy())
-
-    @property
-    def imag(self) -> "SparseTensor":
-        """A copy of the imaginary parts, on the same pattern.
-
-        >>> SparseTensor.from_dense([0, 3 + 4j]).imag.data
-        array([4.])
-        """
-        return _derived(self.pattern, self.data.imag.copy())
+        return self._derived(*packing.with_symmetry(self.pattern, self.data, group))
 
     def prune(self, tol: float = 0.0) -> "SparseTensor":
         """A copy without the entries whose magnitude is at most `tol`.
@@ -352,114 +310,7 @@ class SparseTensor(Operators):
         >>> SparseTensor.from_dense([1e-9, 1.0]).prune(1e-6).nnz
         1
         """
-        return _derived(*packed_arithmetic.prune(self.pattern, self.data, tol))
-
-    def transpose(self, *axes: Any) -> "SparseTensor":
-        """A copy with permuted modes, as in NumPy. Only `mode_order` changes: nothing is sorted.
-
-        >>> SparseTensor((2, 3, 4)).transpose(2, 0, 1).shape
-        (4, 2, 3)
-        """
-        given = axes[0] if len(axes) == 1 else axes or None
-        if given is None:
-            given = range(self.ndim)[::-1]
-        order = checked_permutation(given, self.ndim, "axes")
-        return _derived(self.pattern.permuted(order), self.data.copy())
-
-    @property
-    def T(self) -> "SparseTensor":
-        return self.transpose()
-
-    def swapaxes(self, axis1: int, axis2: int) -> "SparseTensor":
-        """A copy with two modes exchanged. As in `transpose`, nothing is sorted.
-
-        >>> SparseTensor((2, 3, 4)).swapaxes(0, -1).shape
-        (4, 3, 2)
-        """
-        first, second = (checked_mode(axis, self.ndim) for axis in (axis1, axis2))
-        return self.transpose([{first: second, second: first}.get(m, m) for m in range(self.ndim)])
-
-    def squeeze(self, axis: Axes = None) -> "SparseTensor":
-        """A copy without some modes of extent 1, or all of them.
-
-        >>> SparseTensor((1, 3, 1)).squeeze(0).shape
-        (3, 1)
-        """
-        return wrap(*reshaping.squeeze(*self._whole(), axis))
-
-    def flatten(self, order: str = "C") -> "SparseTensor":
-        """A copy with one mode.
-
-        >>> SparseTensor.from_dense([[0, 1], [2, 0]]).flatten().coords
-        array([[1, 2]])
-        """
-        return self.reshape(self.size, order=order)
-
-    def reshape(self, *shape: Any, order: str = "C") -> "SparseTensor":
-        """A copy with another shape, as in NumPy.
-
-        >>> SparseTensor.from_dense([0, 0, 0, 7]).reshape(2, 2).coords.T
-        array([[1, 1]])
-        """
-        extents = integers(shape[0] if len(shape) == 1 else shape, "a shape")
-        if order == "F":
-            return self.T.reshape(extents[::-1]).T
-        if order != "C":
-            raise OptionError(f"order must be 'C' or 'F', not {order!r}")
-        return wrap(*reshaping.reshape(*self._whole(), extents))
-
-    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "SparseTensor":
-        """A copy of a diagonal, which becomes the last mode, as in NumPy.
-
-        >>> SparseTensor.from_dense([[1, 2], [0, 3]]).diagonal().data
-        array([1, 3])
-        """
-        return wrap(*reshaping.diagonal(*self._whole(), offset, axis1, axis2))
-
-    # Reductions give a tensor, or a NumPy scalar if no mode is left. Absent entries count as 0.
-
-    def sum(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
-    ) -> Any:
-        """The sum over some modes, or all.
-
-        >>> SparseTensor.from_dense([[1, 2], [0, 0]]).sum(axis=1).todense()
-        array([3, 0])
-        """
-        return self._reduced(reductions.total, axis, keepdims, dtype)
-
-    def mean(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
-    ) -> Any:
-        """The mean of all cells along some modes, or all.
-
-        >>> float(SparseTensor.from_dense([3, 0]).mean())
-        1.5
-        """
-        return self._reduced(reductions.mean, axis, keepdims, dtype)
-
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
-        """The largest cell along some modes, or all.
-
-        >>> SparseTensor.from_dense([[-1, -2], [-3, 0]]).max(axis=1).todense()
-        array([-1,  0])
-        """
-        return self._reduced(reductions.extreme, axis, keepdims, np.maximum)
-
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Any:
-        """The smallest cell along some modes, or all.
-
-        >>> SparseTensor.from_dense([[1, 2], [3, 0]]).min(axis=1).todense()
-        array([1, 0])
-        """
-        return self._reduced(reductions.extreme, axis, keepdims, np.minimum)
-
-    def _reduced(
-        self, reduce: Callable[..., reductions.Reduced], axis: Axes, keepdims: bool, option: Any
-    ) -> Any:
-        pattern, data = self._whole()
-        result = reduce(Groups(pattern, axis, keepdims), data, option)
-        return wrap(*result) if isinstance(result, tuple) else result
+        return self._derived(*packed_arithmetic.prune(self.pattern, self.data, tol))
 
     def norm(self) -> float:
         """The Frobenius norm.
@@ -517,7 +368,7 @@ class SparseTensor(Operators):
             return _unpickle, (header, *map(pickle.PickleBuffer, parts))
         return _unpickle, (header, *map(bytes, parts[:-1]), bytearray(parts[-1]))
 
-    def _wrap(self, pattern: StoredPattern, data: Array) -> "SparseTensor":
+    def _wrap(self, pattern: StoredPattern, data: Array) -> Any:
         return wrap(pattern, data)
 
 
@@ -528,11 +379,6 @@ def wrap(pattern: StoredPattern, data: Array) -> SparseTensor:
     tensor._entry_values = data
     tensor._inserts = None
     return tensor
-
-
-def _derived(pattern: StoredPattern, data: Array) -> SparseTensor:
-    """A tensor with new values, which must not depend on a buffer that the pattern borrows."""
-    return wrap(pattern.owned(), data)
 
 
 def _unpickle(header: bytes, *buffers: Any) -> SparseTensor:
