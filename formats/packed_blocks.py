@@ -128,7 +128,9 @@ class PackedBlocks:
         """The entry that would be stored for a point, and the sign between them, or 0."""
         order, sectors = self.mode_order, self.tiles.sectors
         labels = [(sectors[mode].locate_one(point[mode])[0], point[mode]) for mode in order]
-        least, sign = self.symmetry.on(order).least_point(labels, lambda x: [*zip(*x, strict=True)])
+        least, sign = self.symmetry.on(order).least_labels(
+            labels, lambda x: [*zip(*x, strict=True)]
+        )
         return tuple([least[order.index(mode)][1] for mode in range(self.ndim)]), sign
 
     def locate(self, least: tuple[int, ...]) -> int:

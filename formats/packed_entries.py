@@ -62,7 +62,7 @@ class PackedEntries:
     def least(self, point: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
         """The entry that would be stored for a point, and the sign between them, or 0."""
         order = self.mode_order
-        least, sign = self.symmetry.on(order).least_point([point[mode] for mode in order])
+        least, sign = self.symmetry.on(order).least_labels([point[mode] for mode in order])
         return tuple([least[order.index(mode)] for mode in range(self.ndim)]), sign
 
     def locate(self, least: tuple[int, ...]) -> int:

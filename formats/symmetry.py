@@ -104,21 +104,13 @@ class Symmetry(NamedTuple):
         normal, sign = _sorted_within(self.classes, axes)
         return next((sign * own for coset, own in self.cosets if coset == normal), 0)
 
-    def least_labels(self, labels: Sequence[Any]) -> tuple[tuple[Any, ...], int]:
-        """The least arrangement of one label for each mode, and the sign that it brings."""
-        found = []
-        for axes, sign in self.cosets:
-            arranged, own = _sorted_within(self.classes, [labels[axis] for axis in axes])
-            found.append((arranged, -own * sign))
-        arranged, negated = min(found)
-        return arranged, -negated
-
-    def least_point(
+    def least_labels(
         self, labels: Sequence[Any], key: Callable[[tuple[Any, ...]], Any] = tuple
     ) -> tuple[tuple[Any, ...], int]:
-        """As `least_labels`, but the sign is 0 if an element with the sign -1 changes nothing.
+        """The least arrangement of one label for each mode, and the sign that it brings.
 
-        The key must order arrangements that differ within one class as tuples are ordered.
+        That is 0 if an element with the sign -1 changes nothing, which takes equal labels. The key
+        must order arrangements that differ within one class as tuples are ordered.
         """
         signs: dict[tuple[Any, ...], int] = {}
         for axes, sign in self.cosets:
@@ -277,6 +269,7 @@ def checked_symmetry(given: Any, shape: Sequence[int]) -> Symmetry:
             f"and cannot be {given!r}"
         )
     generators: list[Element] = []
+    symmetry = trivial(len(shape))
     for key, sign in given.items():
         whole = isinstance(key, tuple) and all(isinstance(x, int | np.integer) for x in key)
         if not whole or sorted(key) != list(range(len(shape))):
@@ -292,9 +285,11 @@ def checked_symmetry(given: Any, shape: Sequence[int]) -> Symmetry:
                     f"the generator {axes} exchanges modes {mode} and {axis}, whose extents "
                     f"{shape[mode]} and {shape[axis]} differ"
                 )
+        if symmetry.sign_of(axes) == sign:
+            continue
         generators.append((axes, 1 if sign == 1 else -1))
         try:
-            generated(len(shape), tuple(generators))
+            symmetry = generated(len(shape), tuple(generators))
         except Contradiction:
             others = ", ".join(f"{axes}: {sign}" for axes, sign in generators[:-1])
             raise OptionError(
@@ -306,7 +301,6 @@ def checked_symmetry(given: Any, shape: Sequence[int]) -> Symmetry:
                 f"these generators give more than the limit of {MOST_COSETS:,} permutations, "
                 "not counting exchanges of two modes"
             ) from None
-    symmetry = generated(len(shape), tuple(generators))
     if symmetry.order > _MOST_ELEMENTS:
         raise OptionError("these generators give more than the limit of 2**62 permutations")
     return symmetry

@@ -86,7 +86,7 @@ class Symmetries:
             if factor.cuts and (symmetry := self.of_sources[factor.source]):
                 ranks = [(-1,) if cut is None else (cut.start, cut.stop) for cut in factor.cuts]
                 modes = [(rank, mode) for mode, rank in enumerate(ranks)]
-                arranged, sign = symmetry.least_point(modes, lambda x: [rank for rank, _ in x])
+                arranged, sign = symmetry.least_labels(modes, lambda x: [rank for rank, _ in x])
                 if [rank for rank, _ in arranged] != ranks:
                     indices = tuple([factor.indices[mode] for _, mode in arranged])
                     cuts = tuple([factor.cuts[mode] for _, mode in arranged])

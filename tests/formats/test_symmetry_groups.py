@@ -36,7 +36,7 @@ def test_a_group_knows_its_elements_and_orbits(seed):
         assert elements[tuple(least.axes[:, n])] == least.signs[n]
         assert least.vanishes[n] == ((tuple(point), -1) in images)
         assert least.orbit_sizes[n] == len({image for image, _ in images})
-        assert symmetry.least_labels(point) in images and symmetry.least_labels(point)[0] == first
+        assert symmetry.least_labels(point) == (first, least.signs[n] * (not least.vanishes[n]))
         orbits |= set() if least.vanishes[n] else {first}
     assert symmetry.orbit_counts(np.full((ndim, 1), 3))[0] == len(orbits)
 
