@@ -25,6 +25,8 @@ from fiberfuse.ties import TiedModes, Ties, tied, ties_among
 _DRIFT = 2  # the factor by which an extent or a count may change before trees are stale
 _SLACK = 4  # added to both sides, since nothing hinges on small numbers
 
+OperandSize = tuple[tuple[int, ...], int | None]  # a shape, and the entries unless it is dense
+
 
 @dataclass(frozen=True)
 class Search:
@@ -34,7 +36,7 @@ class Search:
     """
 
     trees: tuple[Pairs, ...]
-    operands: tuple[TensorSpec, ...] | None = None
+    operands: tuple[OperandSize, ...] | None = None
     modes: TiedModes = ()  # that were tied in those operands
 
     @computed_once
@@ -50,14 +52,21 @@ class Search:
             return True
         if len(operands) != len(self.operands):
             return False
-        return any_sizes or all(map(_resembles, self.operands, operands))
+        return any_sizes or all(map(_resembles, self.operands, map(size_of, operands)))
 
 
-def _resembles(spec: TensorSpec, operand: Any) -> bool:
-    if len(spec.shape) != len(operand.shape) or is_dense(spec) != is_dense(operand):
+def size_of(operand: Any) -> OperandSize:
+    return operand.shape, None if is_dense(operand) else operand.nnz
+
+
+def _resembles(size: OperandSize, other: OperandSize) -> bool:
+    if size == other:
+        return True
+    (shape, nnz), (other_shape, other_nnz) = size, other
+    if len(shape) != len(other_shape) or (nnz is None) != (other_nnz is None):
         return False
-    extents = list(zip(spec.shape, operand.shape, strict=True))
-    pairs = extents if spec.nnz is None else [*extents, (spec.nnz, operand.nnz)]
+    extents = list(zip(shape, other_shape, strict=True))
+    pairs = [*extents, (nnz or 0, other_nnz or 0)]
     # An extent of 1 may broadcast, which makes it another network.
     return all((a == 1) == (b == 1) for a, b in extents) and all(
         max(pair) + _SLACK <= _DRIFT * (min(pair) + _SLACK) for pair in pairs

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fiberfuse.cache import recall
-from fiberfuse.call import Call, Search
+from fiberfuse.call import Call, Search, size_of
 from fiberfuse.contraction import bound_operands, run_call
 from fiberfuse.errors import FormatError, OperandTypeError, OptionError
 from fiberfuse.executable import run_slice
@@ -23,13 +23,14 @@ from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
 from fiberfuse.preparation import Preparation, prepared
+from fiberfuse.reporting.asked import Asked
 from fiberfuse.scanning import sparsified
 from fiberfuse.specs import TensorSpec, is_labelled, summarized
 from fiberfuse.ties import Ties
 from fiberfuse.tiling.choice import Tiling
 
 if TYPE_CHECKING:
-    from fiberfuse.reporting.figures import Asked, Figures
+    from fiberfuse.reporting.figures import Figures
     from fiberfuse.reporting.report import Report
 
 PICKLE_VERSION = 2  # which adds the notation's edition, and times to the report
@@ -143,7 +144,7 @@ class Plan:
             "progress": self._call.progress,
             "trees": search.trees,
             "factor_counts": self._factor_counts,
-            "operands": [(spec.shape, spec.nnz) for spec in search.operands or ()],
+            "operands": [*(search.operands or ())],
             "scanned": self._scanned,
             "tied_modes": search.modes,
             "onto_specs": self._onto,
@@ -167,8 +168,7 @@ def _unpickle(version: int, state: dict[str, Any]) -> Plan:
     expression = parse(state["expression"], state.get("edition", 1))
     options = Options(**state["options"])
     call = Call(expression, state["binding"], options, state["executor"], state["progress"])
-    specs = tuple(TensorSpec(*size) for size in state["operands"])
-    search = Search(state["trees"], specs, state.get("tied_modes", ()))
+    search = Search(state["trees"], tuple(state["operands"]), state.get("tied_modes", ()))
     figures = state["report"] if version > 1 else of_version_1(state["report"])
     return Plan(
         call, search, state["factor_counts"], state["scanned"], figures, state.get("onto_specs")
@@ -221,7 +221,6 @@ def plan(
         given, onto = stand_ins[: len(given)], stand_ins[len(given) :] if any(masks) else None
     ties, tensors, preparation = _prepared(masked := _with_onto(call, onto), given)
     waits = stand_ins and any(masks)
-    specs = (TensorSpec(x.shape, None if is_dense(x) else x.nnz) for x in tensors)
     if isinstance(preparation.course, Tiling):  # the path and the steps are those of one piece
         whole = preparation.take_plan(tensors)
         preparation = Preparation(whole.job, whole, whole.trees)
@@ -234,7 +233,7 @@ def plan(
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
         call if waits else masked,
-        Search(trees, tuple(specs), ties.modes),
+        Search(trees, tuple(map(size_of, tensors)), ties.modes),
         tuple(len(term.factors) for term in terms),
         scanned,
         figures() if borrowed else figures,
@@ -258,8 +257,6 @@ def _prepared(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any],
 
 
 def _asked(call: Call, ties: Ties, operands: Sequence[Any], preparation: Preparation) -> Asked:
-    from fiberfuse.reporting.figures import Asked
-
     sizes, looks = [*map(stored_size, operands)], preparation.tying or any(ties)
     return Asked(call.expression.text, call.options.spaces, sizes, looks)
 

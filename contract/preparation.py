@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from fiberfuse.estimation.outlines import affordable
 from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.estimation.trees import Pairs
@@ -122,7 +124,11 @@ def _planner(job: Job, operands: Operands) -> Callable[[], Planned]:
 
 
 def _statistics(job: Job, operands: Operands) -> list[Statistics]:
-    known = [affordable(statistics_of(x), job.budget.limit) for x in operands]
+    # The many arrays of a network have few layouts.
+    keys = [(x.shape, x.strides) if isinstance(x, np.ndarray) else id(x) for x in operands]
+    distinct = dict(zip(keys, operands, strict=True))
+    found = {key: affordable(statistics_of(x), job.budget.limit) for key, x in distinct.items()}
+    known = [found[key] for key in keys]
     for position, symmetry in enumerate(job.tile_symmetries):
         known[position] = known[position].with_symmetry(symmetry or known[position].symmetry)
     return known

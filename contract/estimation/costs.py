@@ -43,7 +43,9 @@ CACHE_MISS = 3.0  # extra, for a random access to more than CACHE_BYTES
 CACHE_BYTES = 2**20
 STREAM = 0.25  # one value written or read in order
 STORE = 1.0  # one value written to fresh memory
+DENSE_ENTRY = STORE / 2  # read or written by a product of arrays
 BLAS_CALL = 150.0
+BLAS_HOLD = 20_000.0  # keeping it to one thread, for products that it would share out itself
 BOX = 60.0  # arranging the loops over one block
 BOX_ROW = 5.0  # one turn of a box's inner loop
 BOX_VALUE = 0.5
@@ -104,7 +106,7 @@ def panels(rows: float, columns: float, depth: float) -> float:
 
 def dense_step(multiplies: float, entries: float) -> float:
     """`entries` are all that are read or written."""
-    return OPERATION + multiplies * BLAS_MULTIPLY + entries * STORE / 2
+    return OPERATION + multiplies * BLAS_MULTIPLY + entries * DENSE_ENTRY
 
 
 def block_product(padded: float, cells: float, entries: float, blocks: float) -> float:

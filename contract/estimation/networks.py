@@ -20,7 +20,7 @@ from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.runtime.lazy import computed_once
 
 _FEW_ENTRIES = 4096  # in all sparse factors; reading their degrees would cost more than a run
-_FEW_ENTRIES_EACH = 64
+_FEW_ENTRIES_EACH = 512
 _MOST_SAMPLED_FACTORS = 12  # a sample of more factors seldom keeps a row
 _MOST_SAMPLED_CYCLES = 24  # each takes about as long as a hundred estimates
 

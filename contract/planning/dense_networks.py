@@ -8,14 +8,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from fiberfuse.estimation import costs
-from fiberfuse.estimation.statistics import LARGEST_COUNT
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression.program import Indices, Term
 from fiberfuse.job import Job
 from fiberfuse.kernels.index.listing import MOST_FACTORS
 from fiberfuse.operands import is_dense
-from fiberfuse.planning.search.sketches import Sketch
+from fiberfuse.planning.search.sketches import DENSE_STEPS, Sketch
 from fiberfuse.planning.search.strategy import usual_dense_pairs
 from fiberfuse.runtime.lazy import computed_once
 
@@ -25,19 +23,13 @@ _MARGIN = 2  # on the peak, for the gaps in a tape's scratch space
 _ONE = -1  # the partner of a factor that is only summed
 
 
-class Step(NamedTuple):
-    """The result takes the place of `left`."""
-
-    left: int
-    right: int
-    kept: Indices
-
-
 class Steps(NamedTuple):
-    """`peak` counts values, with a copy of each factor."""
+    """A step has two factors and the indices that it keeps. Its result takes the first one's place.
 
-    steps: list[Step]
-    cost: float
+    `peak` counts values, with a copy of each factor.
+    """
+
+    steps: list[tuple[int, int, Indices]]
     peak: float
 
 
@@ -81,48 +73,54 @@ class DenseNetwork:
         """Enough to tell whether the operands' values are worth a look, which may give another
         network and so spare this one its long search."""
         if self.job.trees is None:
-            greedy, long = self._sketch.trial(), _LONG_GREEDY_WORK * len(self.factors)
-            greedy.grow_greedily(1.0, 0.0)
+            greedy, long = self._sketch.greedy(), _LONG_GREEDY_WORK * len(self.factors)
             if greedy.cost > long:
                 eliminating = self._sketch.trial()  # which suits graphical models far better
                 eliminating.eliminate(1.0, 0.0)
                 if eliminating.cost > long:
                     return min(greedy.cost, eliminating.cost)
-        return self.steps.cost
+        return self._cost
+
+    @computed_once
+    def _cost(self) -> float:
+        trial = self._sketch._replace(prices=DENSE_STEPS).trial()
+        trial.follow(self.pairs)
+        return trial.cost
 
     @computed_once
     def steps(self) -> Steps:
         extent, terms = self.extents.__getitem__, list(self.terms)
         uses = Counter([index for term in (*terms, self.output) for index in term])
         cells = [math.prod(map(extent, term)) for term in terms]
-        steps, cost, peak = [], 0.0, 0
+        steps, peak = [], 0
         converted = set(self.job.converted)
         total = sum([cells[n] for n, f in enumerate(self.factors) if f.source in converted])
         alone = [(n, _ONE) for n, term in enumerate(terms) if 1 in map(uses.__getitem__, term)]
         terms, cells, held = [*terms, ()], [*cells, 1], [0] * (len(terms) + 1)
         for left, right in alone + _depth_first(self.pairs):
-            indices = [*terms[left]]
+            kept = [*terms[left]]
             for index in terms[right]:
-                if index in terms[left]:
-                    uses[index] -= 1
+                if index not in terms[left]:
+                    kept.append(index)
+                elif (left_over := uses[index] - 1) > 1:
+                    uses[index] = left_over
                 else:
-                    indices.append(index)
-            kept = tuple([index for index in indices if uses[index] > 1])
-            size, read = math.prod(map(extent, kept)), cells[left] + cells[right]
-            work = min(math.prod(map(extent, indices)), LARGEST_COUNT)
-            cost += costs.dense_step(work, min(read + size, LARGEST_COUNT))
-            peak = max(peak, total + read + size)
+                    kept.remove(index)
+            if right == _ONE:
+                kept = [index for index in kept if uses[index] > 1]
+            size = math.prod(map(extent, kept))
+            peak = max(peak, total + cells[left] + cells[right] + size)
             total += size - held[left] - held[right]
-            terms[left], cells[left], held[left] = kept, size, size
-            steps.append(Step(left, right, kept))
-        return Steps(steps, cost, peak)
+            terms[left], cells[left], held[left] = tuple(kept), size, size
+            steps.append((left, right, terms[left]))
+        return Steps(steps, peak)
 
     @property
     def runs_as_it_is(self) -> bool:
         """Whether there is surely no call for slices, a progress bar or a warning."""
-        job, (_, cost, peak) = self.job, self.steps
-        fits = _MARGIN * peak * job.itemsize <= job.budget.limit
-        return fits and cost < _LONG_WORK and not (job.watched or job.overlapping)
+        job = self.job
+        fits = _MARGIN * self.steps.peak * job.itemsize <= job.budget.limit
+        return fits and self._cost < _LONG_WORK and not (job.watched or job.overlapping)
 
 
 def _depth_first(pairs: Pairs) -> list[tuple[int, int]]:

@@ -24,8 +24,10 @@ from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Dense, extents_of
 from fiberfuse.recording.strided import new_dense, record_box, record_copy, suits_a_box
 from fiberfuse.recording.tables import record_matrices
+from fiberfuse.recording.tapes import BLAS_THREADS_FROM
 
 _IDLE_LANES = 0.2  # of those in use, which a panel's rows may leave over
+_LONG_ROWS = 256  # for each offset in a long table, which is then small beside the array
 
 
 class _Roles(NamedTuple):
@@ -37,8 +39,13 @@ class _Roles(NamedTuple):
     sums: list[str]
 
 
-def record_product(recorder: Recorder, left: Dense, right: Dense, wanted: Indices) -> Dense:
-    """The result's indices are those of `wanted`, and in that order where it costs nothing."""
+def record_product(
+    recorder: Recorder, left: Dense, right: Dense, wanted: Indices, any_order: bool = False
+) -> Dense:
+    """The result's indices are those of `wanted`, and in that order where it costs nothing.
+
+    Panels shuffle them, so those must spare a copy unless `any_order` will do.
+    """
     extents = extents_of(left, right)
     if suits_a_box(recorder, extents):
         return record_box(recorder, wanted, extents, left, right)
@@ -55,11 +62,13 @@ def record_product(recorder: Recorder, left: Dense, right: Dense, wanted: Indice
     b, m, n, k = [cell_count(indices, extents) for indices in roles]
     blas = costs.blas_multiply(m, n, k) if recorder.job.blas else 2 * costs.ROW_MULTIPLY
     as_matrices = b * (costs.OPERATION + m * n * k * blas) + costs.BLAS_CALL
+    as_matrices += costs.BLAS_HOLD * (recorder.job.blas and m * n * k > BLAS_THREADS_FROM)
     in_loops, in_panels = b * m * n * k * costs.STRIDED_MULTIPLY, math.inf
-    if k > 1 and _as_matrix(left, rows, sums, extents) is None:
-        as_matrices += left.nnz * 2 * costs.MOVE
-        if k <= DEEPEST_PANEL:
-            in_panels = costs.panels(b * (m + -m % _lanes(recorder)), n, k)
+    sides = ((left, rows), (right, columns)) if k > 1 else ()
+    copied = [x for x, lines in sides if _as_matrix(x, lines, sums, extents) is None]
+    as_matrices += sum([costs.BOX + x.nnz * 2 * costs.MOVE for x in copied])
+    if (copied or any_order) and k <= DEEPEST_PANEL:
+        in_panels = costs.panels(b * (m + -m % _lanes(recorder)), n, k)
     if in_panels < min(as_matrices, in_loops):
         result = _record_panels(recorder, left, right, roles)
     elif k > LONGEST_TABLE or (k > 1 and as_matrices < in_loops):
@@ -86,12 +95,13 @@ def _lanes(recorder: Recorder) -> int:
 def _record_panels(recorder: Recorder, left: Dense, right: Dense, roles: _Roles) -> Dense:
     """The columns lie just above the few rows that fill a panel, so that writes come in order."""
     extents, first, second = extents_of(left, right), left.stride_of, right.stride_of
-    _, rows, columns, sums = roles
+    batch, rows, columns, sums = roles
     inner: list[str] = []
-    width, lanes = 1, _lanes(recorder)
+    width, lanes, count = 1, _lanes(recorder), cell_count(batch + rows, extents)
     for index in reversed(rows):
         inner, width = [index, *inner], width * extents[index]
-        if -width % lanes <= _IDLE_LANES * width:
+        is_filled = -width % lanes <= _IDLE_LANES * width
+        if is_filled and (width >= _LONG_ROWS or count <= LONGEST_TABLE * width):
             break
     outer = [index for index in by_stride(left) if index not in inner and index not in sums]
     result = new_dense(recorder, [*outer, *columns, *inner], extents)

@@ -56,7 +56,7 @@ class Recorder:
         self.packed: dict[Any, int] = {}  # the buffers of blocks that pending products have packed
 
     def buffer(self, size: int) -> int:
-        self.require(size * self.dtype.itemsize, f"a step's {size:,} values")
+        self.require(size * self.dtype.itemsize, "a step's values")
         self.sizes.append(size)
         return len(self.sizes) - 1
 

@@ -21,7 +21,7 @@ from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB, share
 
 OPERATION_BYTES = 900  # of its description, beside its tables
 _LARGEST_KEPT_SCRATCH = 2**25  # bytes
-_BLAS_THREADS_FROM = 2**16  # multiplies; BLAS runs smaller products on the calling thread anyway
+BLAS_THREADS_FROM = 2**16  # multiplies; BLAS runs smaller products on the calling thread anyway
 _SMALL_SCRATCH = 2**12  # values
 _LARGEST_LANE_SCRATCH = 2**15  # values
 
@@ -104,7 +104,7 @@ class TapeRoutine:
         ]
         largest = int(np.concatenate(products).prod(axis=1).max()) if products else 0
         gemm = blas.gemm_address(dtype) if products else 0
-        self.holds_blas = largest > _BLAS_THREADS_FROM and gemm != 0
+        self.holds_blas = largest > BLAS_THREADS_FROM and gemm != 0
         self.scratch_bytes = size * dtype.itemsize
         keeps_scratch = self.scratch_bytes <= _LARGEST_KEPT_SCRATCH
         self.tape = Tape(self.spec, dtype, native.loops_address(dtype), gemm, keeps_scratch)

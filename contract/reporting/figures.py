@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 # An int wherever 64 bits can hold it.
 Count = int | float
@@ -14,15 +13,6 @@ def count(estimate: float) -> Count:
     if estimate >= 2**63:
         return float(estimate)
     return max(round(float(estimate)), int(estimate > 0))
-
-
-class Asked(NamedTuple):
-    """What a report needs of the call itself. `sizes` are each operand's values and bytes."""
-
-    text: str
-    spaces: Mapping[Any, Any] | None
-    sizes: Sequence[tuple[float, float]]
-    looks_for_ties: bool
 
 
 class OperandFigures(TypedDict):

@@ -21,8 +21,10 @@ def build_network(network: DenseNetwork, values: Sequence[Array]) -> tuple[Recor
     tensors = [_factor(f.source, f.indices, values[f.source]) for f in network.factors]
     tensors.append(Dense(recorder.one, (), (), ()))
     products = _Products(recorder)
-    for left, right, kept in (*steps[:-1], (*steps[-1][:2], network.output)):
-        tensors[left] = last = products.record(tensors[left], tensors[right], kept)
+    for left, right, kept in steps[:-1]:
+        tensors[left] = products.record(tensors[left], tensors[right], kept)
+    left, right, _ = steps[-1]
+    last = record_product(recorder, tensors[left], tensors[right], network.output)
     last = last.transposed(network.output)
     recorder.flush([last.buffer], last=True)
     result = Result(last.buffer, ArrayLayout(last.shape, last.strides))
@@ -49,20 +51,21 @@ class _Products:
 
     def record(self, left: Dense, right: Dense, kept: Indices) -> Dense:
         recorder, names = self.recorder, left.indices + right.indices
-        factors = left.buffer, right.buffer
         kind = left[2:], right[2:], *map(names.index, right.indices + kept)
         if (known := self.kinds.get(kind)) is None:
             buffers, operations = len(recorder.sizes), len(recorder.pending)
-            result = record_product(recorder, left, right, kept)
+            result = record_product(recorder, left, right, kept, any_order=True)
             made, modes = range(buffers, len(recorder.sizes)), [*map(names.index, result.indices)]
             self.kinds[kind] = _Recorded(
-                factors, made, recorder.pending[operations:], result, modes
+                (left.buffer, right.buffer), made, recorder.pending[operations:], result, modes
             )
             return result
-        number = {buffer: recorder.buffer(recorder.sizes[buffer]) for buffer in known.made}
-        number.update(zip((-1, *known.factors), (-1, *factors), strict=True))
-        recorder.pending += [renumbered(operation, number) for operation in known.operations]
-        indices = tuple([names[mode] for mode in known.modes])
+        number = {-1: -1, known.factors[0]: left.buffer, known.factors[1]: right.buffer}
+        for buffer in known.made:
+            number[buffer] = recorder.buffer(recorder.sizes[buffer])
+        for operation in known.operations:
+            recorder.pending.append(renumbered(operation, number))
+        indices = tuple(map(names.__getitem__, known.modes))
         return Dense(number[known.result.buffer], indices, *known.result[2:])
 
 

@@ -86,8 +86,7 @@ def fewest_multiplies(sketch: Sketch) -> Pairs:
 
 def _best_of_all(sketch: Sketch) -> Found:
     """For up to `MOST_EXACT_TENSORS` tensors. A good tree comes first, whose cost prunes."""
-    trial, count = sketch.trial(), len(sketch.terms)
-    trial.grow_greedily(1.0, 0.0)
+    trial, count = sketch.greedy(), len(sketch.terms)
     if count > 10:
         trial.anneal(2 * _FEWEST_HOT_SWEEPS, _HOT, _COLD)
     trial.reorder(max(count, 2), 0.0)

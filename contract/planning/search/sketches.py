@@ -17,7 +17,7 @@ Prices = tuple[tuple[float, float, float, float], ...]
 
 # A quarter of the cost model's price gives trees within a tenth of the least time that it foresees,
 # with hardly more than the fewest multiplies; the full price adds half to those.
-_DENSE_ENTRY = costs.STORE / 8
+_DENSE_ENTRY = costs.DENSE_ENTRY / 4
 # Reading a sparse factor is left out: every tree reads each operand once, which would only blur
 # the differences, and a product's entries are paid for where they are made.
 _MIXED_MULTIPLY = (costs.ROW_MULTIPLY + costs.SCATTER_MULTIPLY) / 2
@@ -31,6 +31,9 @@ TIME: Prices = (
         costs.STORE + costs.LISTED_ENTRY,
     ),
 )
+DENSE_STEPS: Prices = (
+    (costs.OPERATION, costs.BLAS_MULTIPLY, costs.DENSE_ENTRY, costs.DENSE_ENTRY),
+) * 3
 MULTIPLIES: Prices = ((0.0, 1.0, 0.0, 0.0),) * 3
 _MET_SPREADS = 3  # more would take hubs that merely share an index to coincide
 
@@ -50,6 +53,12 @@ class Sketch(NamedTuple):
 
     def trial(self) -> Trial:
         return Trial(self.graph(), 0, bytearray(1))
+
+    def greedy(self, smallest_first: bool = False) -> Trial:
+        """Always join the pair that frees the most memory, or else has the smallest result."""
+        trial = self.trial()
+        trial.grow_greedily(0.0 if smallest_first else 1.0, 0.0)
+        return trial
 
 
 def sketch_of(network: Network, parts: Sequence[Tree]) -> Sketch:
@@ -106,7 +115,4 @@ def core_of(sketch: Sketch) -> Core:
 
 
 def greedy_tree(network: Network, parts: Sequence[Tree], smallest_first: bool = False) -> Tree:
-    """Always join the pair that frees the most memory, or else the one with the smallest result."""
-    trial = sketch_of(network, parts).trial()
-    trial.grow_greedily(0.0 if smallest_first else 1.0, 0.0)
-    return network.joined(parts, trial.pairs)
+    return network.joined(parts, sketch_of(network, parts).greedy(smallest_first).pairs)

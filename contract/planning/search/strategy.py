@@ -20,6 +20,7 @@ _ALWAYS_EXACT, _THOROUGHLY_EXACT = 6, 10  # factors, with the full estimates
 # The shares of a run's estimated time on one thread that full estimates and sampling may take.
 _EFFORT, _SAMPLING_EFFORT, _PAIR_SAMPLING_EFFORT = 0.3, 0.12, 0.01
 _MOST_JOINS = 20_000  # some tenths of a second
+_READING_JOINS = 3  # which take as long as reading and sketching one factor
 _LEAST_JOINS_PER_FACTOR = 10  # about those of a greedy tree
 _EXPECTED_RUNS = 30  # of a large network, whose trees differ so much that a search must be made
 _WORTH_DETAIL = 200_000.0  # nanoseconds of work
@@ -78,6 +79,10 @@ def find_trees(
         return [network.tree_of(pairs)]
     wish = _Wish(optimize, rivals, threads)
     final = network.detailed or all(factor.size.dense for factor in network.factors)
+    if not final and len(network.leaves) > _ALWAYS_EXACT:  # a search is too long to make twice
+        cost = sketch_of(network, network.factors).greedy(smallest_first=True).cost
+        if final := cost > _worth_detail(len(network.leaves)):
+            network.start(detailed=True)
     trees = _search(network, network.factors, wish if final else wish.briefly())
     if not network.detailed and _deserves_detail(trees[0]) and not trees[0].size.dense:
         network.start(detailed=True)
@@ -148,7 +153,11 @@ def refined(network: Network, tree: Tree, fully: bool = False, lone: bool = Fals
 
 
 def _deserves_detail(tree: Tree) -> bool:
-    return tree.cost > max(_WORTH_DETAIL, _WORTH_DETAIL_EACH * tree.members.bit_count())
+    return tree.cost > _worth_detail(tree.members.bit_count())
+
+
+def _worth_detail(factors: int) -> float:
+    return max(_WORTH_DETAIL, _WORTH_DETAIL_EACH * factors)
 
 
 def _sample_allowance(tree: Tree, lone: bool) -> float:
@@ -171,15 +180,15 @@ def _search(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[Tree]:
     if wish.thorough and not dense and len(parts) <= _THOROUGHLY_EXACT:
         return exact.best_trees(network, parts)
     if dense:  # the full estimates know no more of these than the native search does
-        return [network.joined(parts, _native(network, parts, wish)[0].pairs)]
+        return [network.joined(parts, _native(network, sketch_of(network, parts), wish)[0].pairs)]
     return [_among_many_sparse(network, parts, wish)]
 
 
-def _native(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[rounds.Found]:
+def _native(network: Network, sketch: Sketch, wish: _Wish) -> list[rounds.Found]:
     effort = rounds.THOROUGH if wish.thorough else rounds.USUAL
     effort = effort._replace(most=effort.most * wish.portion)
     ceiling = network.samples.memory_limit / _BYTES_PER_ENTRY
-    return rounds.good_trees(sketch_of(network, parts), effort, wish.threads, ceiling)
+    return rounds.good_trees(sketch, effort, wish.threads, ceiling)
 
 
 def _among_few(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[Tree]:
@@ -206,18 +215,19 @@ def _among_many_sparse(network: Network, parts: Sequence[Tree], wish: _Wish) -> 
     A search also finds the estimates' errors. Taking the smallest product each time suffers least
     from those, so a tree must promise clearly more than that one.
     """
-    started = network.joins
-    best = cautious = greedy_tree(network, parts, smallest_first=True)
+    started, sketch = network.joins, sketch_of(network, parts)
+    greedy = sketch.greedy(smallest_first=True)
+    best = cautious = network.joined(parts, greedy.pairs)
 
     def joins_left() -> float:
         run = best.cost / costs.JOIN_ESTIMATE
         usual = min(_LEAST_JOINS_PER_FACTOR * len(parts), _EXPECTED_RUNS * run)
-        most = _MOST_JOINS * (1 + 5 * wish.thorough * wish.portion)
+        most = _MOST_JOINS * (1 + 5 * wish.thorough * wish.portion) - _READING_JOINS * len(parts)
         deserved = min(max(_EFFORT * run, usual) * (10 if wish.thorough else 1), most)
         return deserved - (network.joins - started)
 
-    for rank, found in enumerate(_native(network, parts, wish)):
-        if rank == 0 or joins_left() >= len(parts):
+    for rank, found in enumerate(_native(network, sketch, wish)):
+        if joins_left() >= len(parts) or (rank == 0 and found.cost * _CLEAR_GAIN < greedy.cost):
             best = min(best, network.joined(parts, found.pairs), key=_by_cost)
     if exact.joins_needed(len(parts)) <= joins_left():
         return exact.best_trees(network, parts)[0]
