@@ -152,10 +152,7 @@ def _layout_of_part(pattern: AnyPattern, selection: Selection) -> Layout:
     axes = {mode: [axis] for mode, axis in selection.sliced.items()}
     axes.update({gather.modes[0]: gather.axes for gather in selection.gathers})
     order = [axis for mode in pattern.mode_order for axis in axes.get(mode, ())]
-    if axes.keys() == set(range(ndim)) == set(range(pattern.ndim)) and layout.dense == (
-        True,
-        False,
-    ):
+    if layout.dense == (True, False) and ndim == 2 and axes.keys() == {0, 1}:
         return layout._replace(mode_order=tuple(order))  # rows or columns of CSR or CSC
     new = [axis for axis in range(ndim) if axis not in order]
     return Layout((*new, *order), (False,) * ndim, layout.coo, layout.blocks)

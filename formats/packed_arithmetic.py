@@ -172,9 +172,9 @@ def prune(pattern: StoredPattern, data: Array, tol: float) -> StoredContent:
     if isinstance(pattern, PackedEntries):
         stored, values = magnitudes.prune(pattern.stored, data, tol)
         assert isinstance(stored, Pattern)
-        return pattern if stored is pattern.stored else PackedEntries(
-            stored, pattern.symmetry
-        ), values
+        if stored is not pattern.stored:
+            pattern = PackedEntries(stored, pattern.symmetry)
+        return pattern, values
     if not isinstance(pattern, PackedBlocks):
         return magnitudes.prune(pattern, data, tol)
     kept, whole = magnitudes.significant(data, tol), pattern.whole

@@ -109,9 +109,8 @@ def convert_like(model: StoredPattern, pattern: StoredPattern, data: Array) -> S
     ours, theirs = model.whole, pattern.whole
     # Equal counts leave only cells that are forced to zero to differ.
     sectors = common_sectors(ours, theirs) if pattern.nnz == model.nnz else None
-    if sectors and PackedBlocks(combined(ours, theirs, sectors, True), model.symmetry).nnz == len(
-        data
-    ):
+    both = sectors and PackedBlocks(combined(ours, theirs, sectors, True), model.symmetry)
+    if both and both.nnz == len(data):
         return model, kept_values(model, pattern, data)
     return convert(pattern, data, stored_layout(model))
 

@@ -88,9 +88,8 @@ def on_tied_sectors(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern:
     """The same cells, with equal sectors on the modes that the symmetry exchanges."""
     inclusion = Inclusion(pattern, tied_alike(pattern.sectors, symmetry))
     require_memory(int(32 * pattern.ndim * inclusion.most_blocks()), "the blocks on equal sectors")
-    return BlockPattern.of_blocks(inclusion.sectors, inclusion.whole()[0].grid, pattern.mode_order)[
-        0
-    ]
+    grid = inclusion.whole()[0].grid
+    return BlockPattern.of_blocks(inclusion.sectors, grid, pattern.mode_order)[0]
 
 
 def closed_blocks(pattern: BlockPattern, symmetry: Symmetry) -> BlockPattern:

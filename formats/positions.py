@@ -104,12 +104,22 @@ def places_in(cut: range, column: Array) -> tuple[Array, Array]:
     return places, places.view(np.uint64) < len(cut)
 
 
-def is_among(kept: range | Array, column: Array) -> Array:
-    if not isinstance(kept, range):
-        return np.isin(column, kept)
-    if kept.step != 1:
-        return places_in(kept, column)[1]
-    flags: Array = (column >= kept.start) & (column < kept.stop)
+def is_among(wanted: range | Array, coordinates: Array) -> Array:
+    """Flags. An array of `wanted` coordinates must rise."""
+    flags: Array
+    if not len(wanted):
+        flags = np.zeros(len(coordinates), bool)
+    elif len(wanted) == 1:
+        flags = coordinates == int(wanted[0])
+    elif isinstance(wanted, range):
+        low, high = sorted([wanted[0], wanted[-1]])
+        flags = (low <= coordinates) & (coordinates <= high)
+        if (step := abs(wanted.step)) != 1:
+            flags &= coordinates % np.int64(step) == low % step
+    elif wanted[-1] - wanted[0] < 4 * len(coordinates):
+        flags = np.isin(coordinates.astype(np.int64), wanted, kind="table")
+    else:
+        flags = wanted.take(wanted.searchsorted(coordinates), mode="clip") == coordinates
     return flags
 
 

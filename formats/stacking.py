@@ -20,11 +20,8 @@ def concatenated_shape(shapes: Sequence[tuple[int, ...]], axis: int) -> tuple[in
     first = shapes[0]
     mode = checked_mode(axis, len(first))
     for number, shape in enumerate(shapes):
-        if (len(shape), shape[:mode], shape[mode + 1 :]) != (
-            len(first),
-            first[:mode],
-            first[mode + 1 :],
-        ):
+        others = shape[:mode] + shape[mode + 1 :]
+        if len(shape) != len(first) or others != first[:mode] + first[mode + 1 :]:
             raise ShapeError(
                 f"tensor {number} has shape {shape} and tensor 0 has {first}, but they may differ "
                 f"only in mode {mode}"

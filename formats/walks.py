@@ -9,7 +9,7 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import Level, Pattern
-from fiberfuse.formats.positions import spans
+from fiberfuse.formats.positions import is_among, spans
 from fiberfuse.formats.stretches import arange, concatenate, stretches, take
 from fiberfuse.formats.subscripts import Wanted
 
@@ -138,22 +138,9 @@ def _scanned(crd: Array, nodes: Nodes, wanted: Wanted) -> Array:
     for part in stretches(len(nodes)):
         some = nodes[part]
         if isinstance(some, range):
-            pieces.append(np.flatnonzero(_among(crd[some.start : some.stop], wanted)) + some.start)
+            pieces.append(
+                np.flatnonzero(is_among(wanted, crd[some.start : some.stop])) + some.start
+            )
         else:
-            pieces.append(some[_among(crd.take(some), wanted)])
+            pieces.append(some[is_among(wanted, crd.take(some))])
     return concatenate(pieces)
-
-
-def _among(coordinates: Array, wanted: Wanted) -> Array:
-    flags: Array
-    if len(wanted) == 1:
-        flags = coordinates == int(wanted[0])
-    elif isinstance(wanted, range):
-        flags = (wanted.start <= coordinates) & (coordinates <= wanted[-1])
-        if wanted.step != 1:
-            flags &= coordinates % np.int64(wanted.step) == wanted.start % wanted.step
-    elif wanted[-1] - wanted[0] < 4 * len(coordinates):
-        flags = np.isin(coordinates.astype(np.int64), wanted, kind="table")
-    else:
-        flags = wanted.take(wanted.searchsorted(coordinates), mode="clip") == coordinates
-    return flags
