@@ -2,7 +2,7 @@
 
 FIBERFUSE_CHECKED=1 builds with assertions, AddressSanitizer and UBSan. All instruction sets share
 one source, so it builds only the portable loops.
-FIBERFUSE_WITHOUT=avx512 leaves out one build of the loops.
+FIBERFUSE_WITHOUT="avx2 avx512" leaves out those builds of the loops.
 FIBERFUSE_OPTIMIZE=0 sets the compiler's level, which is otherwise 3, or 1 in a checked build.
 """
 
@@ -104,7 +104,8 @@ def extensions(sources: list[Path]) -> list[Extension]:
 
 def kernel_sources() -> list[Path]:
     """Those that this processor family can run, the slowest to compile first."""
-    left_out = [os.environ.get("FIBERFUSE_WITHOUT")] if X86 and not CHECKED else VECTOR_FLAGS
+    unwanted = os.environ.get("FIBERFUSE_WITHOUT", "").split()
+    left_out = unwanted if X86 and not CHECKED else VECTOR_FLAGS
     sources = [s for s in KERNELS.rglob("*.pyx") if s.stem not in left_out]
     return sorted(sources, key=lambda source: (source.parent != LOOPS, source))
 

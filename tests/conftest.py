@@ -16,6 +16,11 @@ from fiberfuse.recording import sharing, tables, tapes
 TESTS = Path(__file__).resolve().parent
 
 
+def pytest_collection_finish():
+    """The garbage collector would go through all tests and libraries at every full collection."""
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def late_imports():
     """What a process loads on first need would count in the peak of whichever test came first."""

@@ -50,7 +50,9 @@ def instruction_set() -> str:
     usable = [
         name for name in processor.instruction_sets() if importlib.util.find_spec(_MODULE + name)
     ]
-    chosen = os.environ.get("FIBERFUSE_VECTOR") or usable[-1]
+    chosen = os.environ.get("FIBERFUSE_VECTOR") or (usable[-1] if usable else None)
+    if chosen is None:
+        raise ImportError("fiberfuse was built without loops for this processor; build it again")
     if chosen not in usable:
         raise OptionError(
             f"FIBERFUSE_VECTOR is {chosen!r}, but this build and processor run only {usable}"

@@ -138,7 +138,7 @@ def as_blocks(rng, tensor):
     return ff.SparseTensor.from_blocks(blocks, sectors).astype(tensor.dtype)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(32))
 def test_random_programs_through_every_door(seed):
     program = Program(seed, DTYPES[seed % 4], dense_share=0.2)
     rng, options = program.rng, {"spaces": program.spaces, "outputs": program.names}

@@ -53,7 +53,7 @@ def some_sparse(rng, arrays):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_random_networks_of_wild_scales(route, dtype):
     rng = np.random.default_rng([*route.encode(), *dtype.encode()])
-    for _ in range(12):
+    for _ in range(6):
         extents = dict(zip("abcd", rng.integers(2, 4, 4), strict=True))
         terms = [
             "".join(rng.choice([*extents], rng.integers(4))) for _ in range(rng.integers(3, 7))

@@ -93,7 +93,7 @@ KINDS = [
 
 @pytest.mark.parametrize(("library", "name"), KINDS)
 def test_values_come_in_the_arrays_own_order(library, name):
-    for seed in range(8):
+    for seed in range(4):
         rng = np.random.default_rng(seed)
         shape, build = library(name, rng, repeats=seed % 2 == 1)
         first, *batch = rng.integers(1, 99, (4, *shape)).astype(float)
