@@ -52,7 +52,7 @@ def same_each_time(text, *operands, **options):
 
 
 def assert_right(result, text, *operands):
-    expected = np.einsum(text, *map(dense, operands))
+    expected = np.einsum(text, *map(dense, operands), optimize=True)
     assert result.dtype == expected.dtype
     tol = 1e-3 if expected.dtype == np.float32 else 1e-10
     np.testing.assert_allclose(dense(result), expected, rtol=tol, atol=tol)

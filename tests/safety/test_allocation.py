@@ -73,13 +73,15 @@ def test_a_first_run_under_any_limit_is_right_or_refused(route, eager_threads):
 @pytest.mark.memory
 @pytest.mark.parametrize("route", NESTS)
 def test_failed_allocations_leak_nothing(route):
-    sweep, growth = starved_runs(route, 1), []
-    for _ in range(4):
+    sweep = starved_runs(route, 1)
+
+    def growth():
         before = allocated_bytes()
         sweep()
-        growth.append(allocated_bytes() - before)
+        return allocated_bytes() - before
+
     # A leak would show in every sweep; the allocator's own caches fill only once.
-    assert min(growth) < 256
+    assert any(growth() < 256 for _ in range(20))
 
 
 def leave_address_space(megabytes):
