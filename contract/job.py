@@ -88,18 +88,16 @@ class Job:
 
     @computed_once
     def lone_product(self) -> Term | None:
-        """The only term, if that is a plain product whose order is ours, to be run in one piece."""
+        """The `plain_product`, if its order is ours and it is to be run in one piece."""
+        special = self.optimize is not None or self.streamed or self.spread or self.nested
+        return None if special else self.plain_product
+
+    @property
+    def plain_product(self) -> Term | None:
+        """The only term, if that does nothing but multiply its factors as they are."""
         statement, *others = self.program.statements
         term, *more = statement.terms
-        special = self.optimize is not None or self.streamed or self.spread or self.nested
-        if (
-            others
-            or more
-            or special
-            or statement.divisor
-            or term.coefficient != 1
-            or len(self.onto) > 1
-        ):
+        if others or more or statement.divisor or term.coefficient != 1 or len(self.onto) > 1:
             return None
         return None if any(factor.conjugate or factor.cuts for factor in term.factors) else term
 

@@ -20,9 +20,16 @@ from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.runtime.lazy import computed_once
 
 _FEW_ENTRIES = 4096  # in all sparse factors; reading their degrees would cost more than a run
-_FEW_ENTRIES_EACH = 512
+_ENTRY_WORK = 10.0  # nanoseconds; about the least that a product spends on each entry
+# The work for each factor that repays reading its degrees: over some thirty runs at first, but in
+# one run for the factors of a product so long that the reading would be felt.
+_WORTH_DETAIL_EACH, _READING_EACH, _QUICKLY_READ_FACTORS = 5e3, 3e5, 1000
 _MOST_SAMPLED_FACTORS = 12  # a sample of more factors seldom keeps a row
 _MOST_SAMPLED_CYCLES = 24  # each takes about as long as a hundred estimates
+
+
+def work_worth_detail(factors: int) -> float:
+    return max(_WORTH_DETAIL_EACH * factors, _READING_EACH * (factors - _QUICKLY_READ_FACTORS))
 
 
 class Samples:
@@ -86,7 +93,7 @@ class Network:
         self.start(
             detailed=self.has_blocks
             or sum(x.statistics.nnz for x in leaves if not x.statistics.dense)
-            > max(_FEW_ENTRIES, _FEW_ENTRIES_EACH * len(leaves))
+            > max(_FEW_ENTRIES, work_worth_detail(len(leaves)) / _ENTRY_WORK)
         )
 
     def start(self, detailed: bool) -> None:

@@ -14,7 +14,7 @@ from fiberfuse.job import Job
 from fiberfuse.kernels.index.listing import MOST_FACTORS
 from fiberfuse.operands import is_dense
 from fiberfuse.planning.search.sketches import DENSE_STEPS, Sketch
-from fiberfuse.planning.search.strategy import usual_dense_pairs
+from fiberfuse.planning.search.strategy import dense_pairs
 from fiberfuse.runtime.lazy import computed_once
 
 _LONG_WORK = 1e10  # nanoseconds, beside which planning in full is not felt
@@ -34,10 +34,13 @@ class Steps(NamedTuple):
 
 
 def dense_network(job: Job, operands: Sequence[Any]) -> DenseNetwork | None:
-    term = job.lone_product
+    term = job.plain_product
     if (
         term is None
         or not MOST_FACTORS < len(term.factors) == len({factor.source for factor in term.factors})
+        or (job.trees is None and job.optimize not in (None, "auto-hq"))
+        or job.streamed
+        or job.spread
         or job.form != "array"
         or job.onto[0] is not None
         or not all(term.extents.values())
@@ -66,7 +69,7 @@ class DenseNetwork:
         job = self.job
         if job.trees is not None:
             return job.trees[0]
-        return usual_dense_pairs(self._sketch, job.threads, job.planning_bytes)
+        return dense_pairs(self._sketch, job.optimize, job.threads, job.planning_bytes)
 
     @computed_once
     def rough_cost(self) -> float:
@@ -119,7 +122,7 @@ class DenseNetwork:
     def runs_as_it_is(self) -> bool:
         """Whether there is surely no call for slices, a progress bar or a warning."""
         job = self.job
-        fits = _MARGIN * self.steps.peak * job.itemsize <= job.budget.limit
+        fits = (1 if job.vouched else _MARGIN) * self.steps.peak * job.itemsize <= job.budget.limit
         return fits and self._cost < _LONG_WORK and not (job.watched or job.overlapping)
 
 

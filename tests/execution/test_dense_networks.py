@@ -2,8 +2,11 @@
 
 from unittest import mock
 
+import networkx
 import numpy as np
+import opt_einsum
 import pytest
+from traced import with_peak
 
 import fiberfuse as ff
 from fiberfuse import preparation
@@ -56,3 +59,28 @@ def test_a_chain_whose_steps_are_alike_but_for_their_strides(bond):
         wanted = np.einsum("ab,asc,bsd->cd", wanted, upper, lower)
     arguments = [[*map(str, x)] if isinstance(x, list) else x for x in arguments]
     np.testing.assert_allclose(ff.contract(*arguments, [str(("u", 30)), str(("l", 30))]), wanted)
+
+
+def lattice(side, bond):
+    graph, rng = networkx.grid_2d_graph(side, side), np.random.default_rng(0)
+    symbol = {frozenset(edge): opt_einsum.get_symbol(n) for n, edge in enumerate(graph.edges)}
+    terms = ["".join([symbol[frozenset((v, w))] for w in graph[v]]) for v in graph]
+    return ",".join(terms) + "->", [rng.random((bond,) * len(term)) for term in terms]
+
+
+def test_a_thorough_search_needs_no_plan_either():
+    text, arrays = lattice(4, 3)
+    with mock.patch.object(preparation, "_planner", side_effect=AssertionError):
+        got = ff.contract(text, *arrays, optimize="auto-hq")
+    np.testing.assert_allclose(got, opt_einsum.contract(text, *arrays, optimize="greedy"))
+
+
+def test_slices_are_not_planned_one_by_one_and_stay_within_the_limit():
+    text, arrays = lattice(5, 9)
+    wanted = ff.contract(text, *arrays)
+    plan = ff.plan(text, *arrays, memory_limit="4MB")
+    assert plan.report.to_dict()["slices"]["count"] > 2
+    with mock.patch.object(preparation, "_planner", wraps=preparation._planner) as planner:
+        np.testing.assert_allclose(plan(*arrays), wanted)
+    assert planner.call_count == 1
+    assert with_peak(lambda: plan(*arrays))[1] < 4e6

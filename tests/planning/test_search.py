@@ -13,13 +13,14 @@ import pytest
 import fiberfuse as ff
 from fiberfuse.errors import OptionError
 from fiberfuse.estimation.networks import Network, Samples
-from fiberfuse.estimation.statistics import dense_statistics
+from fiberfuse.estimation.statistics import PatternStatistics, dense_statistics
 from fiberfuse.estimation.trees import TreeLeaf
 from fiberfuse.kernels.search.trials import Cancelled, Trial
 from fiberfuse.planning.search import rounds
 from fiberfuse.planning.search.paths import path_of
 from fiberfuse.planning.search.sketches import MULTIPLIES, Sketch, core_of
 from fiberfuse.planning.search.sliced import trees_for_slices
+from fiberfuse.planning.search.strategy import find_trees
 
 
 def random_sketch(seed, count):
@@ -278,3 +279,16 @@ def test_a_call_of_days_says_so_before_it_starts():
     a = np.broadcast_to(1.0, (10**6, 10**6))
     with pytest.raises(RuntimeWarning, match=r"estimated to take \S+ days"):
         ff.contract("ij,jk,ki->", a, a, a, threads=1, memory_limit="1GB")
+
+
+@pytest.mark.parametrize("parent", [lambda n: n, lambda n: n // 2, lambda n: 0])
+def test_a_long_sparse_product_is_estimated_once_and_its_patterns_are_not_read(parent):
+    """A chain, a tree and a star."""
+    rng, count = np.random.default_rng(0), 5000
+    matrix = ff.SparseTensor.from_dense(rng.random((100, 100)) < 0.02)
+    known = PatternStatistics(matrix.pattern)
+    leaves = [TreeLeaf(n, known, (str(parent(n)), str(n + 1))) for n in range(count)]
+    network = Network(leaves, ("0", str(count)), Samples())
+    find_trees(network, None)
+    assert not network.detailed
+    assert network.joins < 2 * count

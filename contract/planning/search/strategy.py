@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from fiberfuse.estimation import costs
-from fiberfuse.estimation.networks import Network
+from fiberfuse.estimation.networks import Network, work_worth_detail
 from fiberfuse.estimation.trees import Pairs, Tree
 from fiberfuse.methods.listing import listed_product
 from fiberfuse.planning.search import exact, paths, repeats, rounds, sliced
@@ -24,7 +24,6 @@ _READING_JOINS = 3  # which take as long as reading and sketching one factor
 _LEAST_JOINS_PER_FACTOR = 10  # about those of a greedy tree
 _EXPECTED_RUNS = 30  # of a large network, whose trees differ so much that a search must be made
 _WORTH_DETAIL = 200_000.0  # nanoseconds of work
-_WORTH_DETAIL_EACH = 5e3  # for each factor, which `_EXPECTED_RUNS` runs take to repay the reading
 _WORTH_REPEATS, _WORTH_MENDING = 5e4, 3e5  # nanoseconds of work for each factor
 _CLEAR_GAIN = 1.25  # a smaller one is within the error of the estimates
 _BYTES_PER_ENTRY = 32  # of the largest product: a step holds a factor and copies beside it
@@ -97,10 +96,9 @@ def find_trees(
     return list({tree.pairs(): tree for tree in trees}.values()) if len(trees) > 1 else trees
 
 
-def usual_dense_pairs(sketch: Sketch, threads: int, memory_limit: float) -> Pairs:
-    """As `find_trees` finds by default for many distinct arrays."""
-    ceiling = memory_limit / _BYTES_PER_ENTRY
-    return rounds.good_trees(sketch, rounds.USUAL, threads, ceiling)[0].pairs
+def dense_pairs(sketch: Sketch, optimize: str | None, threads: int, memory_limit: float) -> Pairs:
+    """As `find_trees` finds for many distinct arrays, by default or with "auto-hq"."""
+    return _native(sketch, _Wish(optimize, False, threads), memory_limit)[0].pairs
 
 
 def rivals_for_slices(network: Network, slice_bytes: float, threads: int) -> list[Pairs]:
@@ -157,7 +155,7 @@ def _deserves_detail(tree: Tree) -> bool:
 
 
 def _worth_detail(factors: int) -> float:
-    return max(_WORTH_DETAIL, _WORTH_DETAIL_EACH * factors)
+    return max(_WORTH_DETAIL, work_worth_detail(factors))
 
 
 def _sample_allowance(tree: Tree, lone: bool) -> float:
@@ -180,15 +178,15 @@ def _search(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[Tree]:
     if wish.thorough and not dense and len(parts) <= _THOROUGHLY_EXACT:
         return exact.best_trees(network, parts)
     if dense:  # the full estimates know no more of these than the native search does
-        return [network.joined(parts, _native(network, sketch_of(network, parts), wish)[0].pairs)]
+        found = _native(sketch_of(network, parts), wish, network.samples.memory_limit)
+        return [network.joined(parts, found[0].pairs)]
     return [_among_many_sparse(network, parts, wish)]
 
 
-def _native(network: Network, sketch: Sketch, wish: _Wish) -> list[rounds.Found]:
+def _native(sketch: Sketch, wish: _Wish, memory_limit: float) -> list[rounds.Found]:
     effort = rounds.THOROUGH if wish.thorough else rounds.USUAL
     effort = effort._replace(most=effort.most * wish.portion)
-    ceiling = network.samples.memory_limit / _BYTES_PER_ENTRY
-    return rounds.good_trees(sketch, effort, wish.threads, ceiling)
+    return rounds.good_trees(sketch, effort, wish.threads, memory_limit / _BYTES_PER_ENTRY)
 
 
 def _among_few(network: Network, parts: Sequence[Tree], wish: _Wish) -> list[Tree]:
@@ -226,7 +224,7 @@ def _among_many_sparse(network: Network, parts: Sequence[Tree], wish: _Wish) -> 
         deserved = min(max(_EFFORT * run, usual) * (10 if wish.thorough else 1), most)
         return deserved - (network.joins - started)
 
-    for rank, found in enumerate(_native(network, sketch, wish)):
+    for rank, found in enumerate(_native(sketch, wish, network.samples.memory_limit)):
         if joins_left() >= len(parts) or (rank == 0 and found.cost * _CLEAR_GAIN < greedy.cost):
             best = min(best, network.joined(parts, found.pairs), key=_by_cost)
     if exact.joins_needed(len(parts)) <= joins_left():
