@@ -12,12 +12,12 @@ from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from fiberfuse.expression.drafts import Draft, Mask, Ones, Piece, plain_indices
 from fiberfuse.expression.inlining import composed, written_out
+from fiberfuse.expression.means import Steps, averaged
 from fiberfuse.expression.program import Factor, Indices, Statement, Term
 from fiberfuse.expression.spaces import Cuts, cuts_and_shape
 
 _MOST_WRITTEN_OUT = 4  # factors of a product that is repeated in each of its readers
 
-Exchange = tuple[tuple[int, ...], int]  # the axes of a transposition, and a sign
 Kept = Mapping[str, range | None]  # the coordinates of some indices; None for all
 Share = tuple[Factor, Term]  # a use of a source, and what it adds to the adjoint under its indices
 
@@ -57,7 +57,7 @@ class Adjoints:
             for cuts, shares in self._shares.pop(source, {}).items():
                 self._pass_on(source, self._add_adjoint(source, cuts, shares), cuts)
 
-    def gradient(self, operand: int, steps: Sequence[Sequence[Exchange]]) -> list[Piece]:
+    def gradient(self, operand: int, steps: Steps) -> list[Piece]:
         """After the sweep. The caller takes from these pieces the operand's entries.
 
         It is averaged over each of the `steps`, which make up the operand's symmetry.
@@ -70,8 +70,8 @@ class Adjoints:
             if loose:
                 self.unbounded[source] = operand
             pieces.append(Piece(source, cuts))
-        for exchanges in steps:
-            pieces = _averaged(self.draft, pieces, exchanges)
+        if steps:
+            pieces = averaged(self.draft, pieces, steps)
         return pieces or [Piece(self.draft.add_zeros(self.draft.shapes[operand]))]
 
     def _note(self, use: Factor, term: Term) -> None:
@@ -174,22 +174,6 @@ class Adjoints:
     def _conjugate(self, factor: Factor) -> Factor:
         """Real factors stay as they are, so that the planner knows their products again."""
         return factor._replace(conjugate=not factor.conjugate) if self.is_complex else factor
-
-
-def _averaged(draft: Draft, pieces: Iterable[Piece], exchanges: Sequence[Exchange]) -> list[Piece]:
-    sums: dict[Cuts, list[Term]] = {}
-    for source, cuts in pieces:
-        indices = plain_indices(len(draft.shapes[source]))
-        for axes, sign in exchanges:
-            factor = draft.factor(source, tuple([indices[axes.index(m)] for m in range(len(axes))]))
-            extents = dict(zip(factor.indices, draft.shapes[source], strict=True))
-            term = Term(sign / len(exchanges), (factor,), extents, "")
-            sums.setdefault(cuts and tuple([cuts[axis] for axis in axes]), []).append(term)
-    averaged = []
-    for cuts, terms in sums.items():
-        shape = tuple([terms[0].extents[index] for index in indices])
-        averaged.append(Piece(draft.add(Statement("(mean)", indices, shape, tuple(terms))), cuts))
-    return averaged
 
 
 def _is_diagonal(use: Factor) -> bool:

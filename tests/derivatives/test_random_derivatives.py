@@ -137,6 +137,26 @@ def test_packed_operands_and_results(seed, masks):
     assert_program(program, operands, onto)
 
 
+@pytest.mark.parametrize("symmetry", [x for group in SYMMETRIES.values() for x in group])
+def test_a_packed_operand_that_is_read_in_overlapping_parts(symmetry):
+    rng, ndim = np.random.default_rng(0), len(next(iter(symmetry)))
+    zeros = ff.SparseTensor.conserving([np.arange(5) % 2] * ndim, "xor", symmetry=symmetry)
+    g, spaces = zeros.with_data(rng.normal(size=zeros.nnz)), {"ij": slice(2), "ab": slice(1, 5)}
+    parts = [x[:ndim] for x in ("aibj", "iajb", "ijab", "abpi")]
+    terms = [f"g({','.join(x)}) w{n}({','.join(x)})" for n, x in enumerate(parts)]
+    cuts = [
+        tuple(spaces.get(next((k for k in spaces if i in k), ""), slice(5)) for i in x)
+        for x in parts
+    ]
+    weights = [rng.normal(size=np.zeros(g.shape)[cut].shape) for cut in cuts]
+    f = ff.freeze("e = " + " + ".join(terms), g, *weights, spaces=spaces)
+    cells = [g.with_data(unit).todense() for unit in np.eye(g.nnz)]
+    expected = [
+        sum((x[cut] * w).sum() for cut, w in zip(cuts, weights, strict=True)) for x in cells
+    ]
+    np.testing.assert_allclose(f.vjp("g")([1.0], g.data, *weights), expected, atol=1e-12)
+
+
 @pytest.mark.parametrize("layout", ["blocks", "csf"])
 def test_a_result_whose_symmetry_follows_from_the_program(layout):
     rng, pairs = np.random.default_rng(0), {(1, 0, 2, 3): -1, (0, 1, 3, 2): -1}
