@@ -32,6 +32,7 @@ from fiberfuse.scheduling.dense_networks import build_network
 from fiberfuse.scheduling.schedule import Schedule
 from fiberfuse.slicing.decision import Slicing, plan_slices, sliced
 from fiberfuse.slicing.unpacking import packed_results
+from fiberfuse.straight import straight_result
 from fiberfuse.tiling.choice import Tiling
 
 if TYPE_CHECKING:
@@ -116,7 +117,8 @@ class Executable:
         """The results, or None once the job has been cut into slices."""
         course = self.preparation.course
         if isinstance(course, Schedule):
-            return self.record(course, operands)
+            result = None if self.keeps or self.guard else straight_result(course, operands)
+            return self.record(course, operands) if result is None else [result]
         if isinstance(course, DenseNetwork) and course.runs_as_it_is:
             with suppress(MemoryError):
                 return self.record(course, operands)

@@ -72,6 +72,10 @@ def layout_of(operand: Operand, values: Array) -> StoredPattern | ArrayLayout:
     """Where each entry lies among the readable `values`."""
     if not isinstance(operand, SparseTensor):
         return ArrayLayout(values.shape, tuple([s // values.itemsize for s in values.strides]))
+    return checked_pattern(operand, values)
+
+
+def checked_pattern(operand: SparseTensor, values: Array) -> StoredPattern:
     if values.shape != (operand.pattern.nnz,) or not values.flags.c_contiguous:
         raise ShapeError(
             f"a tensor of {operand.pattern.nnz} entries has data of shape {values.shape}"

@@ -138,6 +138,20 @@ def test_bits_do_not_depend_on_the_calls_before(dtype, eager_threads, no_plannin
         assert_identical(ff.contract(PRODUCT, lefts[number], b, threads=2), alone[number])
 
 
+@pytest.mark.parametrize("format", [None, "dense"])
+def test_a_known_class_gives_full_and_partial_results_without_a_recording(format, monkeypatch):
+    rng = np.random.default_rng(3)
+    b = sparse(rng, (900, 40), 9000)
+    ff.contract("j,jk->k", sparse(rng, (900,), 200), b, format=format)
+    monkeypatch.setattr("fiberfuse.executable.Builder", None)
+    lopsided = ff.SparseTensor.from_coo([b.coords[0], b.coords[1] // 2], b.data, b.shape)
+    for matrix in (b, lopsided):
+        vector = sparse(rng, (900,), 200)
+        result = ff.contract("j,jk->k", vector, matrix, format=format)
+        assert_right(result, "j,jk->k", vector, matrix)
+        assert format or result.nnz == (40 if matrix is b else 20)
+
+
 def test_a_first_sight_hashes_nothing_and_keeps_little():
     rng = np.random.default_rng(3)
     for text in (PRODUCT, "ij,kj->ik", "ij,jk,kl->il"):

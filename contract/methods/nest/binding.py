@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fiberfuse.estimation.trees import Tree
@@ -61,29 +61,54 @@ def view_of(
     return view
 
 
-def bind(recorder: Recorder, lowered: Lowered, tensors: Mapping[Tree, Stored]) -> Bound:
-    """Any reordering of the factors' values is recorded on the way."""
+def _bound(
+    lowered: Lowered, views: Sequence[tuple[View, int] | None], buffers: Sequence[int] = ()
+) -> Bound:
+    """Each sparse factor's view comes with its number of entries."""
     levels: list[Level | None] = [None] * len(lowered.spec.levels)
     weighing: tuple[tuple[Level, ...], tuple[int, ...]] = (), ()
-    buffers, padding, heaviest = [], [], 0
-    for tree, groups, dense, numbers, extents, leads, octets in lowered.inputs:
+    padding, heaviest = [], 0
+    for given, found in zip(lowered.inputs, views, strict=True):
+        if found is None:
+            continue
+        view, nnz = found
+        for number, level in zip(given.numbers, view.levels, strict=True):
+            if number is not None:
+                levels[number] = level
+        if given.octets is not None:
+            padding.append(given.octets.present)
+        if given.leads and nnz > heaviest:
+            weighing, heaviest = (view.levels, given.extents), nnz
+    return Bound(tuple(buffers), levels, weighing, padding)
+
+
+def bound_in_order(lowered: Lowered, patterns: Sequence[Pattern | None]) -> Bound:
+    """For factors whose values are read as they lie. Arrays have no pattern."""
+    views = [
+        None if pattern is None else (build_view(pattern, given.groups, given.dense), pattern.nnz)
+        for given, pattern in zip(lowered.inputs, patterns, strict=True)
+    ]
+    return _bound(lowered, views)
+
+
+def bind(recorder: Recorder, lowered: Lowered, tensors: Mapping[Tree, Stored]) -> Bound:
+    """Any reordering of the factors' values is recorded on the way."""
+    buffers: list[int] = []
+    views: list[tuple[View, int] | None] = []
+    for tree, groups, dense, *_, octets in lowered.inputs:
         source = tensors[tree]
         if isinstance(source, Dense):
             buffers.append(source.buffer)
+            views.append(None)
             continue
         assert isinstance(source, Sparse)  # a nest does not read blocks
         view = view_of(recorder, source.pattern, groups, dense)
         buffer, origins = source.buffer, source.located(view.order)
         if octets is not None:
             view, buffer = octets.view, recorder.zeros(len(octets.present))
-            padding.append(octets.present)
             recorder.move(buffer, octets.places, source.buffer, origins, source.nnz)
         elif origins is not None:
             buffer = recorder.gathered(buffer, origins, source.nnz)
         buffers.append(buffer)
-        for number, level in zip(numbers, view.levels, strict=True):
-            if number is not None:
-                levels[number] = level
-        if leads and source.nnz > heaviest:
-            weighing, heaviest = (view.levels, extents), source.nnz
-    return Bound(tuple(buffers), levels, weighing, padding)
+        views.append((view, source.nnz))
+    return _bound(lowered, views, buffers)

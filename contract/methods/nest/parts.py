@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from fiberfuse.estimation.trees import Tree
-from fiberfuse.formats.keys import INT32_MAX, Word, ranks
+from fiberfuse.formats.keys import INT32_MAX, Array, Word, ranks
 from fiberfuse.formats.pattern import DENSE, Level, Pattern, keyed_depth
 from fiberfuse.job import Job
 from fiberfuse.kernels.loops.spec import LONGEST_RUN
@@ -16,10 +17,10 @@ from fiberfuse.kernels.nest.collecting import Collection
 from fiberfuse.kernels.nest.spec import NestSpec
 from fiberfuse.methods.nest import notes
 from fiberfuse.methods.nest.assignments import Assignment
-from fiberfuse.methods.nest.binding import Bound, Lowered, bind
+from fiberfuse.methods.nest.binding import Bound, Lowered, bind, bound_in_order
 from fiberfuse.methods.nest.long_sums import may_sum_long
 from fiberfuse.methods.nest.routine import LoadedNest, NestRoutine, Wanted
-from fiberfuse.methods.stages import Factors
+from fiberfuse.methods.stages import Factors, LastUse
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Sparse, Stored, contiguous, empty, simplest
 from fiberfuse.runtime.native import is_single
@@ -79,6 +80,7 @@ class NestRunner:
             self.parts = min(self.parts, LONGEST_RUN)  # their results are added in one running sum
         splits = keyed > 0 and spec.result_words == 1 and shape[keyed - 1] <= INT32_MAX
         self.last_extent = shape[keyed - 1] if splits else 0
+        self.gives_levels = splits and (disjoint or self.parts == 1)  # without a merge
         self.drops = splits and spec.result_width == 1 and job.dtype.kind == "f"
         self.by_coordinate = disjoint and keyed == 1 and lowered.outer_extent == shape[0]
         self.is_filled = self.cells <= min(2 * nnz, job.budget.for_a_list / job.itemsize)
@@ -87,30 +89,40 @@ class NestRunner:
         self.idle_bytes = _idle_bytes(spec, job) if job.in_order else 0.0
         self._last: tuple[tuple[bool, ...], LoadedNest | None] = (), None
 
-    def record(self, factors: Factors, tensors: Mapping[Tree, Stored]) -> Stored:
-        recorder, extent = factors.recorder, self.lowered.outer_extent
-        bound = bind(recorder, self.lowered, tensors)
+    def _routine(self, bound: Bound, job: Job) -> NestRoutine:
+        extent = self.lowered.outer_extent
         bounds = [0, max(extent, 1)]
         if self.parts > 1:
             bounds = _part_bounds(extent, *bound.weighing, self.parts)
-        rises = self.disjoint or len(bounds) == 2
-        drop_tol, as_array = factors.last_use
-        if not (rises and self.drops):
-            drop_tol = None
-        wanted = Wanted(
+        return NestRoutine(self._loaded_for(bound, job), bound, bounds, job)
+
+    def _wanted(self, rises: bool, last_use: LastUse, keeps: bool) -> Wanted:
+        drop_tol, as_array = last_use.drop_tol if rises and self.drops else None, last_use.as_array
+        return Wanted(
             self.last_extent * rises,
             self.by_coordinate and drop_tol is None and (as_array or self.is_filled),
             as_array,
             drop_tol,
-            recorder.keeps,
-            recorder.keeps and self.notes_keys,
+            keeps,
+            keeps and self.notes_keys,
         )
-        loaded = self._loaded_for(bound, recorder)
-        routine = NestRoutine(loaded, bound, bounds, recorder.job)
+
+    def run_once(
+        self, patterns: Sequence[Any], inputs: Sequence[Array], job: Job, last_use: LastUse
+    ) -> tuple[Array, Pattern | None]:
+        """Of a nest in order that `gives_levels`. An empty or full result has no pattern."""
+        routine = self._routine(bound_in_order(self.lowered, patterns), job)
+        found = routine.collect(inputs, job, self._wanted(True, last_use, False))
+        return found.values, self._pattern_of(found) if 0 < len(found.values) < self.cells else None
+
+    def record(self, factors: Factors, tensors: Mapping[Tree, Stored]) -> Stored:
+        recorder = factors.recorder
+        routine = self._routine(bind(recorder, self.lowered, tensors), recorder.job)
+        rises = self.disjoint or len(routine.bounds) == 2
+        wanted = self._wanted(rises, factors.last_use, recorder.keeps)
         recorder.flush(routine.inputs)
-        found = routine.collect(
-            [recorder.arrays[b] for b in routine.inputs], recorder.job, loaded, wanted
-        )
+        found = routine.collect([recorder.arrays[b] for b in routine.inputs], recorder.job, wanted)
+        routine.follow(found, recorder.job, recorder.keeps)
         values = found.values
         if not len(values):
             return empty(self.indices, self.shape)
@@ -126,7 +138,7 @@ class NestRunner:
         del found
         return self._from_words(recorder, buffer, words, rises)
 
-    def _loaded_for(self, bound: Bound, recorder: Recorder) -> LoadedNest:
+    def _loaded_for(self, bound: Bound, job: Job) -> LoadedNest:
         spec, sums = self.lowered.spec, self.lowered.sums
         wide = tuple([may_sum_long(x, bound.levels) for x in sums]) if self.is_single else ()
         last_wide, loaded = self._last
@@ -134,7 +146,7 @@ class NestRunner:
             if any(wide):
                 pairs = zip(spec.workspaces, wide, strict=True)
                 spec = spec._replace(workspaces=tuple([x._replace(wide=flag) for x, flag in pairs]))
-            loaded = LoadedNest(spec, recorder.dtype, self.idle_bytes)
+            loaded = LoadedNest(spec, job.working, self.idle_bytes)
             self._last = wide, loaded
         return loaded
 

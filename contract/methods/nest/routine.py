@@ -61,6 +61,7 @@ class NestRoutine:
         self.inputs, self.levels, self.padding = bound.buffers, bound.levels, bound.padding
         self.results: tuple[int, ...] = ()
         self.nest, self.uses_blas = loaded.nest, loaded.uses_blas
+        self.idle, self.idle_bytes = loaded.idle, loaded.idle_bytes
         self.bounds, self.budget = bounds, job.budget
         self.threads = min(job.threads, len(bounds) - 1)
         self.tiles = 0  # that the first run gave to BLAS
@@ -103,11 +104,9 @@ class NestRoutine:
             strand.detach()
         return done
 
-    def collect(
-        self, inputs: Sequence[Array], job: Job, loaded: LoadedNest, wanted: Wanted
-    ) -> Collection:
+    def collect(self, inputs: Sequence[Array], job: Job, wanted: Wanted) -> Collection:
         """The first run. For later ones it notes where fibers met, and the keys if asked to."""
-        strands, parts = _taken(loaded.idle), len(self.bounds) - 1
+        strands, parts = _taken(self.idle), len(self.bounds) - 1
 
         def work(cancelled: bytearray, threads: int) -> Collection:
             room = int(min(self.budget.for_a_result, 2**62))
@@ -125,16 +124,18 @@ class NestRoutine:
         found = self._attached(strands, inputs, work)
         if self.uses_blas:
             self.tiles = sum(strand.tiles for strand in strands)
-        if loaded.idle_bytes and max([strand.nbytes for strand in strands]) <= loaded.idle_bytes:
-            loaded.idle.append(strands)
+        if self.idle_bytes and max([strand.nbytes for strand in strands]) <= self.idle_bytes:
+            self.idle.append(strands)
         if wanted.keeps:
             held = self.threads * max(strand.replay_bytes for strand in strands)
             if held <= notes.most_workspace_bytes(job, self.threads):
                 self.spare, self.spare_bytes = deque(maxlen=1), held
-        self.parts = Parts(
-            found.parts(wanted.keeps and len(found.values) <= notes.most_keys(job, True))
-        )
         return found
+
+    def follow(self, found: Collection, job: Job, keeps: bool) -> None:
+        """Make later runs fill the parts of that first one."""
+        self.idle = deque(maxlen=0)  # those strands are counted with their size class
+        self.parts = Parts(found.parts(keeps and len(found.values) <= notes.most_keys(job, True)))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         strands = _taken(self.spare)
