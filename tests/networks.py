@@ -147,19 +147,22 @@ def features(runner):
         if not isinstance(step, NestRoutine):
             found |= {f"{op.kind.name} operation" for op in step.spec.operations}
             found |= {"runs" for op in step.spec.operations if op.in_runs}
+            found |= {"woven list"} if step.tape.woven_bytes else set()
             if step.threads > 1 and any(np.size(s.bounds) > 2 for s in step.stretches):
                 found.add("shared operation")
             continue
         spec = step.nest.spec
         nodes = list(_nodes(spec.root))
         loops = [node for node in nodes if isinstance(node, nest_spec.Loop)]
-        found |= {f"{node.kind.name} leaf" for node in nodes if isinstance(node, nest_spec.Leaf)}
+        leaves = [node for node in nodes if isinstance(node, nest_spec.Leaf)]
+        found |= {f"{leaf.kind.name} leaf" for leaf in leaves}
         found |= {f"{workspace.kind.name} workspace" for workspace in spec.workspaces}
         occurred = {
             "fusion": any(isinstance(node, nest_spec.Produce) for node in nodes),
             "tile": step.tiles,
             "fetching ahead": any(getattr(node, "fetches_ahead", False) for node in nodes),
             "top loop": any(getattr(node, "top_extent", 0) for node in nodes),
+            "three rows": any(len(x.inner_factors) == 3 and x.kind.name == "DOT" for x in leaves),
             "intersection": any(len(loop.levels) == 2 for loop in loops),
             "multi-way intersection": any(len(loop.levels) > 2 for loop in loops),
             "table": any(level.tabled for level in spec.levels),

@@ -118,7 +118,8 @@ class TapeRoutine:
         operations, array = self.spec.operations, np.ndarray
         tables = {id(x): x.nbytes for op in operations for x in op if type(x) is array}
         scratch = self.scratch_bytes * (self.scratch_bytes <= _LARGEST_KEPT_SCRATCH)
-        return sum(tables.values()) + OPERATION_BYTES * len(operations) + scratch
+        described = OPERATION_BYTES * len(operations) + self.tape.woven_bytes
+        return sum(tables.values()) + described + scratch
 
     def operations(self) -> list[Operation]:
         """With their buffers numbered as in the recording."""

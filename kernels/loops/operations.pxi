@@ -55,6 +55,29 @@ cdef inline void add_runs(
         store_total(out + place, total)
 
 
+cdef inline void add_woven(
+    int32_t* stream, value_t* out, value_t* left, value_t* right
+) noexcept nogil:
+    cdef int32_t* places
+    cdef value_t w, x, y, z
+    cdef i64 _turn, depth
+    while stream[0]:
+        depth, places, stream = stream[0], stream + 1, stream + 5
+        w, x, y, z = out[places[0]], out[places[1]], out[places[2]], out[places[3]]
+        for _turn in range(depth):
+            w = plus(w, times(left[stream[0]], right[stream[4]]))
+            x = plus(x, times(left[stream[1]], right[stream[5]]))
+            keep_scalar()
+            y = plus(y, times(left[stream[2]], right[stream[6]]))
+            z = plus(z, times(left[stream[3]], right[stream[7]]))
+            stream += 8
+        out[places[0]], out[places[1]], out[places[2]], out[places[3]] = w, x, y, z
+    places = stream + 2
+    for _turn in range(stream[1]):
+        out[places[0]] = plus(out[places[0]], times(left[places[1]], right[places[2]]))
+        places += 3
+
+
 cdef int multiply_listed(
     Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm _
 ) noexcept nogil:
@@ -64,6 +87,9 @@ cdef int multiply_listed(
     cdef int32_t* b = <int32_t*>op.right_inner.table.data
     cdef value_t scale = coefficient_of(op, out)
     cdef i64 i
+    if op.woven != NULL and stop - start == op.inner_count:
+        add_woven(op.woven, out, left, right)
+        return 0
     if op.in_runs:
         if op.scaled:
             add_runs(op, out, left, right, start, stop, True)

@@ -121,7 +121,7 @@ cdef uint32_t* room_for_hits(Hits* hits, i64 most) noexcept nogil:
 cdef int probe_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     """cell[key][offset] += s * the sum of fiber[j] * probed[j], if the fibers meet.
 
-    Also writes the probed level's table, and writes or follows `state.hits`.
+    Also writes the probed level's table and spread, and writes or follows `state.hits`.
     """
     cdef value_t fixed, total
     cdef Outer outer
@@ -141,16 +141,25 @@ cdef int probe_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef i64 found
     cdef Hits* hits = &state.hits
     cdef uint32_t* notes
-    cdef bint notable
+    cdef bint notable, is_spread
     if first == end:
         return 0
-    # Every way of summing takes the products in rising order, so all give the same bits.
+    cdef Spread spread = spread_of(probed, first, end)
+    # But for a spread, every way of summing takes the products in rising order, and so gives the
+    # same bits.
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
         fiber = at(parent, c, p)
         start, stop = index_at(pos, fiber), index_at(pos, fiber + 1)
-        notable = max(stop - start, end - first) <= LONGEST_NOTED_FIBER
-        if notable and hits.known:
+        is_spread = spread.is_close and start < stop and meets_often(&spread, crd, start, stop)
+        if is_spread:
+            if not spread.is_written and write_spread(state, &spread, others):
+                return -1
+            total = sum_with_spread(state, <value_t*>probed.spread, crd, values, start, stop)
+        notable = not is_spread and max(stop - start, end - first) <= LONGEST_NOTED_FIBER
+        if is_spread and shows_a_meeting(total):
+            found = 1
+        elif notable and hits.known:
             found = sum_as_noted(hits, values + start, others + first, &total)
         else:
             notes = NULL
@@ -177,4 +186,5 @@ cdef int probe_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
                 return -1
         if worked(state, stop - start + 4):
             return -1
+    clear_spread(&spread, fixed)
     return 0

@@ -6,4 +6,5 @@ LONGEST_RUN = 1024
 # A ROW_SUM leaf sums this many rows before it adds to its target, so that the later spans of wide
 # rows find their cache lines near.
 LONGEST_PIECE = 64
+PROBES_PER_HIT = 6  # at most, where a PROBE leaf spreads a fiber out and multiplies by its gaps too
 LANES = 8  # problems of a batch that run side by side

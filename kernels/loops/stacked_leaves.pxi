@@ -187,19 +187,32 @@ cdef int row_sum_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     return 0
 
 
-cdef inline void dot_rows(Stack* stack, Piece* piece, i64 width, value_t* totals) noexcept nogil:
+cdef inline void dot_rows(
+    Stack* stack, Piece* piece, i64 width, bint three, value_t* totals
+) noexcept nogil:
     """Write each turn's dot product, times the first outer factor, to `totals`."""
     cdef value_t* scales = <value_t*>piece.scales
     cdef value_t* rows = <value_t*>piece.rows
     cdef value_t* others = <value_t*>piece.others
+    cdef value_t* row
+    cdef value_t* other
+    cdef value_t* third
+    cdef value_t total
     cdef i64 turn, c, ahead = min(width * <i64>sizeof(value_t), 512)
     for turn in range(piece.length):
         c = piece.crd[turn]
         if piece.fetches_ahead:
             fetch_lines(rows + piece.crd[turn + LOOK_AHEAD] * stack.rows.coordinate, ahead)
-        totals[turn] = times(scales[step_of(&stack.scales, c, turn)], dot(
-            rows + step_of(&stack.rows, c, turn), others + step_of(&stack.others, c, turn), width
-        ))
+        row, other = rows + step_of(&stack.rows, c, turn), others + step_of(&stack.others, c, turn)
+        if three:
+            third = <value_t*>piece.thirds + step_of(&stack.thirds, c, turn)
+            if width <= LONGEST_DOT:
+                total = short_dot_of_three(row, third, other, width)
+            else:
+                total = long_dot_of_three(row, third, other, width)
+        else:
+            total = dot(row, other, width)
+        totals[turn] = times(scales[step_of(&stack.scales, c, turn)], total)
 
 
 cdef int add_totals(
@@ -223,7 +236,7 @@ cdef int add_totals(
 
 
 cdef int dot_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
-    """cell[key][offset] += s * the sum of row[j] * other[j]."""
+    """cell[key][offset] += s * the sum of row[j] * other[j], perhaps times third[j]."""
     cdef value_t one = 1
     cdef value_t[BATCH] fixed
     cdef value_t[LONGEST_PIECE] kept
@@ -247,12 +260,16 @@ cdef int dot_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
                     return -1
                 target.workspace.count += piece.length
             # These lengths are common, and run much faster when the compiler knows them.
-            if width == 16:
-                dot_rows(&stack, piece, 16, totals)
+            if leaf.inner_count == 3 and width == 32:
+                dot_rows(&stack, piece, 32, True, totals)
+            elif leaf.inner_count == 3:
+                dot_rows(&stack, piece, width, True, totals)
+            elif width == 16:
+                dot_rows(&stack, piece, 16, False, totals)
             elif width == 32:
-                dot_rows(&stack, piece, 32, totals)
+                dot_rows(&stack, piece, 32, False, totals)
             else:
-                dot_rows(&stack, piece, width, totals)
+                dot_rows(&stack, piece, width, False, totals)
             if not direct and add_totals(state, leaf, piece, fixed[number], totals):
                 return -1
             if worked(state, piece.length * width):

@@ -11,6 +11,7 @@ cdef struct Piece:  # of the outer loop, under one turn of the top loop
     void* scales  # the first outer factor and the first and last inner ones, at `start`
     void* rows
     void* others
+    void* thirds  # the middle one of three inner factors
     i64 key, offset  # at position and coordinate 0
     bint adds, fetches_ahead
 
@@ -26,7 +27,7 @@ cdef struct Stack:
     Indices top_crd, pos
     int32_t* crd
     Walk parent, key, offset
-    Track scales, rows, others
+    Track scales, rows, others, thirds
     Piece[BATCH] pieces
 
 cdef int32_t[LONGEST_PIECE] no_coordinates
@@ -75,6 +76,7 @@ cdef inline void open_stack(State* state, Leaf* leaf, Stack* stack, void* one) n
         stack.scales = track_of(state, leaf, factors)
     stack.rows = track_of(state, leaf, first)
     stack.others = track_of(state, leaf, first + leaf.inner_count - 1)
+    stack.thirds = track_of(state, leaf, first + leaf.inner_count // 2)
 
 
 cdef inline void* value_at(Track* track, i64 c, i64 turn, i64 start, value_t _) noexcept nogil:
@@ -110,6 +112,8 @@ cdef int next_pieces(State* state, Leaf* leaf, Stack* stack, value_t* fixed) noe
             piece.scales = value_at(&stack.scales, c, turn, start, value)
             piece.rows = value_at(&stack.rows, c, turn, start, value)
             piece.others = value_at(&stack.others, c, turn, start, value)
+            if leaf.inner_count == 3:
+                piece.thirds = value_at(&stack.thirds, c, turn, start, value)
             if leaf.fetches_others and stack.others.top.coordinate:
                 fetch_lines(piece.others, min(leaf.inner_extent * <i64>sizeof(value_t), 256))
             piece.key, piece.offset = at(stack.key, c, turn), at(stack.offset, c, turn)

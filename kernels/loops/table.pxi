@@ -7,17 +7,18 @@ from libc.stdlib cimport calloc, llabs, realloc
 from libc.string cimport memcpy, memmove, memset
 
 from fiberfuse.kernels.blas cimport Gemm
-from fiberfuse.kernels.loops.spec cimport LANES, LONGEST_PIECE, LONGEST_RUN
+from fiberfuse.kernels.loops.spec cimport LANES, LONGEST_PIECE, LONGEST_RUN, PROBES_PER_HIT
 from fiberfuse.kernels.loops.structs cimport Loops
 from fiberfuse.kernels.nest.cells cimport (
     append_key, cell_number, grow_entries, hashed_cell, is_new_key,
 )
 from fiberfuse.kernels.nest.fibers cimport seek, table_ready
 from fiberfuse.kernels.nest.interrupts cimport should_stop, worked
+from fiberfuse.kernels.nest.memory cimport allocate_zeros
 from fiberfuse.kernels.nest.spec cimport FLAGGED, LEAF_KIND_COUNT, ORDERED, LeafKind
 from fiberfuse.kernels.nest.structs cimport (
-    INNER_PARENT, KEY, LARGEST_TILE, MAX_WORDS, NOTES, OFFSET, OUTER_PARENT, PROBED_PARENT,
-    FlushTile, Hits, Leaf, LeafLoop, Level, State, Stream, Tile, Workspace,
+    INNER_PARENT, KEY, LARGEST_TILE, MAX_WORDS, MOST_MEETINGS, NOTES, OFFSET, OUTER_PARENT,
+    PROBED_PARENT, FlushTile, Hits, Leaf, LeafLoop, Level, State, Stream, Tile, Workspace,
 )
 from fiberfuse.kernels.scalars cimport (
     Indices, complex128, complex64, conjugated, ensure, i64, index_at, is_single, lowest_bit,
@@ -37,7 +38,9 @@ include "stacks.pxi"
 include "stacked_leaves.pxi"
 include "scattering_leaves.pxi"
 include "summing_leaves.pxi"
+include "spreads.pxi"
 include "probing_leaf.pxi"
+include "meeting_leaf.pxi"
 include "operations.pxi"
 include "matrices.pxi"
 include "panels.pxi"
@@ -64,6 +67,7 @@ cdef size_t new_table(value_t* _) except 0:
     table.leaves[<int>LeafKind.ROW_SUM] = <LeafLoop>row_sum_leaf[value_t]
     table.leaves[<int>LeafKind.SCALE] = <LeafLoop>scale_leaf[value_t]
     table.leaves[<int>LeafKind.POINT] = <LeafLoop>point_leaf[value_t]
+    table.leaves[<int>LeafKind.MEETINGS] = <LeafLoop>meetings_leaf[value_t]
     table.flush_tile = <FlushTile>flush_tile[value_t]
     table.operations[<int>Kind.ZERO] = <TapeLoop>zero[value_t]
     table.operations[<int>Kind.LIST] = <TapeLoop>multiply_listed[value_t]

@@ -77,6 +77,31 @@ cdef value_t long_dot(value_t* a, value_t* b, i64 n) noexcept nogil:
     return plus(long_dot(a, b, half), long_dot(a + half, b + half, n - half))
 
 
+cdef inline value_t short_dot_of_three(value_t* a, value_t* b, value_t* c, i64 n) noexcept nogil:
+    cdef Pack first = zero_pack(), second = zero_pack(), pair
+    cdef value_t total = 0
+    cdef i64 r = 0, step = 32 // sizeof(value_t)
+    while r + step <= n:
+        pair = pack_times(load_pack(a + r), load_pack(b + r), total)
+        first, second = second, pack_plus(first, pack_times(pair, load_pack(c + r), total), total)
+        r += step
+    total = pack_sum(pack_plus(first, second, total), total)
+    while r < n:
+        total = plus(total, times(times(a[r], b[r]), c[r]))
+        r += 1
+        keep_scalar()
+    return total
+
+
+cdef value_t long_dot_of_three(value_t* a, value_t* b, value_t* c, i64 n) noexcept nogil:
+    cdef i64 half = n // 2
+    if n <= LONGEST_DOT:
+        return short_dot_of_three(a, b, c, n)
+    return plus(
+        long_dot_of_three(a, b, c, half), long_dot_of_three(a + half, b + half, c + half, n - half)
+    )
+
+
 cdef inline value_t dot(value_t* a, value_t* b, i64 n) noexcept nogil:
     cdef i64 start = 0, length = 32
     if value_t is uint8_t:

@@ -2,7 +2,7 @@ from fiberfuse.kernels.nest.structs cimport Leaf, LeafLoop, State
 from fiberfuse.kernels.scalars cimport i64
 
 cdef enum NodeKind:
-    LOOP, LEAF, PRODUCE, EMIT
+    LOOP, LEAF, LEAF_OF_MEETINGS, PRODUCE, EMIT
 
 cdef struct Advance:
     int slot, parent

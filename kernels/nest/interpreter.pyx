@@ -5,9 +5,10 @@ from libc.string cimport memset
 from fiberfuse.kernels.nest.draining cimport drain, drain_again
 from fiberfuse.kernels.nest.fibers cimport seek, table_ready
 from fiberfuse.kernels.nest.interrupts cimport stops_at, worked
+from fiberfuse.kernels.nest.meetings cimport find_meetings
 from fiberfuse.kernels.nest.sealing cimport seal
 from fiberfuse.kernels.nest.spec cimport CELL
-from fiberfuse.kernels.nest.structs cimport MAX_WORDS, Level, State, Workspace
+from fiberfuse.kernels.nest.structs cimport MAX_WORDS, MOST_MEETINGS, Level, State, Workspace
 from fiberfuse.kernels.scalars cimport i64, index_at, narrow
 
 cdef enum:
@@ -38,6 +39,19 @@ cdef inline int enter(State* state, Node* node, i64 coordinate) noexcept nogil:
         slots[advance.slot] = slots[advance.parent] * advance.scale + coordinate * advance.stride
         advance += 1
     return STOPPED if worked(state, 16) else run_body(state, node.body)
+
+
+cdef int run_meetings(State* state, Node* node, Level* driver) noexcept nogil:
+    cdef i64 stop, start = driver.cursor
+    while start < driver.end:
+        stop = min(start + MOST_MEETINGS, driver.end)
+        find_meetings(state, node.numbers, node.number_count, driver, start, stop)
+        if state.meetings.count and node.body.run_leaf(state, &node.body.leaf, NULL):
+            return STOPPED
+        if worked(state, 4 * (stop - start)):
+            return STOPPED
+        start = stop
+    return 0
 
 
 cdef int run_loop(State* state, Node* node) noexcept nogil:
@@ -80,6 +94,8 @@ cdef int run_loop(State* state, Node* node) noexcept nogil:
     if node.outermost:
         driver.cursor = seek(driver.crd, driver.cursor, driver.end, start)
         driver.end = seek(driver.crd, driver.cursor, driver.end, stop)
+    if node.body.kind == LEAF_OF_MEETINGS:
+        return run_meetings(state, node, driver)
     state.work += least
     for position in range(driver.cursor, driver.end):
         if stops_at(state, position):

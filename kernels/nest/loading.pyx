@@ -5,7 +5,9 @@ from libc.stdint cimport uint8_t
 
 from fiberfuse.kernels.blas cimport Gemm
 from fiberfuse.kernels.loops.structs cimport Loops
-from fiberfuse.kernels.nest.interpreter cimport EMIT, LEAF, LOOP, PRODUCE, Advance, Node
+from fiberfuse.kernels.nest.interpreter cimport (
+    EMIT, LEAF, LEAF_OF_MEETINGS, LOOP, PRODUCE, Advance, Node,
+)
 from fiberfuse.kernels.nest.spec cimport WorkspaceKind
 from fiberfuse.kernels.nest.structs cimport KEY, MAX_WORDS, Leaf, Level, Stream, Workspace
 
@@ -87,7 +89,7 @@ cdef class Nest:
     cdef load_node(self, Node* node, spec):
         cdef int number
         if isinstance(spec, nest_spec.Leaf):
-            node.kind = LEAF
+            node.kind = LEAF_OF_MEETINGS if spec.kind == nest_spec.LeafKind.MEETINGS else LEAF
             node.run_leaf = self.loops.leaves[<int>spec.kind]
             self.load_leaf(&node.leaf, spec)
             return

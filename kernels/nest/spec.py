@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+MOST_MEETING_FIBERS = 12
+
 
 class WorkspaceKind(IntEnum):
     CELL = 0  # no key: a scalar or a dense array that is written whole
@@ -26,7 +28,7 @@ class LeafKind(IntEnum):
 
     GENERAL = 0  # one fiber or a dense range; any factors, any target
     ROWS = 1  # dense; adds one contiguous row, or the product of two, to a contiguous target
-    DOT = 2  # dense; sums the product of two contiguous rows
+    DOT = 2  # dense; sums the product of two or three contiguous rows
     SCATTER = 3  # adds a fiber to a FLAGGED or LISTED workspace of width 1
     GATHER = 4  # sums a fiber, alone or times a dense row
     PROBE = 5  # sums a fiber times a tabled fiber that the outer loop does not move
@@ -38,6 +40,9 @@ class LeafKind(IntEnum):
     ROW_SUM = 8
     SCALE = 9  # appends a fiber, alone or times a dense row, to an ORDERED workspace of width 1
     POINT = 10  # there is none, and no outer loop either
+    # The whole body of a loop over several fibers, which hands it many turns at once. Its first
+    # inner factors are those fibers, in the order of the loop's levels.
+    MEETINGS = 11
 
 
 class Level(NamedTuple):

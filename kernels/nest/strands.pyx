@@ -127,6 +127,7 @@ cdef class Strand:
             for number in range(self.nest.level_count):
                 free(state.levels[number].present)
                 free(state.levels[number].table)
+                free(state.levels[number].spread)
         free(state.result.keys)
         free(state.result.values)
         free(state.result.drained)

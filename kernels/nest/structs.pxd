@@ -4,11 +4,12 @@
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 from fiberfuse.kernels.blas cimport Gemm
-from fiberfuse.kernels.nest.spec cimport WorkspaceKind
+from fiberfuse.kernels.nest.spec cimport MOST_MEETING_FIBERS, WorkspaceKind
 from fiberfuse.kernels.scalars cimport Indices, i64
 
 cdef enum:
     MAX_WORDS = 64
+    MOST_MEETINGS = 64  # that a leaf is given at once
     NOTES = 1 << 15  # of one tile
     LARGEST_TILE = 1 << 18  # values in its three matrices together
     LAST_DRAINED = 1 << 30  # added to the last key of each emptying of a workspace
@@ -30,6 +31,7 @@ cdef struct Level:
     uint8_t* present
     int32_t* table
     i64 table_start, table_stop
+    void* spread  # a value for each coordinate, once a leaf needs that; zeros between leaves
     i64 asked_start, probes  # the fiber last asked for, and the probes that it has had
     bint probing  # through the table, in this run of the loop
 
@@ -106,6 +108,11 @@ cdef struct Hits:  # see probing_leaf.pxi
     i64 allowance  # the most notes that this part may take; 0 if it takes none
     bint known  # the notes are an earlier run's
 
+cdef struct Meetings:  # of the fibers of one loop
+    i64 count
+    i64[MOST_MEETINGS] coordinates
+    i64[MOST_MEETING_FIBERS][MOST_MEETINGS] positions
+
 cdef struct State:
     i64* slots
     void** values
@@ -119,6 +126,7 @@ cdef struct State:
     bint handles_signals
     Run result
     Hits hits
+    Meetings meetings
     Gemm gemm
     i64 tiles  # that ran through BLAS
 

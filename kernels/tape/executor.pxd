@@ -18,6 +18,8 @@ cdef class Tape:
     cdef Gemm gemm
     cdef cnp.ndarray memory, sizes
     cdef Operation* operations
+    cdef list woven_lists
+    cdef readonly i64 woven_bytes
     cdef i64* size_of  # a result's size, or a scratch buffer's offset
     cdef int operation_count, input_count, result_count, buffer_count
     cdef i64 scratch_size, work

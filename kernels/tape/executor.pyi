@@ -9,6 +9,7 @@ from fiberfuse.kernels.tape.spec import TapeSpec
 class Tape:
     spec: TapeSpec
     runs_in_lanes: bool
+    woven_bytes: int
     def __init__(
         self, spec: TapeSpec, dtype: np.dtype[Any], loops: int, gemm: int, keeps_scratch: bool
     ) -> None: ...

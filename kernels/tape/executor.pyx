@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from fiberfuse.kernels.arrays cimport indices_of, new_array
@@ -12,6 +13,7 @@ from fiberfuse.kernels.ranges cimport keep_flags, lower_flags, raised_flags
 from fiberfuse.kernels.scalars cimport i64
 from fiberfuse.kernels.tape.spec cimport Kind
 from fiberfuse.kernels.tape.structs cimport Axis, Lanes, Operation
+from fiberfuse.kernels.tape.weaving cimport woven
 from fiberfuse.kernels.tasks cimport GO_ON, Outcome, Task
 
 import numpy as np
@@ -89,7 +91,7 @@ cdef class Tape:
         self.buffer_count = len(self.sizes)
         self.memory = np.zeros(self.operation_count * sizeof(Operation) // 8 + 1, np.int64)
         self.operations = <Operation*>cnp.PyArray_DATA(self.memory)
-        self.runs_in_lanes = True
+        self.runs_in_lanes, self.woven_lists = True, []
         for number in range(self.operation_count):
             op = self.operations + number
             load_operation(op, spec.operations[number], dtype)
@@ -97,6 +99,11 @@ cdef class Tape:
             self.work += BRIEF if op.blocks else (
                 op.inner_count * op.outer_count * op.sum_count * op.column_count
             )
+            stream = woven(op) if op.kind == Kind.LIST else None
+            if stream is not None:
+                self.woven_lists.append(stream)
+                self.woven_bytes += cnp.PyArray_NBYTES(stream)
+                op.woven = <int32_t*>cnp.PyArray_DATA(stream)
 
     cdef cnp.ndarray take_scratch(self):
         scratch = self.spare_scratch

@@ -11,6 +11,8 @@ from libc.string cimport memcpy
 from fiberfuse.kernels.ranges cimport take_flags
 from fiberfuse.kernels.tape.executor cimport Tape
 
+import numpy as np
+
 cnp.import_array()
 
 
@@ -43,20 +45,21 @@ cdef class Shortcut:
     """
 
     cdef Tape tape
-    cdef tuple lengths
+    cdef cnp.ndarray lengths
     cdef object guard
 
     def _set_shortcut(self, Tape tape not None, tuple lengths not None, guard):
         self.tape = tape
-        self.lengths = lengths
+        self.lengths = np.array(lengths, np.intp)
         self.guard = guard
 
     cdef bint fits(self, tuple values) except -1:
         cdef Py_ssize_t number
-        if self.tape is None or len(values) != len(self.lengths):
+        if self.tape is None or len(values) != cnp.PyArray_DIM(self.lengths, 0):
             return False
+        cdef cnp.npy_intp* lengths = <cnp.npy_intp*>cnp.PyArray_DATA(self.lengths)
         for number in range(len(values)):
-            if not self.is_row(values[number], self.lengths[number]):
+            if not self.is_row(values[number], lengths[number]):
                 return False
         return True
 

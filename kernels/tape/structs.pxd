@@ -1,5 +1,7 @@
 # What a tape and the loops of its operations share. `spec.py` documents the fields.
 
+from libc.stdint cimport int32_t
+
 from fiberfuse.kernels.blas cimport Gemm
 from fiberfuse.kernels.scalars cimport Indices, i64
 from fiberfuse.kernels.tape.spec cimport Kind
@@ -20,6 +22,7 @@ cdef struct Operation:
     i64* blocks
     i64 column_count
     Axis right_column
+    int32_t* woven  # all of a LIST in another form, or NULL; see weaving.pxd
 
 cdef struct Lanes:  # one buffer of LANES problems
     void* data

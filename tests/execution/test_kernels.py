@@ -124,7 +124,42 @@ CASES = {
         {"i": 11, "j": 5003},
         (0.4, 0.05, 0.3, 0.45),
         "fused",
-        {"multi-way intersection", "POINT leaf"},
+        {"intersection", "MEETINGS leaf"},
+    ),
+    "resting fibers": (
+        "ij,j,j,j->ij",
+        {"i": 11, "j": 1003},
+        (0.45, 0.4, 0.43, 0.46),
+        "fused",
+        {"MEETINGS leaf", "multi-way intersection", "table"},
+    ),
+    "products of sums": (
+        "ij,ik,il->i",
+        {"i": 37, "j": 41, "k": 103, "l": 101},
+        (0.1, 0.1, 0.1),
+        "fused",
+        {"POINT leaf", "fusion"},
+    ),
+    "three rows": (
+        "ijk,ir,jr,kr->ijk",
+        {"i": 23, "j": 31, "k": 29, "r": 37},
+        (0.03, None, None, None),
+        "fused",
+        {"DOT leaf", "three rows"},
+    ),
+    "fibers that often meet": (
+        "ij,ik,jk->ij",
+        {"i": 61, "j": 67, "k": 131},
+        (0.1, 0.45, 0.45),
+        "fused",
+        {"PROBE leaf"},
+    ),
+    "short list": (
+        "ijk,jk->i",
+        {"i": 31, "j": 9, "k": 11},
+        (0.3, 0.2),
+        "chosen",
+        {"woven list"},
     ),
     "chain": (
         "ij,jk,kl,lm->im",
@@ -262,12 +297,12 @@ def test_each_kernel_with_wide_workspaces(name, dtype, monkeypatch):
     assert_identical(runner.run(operands)[0], first)
 
 
-@pytest.mark.parametrize("kept", [0, 3000, 2**25])
+@pytest.mark.parametrize("kept", [0, 6000, 2**25])
 def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_threads, monkeypatch):
     """Rows differ in length, so that each way of meeting is taken, and one is too long to note."""
     monkeypatch.setattr("fiberfuse.methods.nest.notes._KEPT_HIT_BYTES", kept)
     rng, extent = np.random.default_rng(7), 70_000
-    lengths = [*rng.choice([1, 3, 40, 2000], 39), 66_000]
+    lengths = [*rng.choice([1, 3, 40, 500], 39), 66_000]
     marks = np.zeros((2, 40, extent))
     for side in marks:
         for row, length in zip(side, rng.permutation(lengths), strict=True):
@@ -277,8 +312,48 @@ def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_th
     runner, first = forced_runner("ij,ik,jk->ij", operands, {"threads": 2}, **ROUTES["fused"])
     assert "PROBE leaf" in features(runner)
     noted = {hits is not None for *_, hits in nest_steps(runner)[-1].parts.found}
-    assert noted == {0: {False}, 3000: {False, True}, 2**25: {True}}[kept]
+    assert noted == {0: {False}, 6000: {False, True}, 2**25: {True}}[kept]
     np.testing.assert_allclose(dense(first), mask * (marks[0] @ marks[1].T), atol=1e-10)
+    assert_identical(runner.run(operands)[0], first)
+
+
+@pytest.mark.parametrize("width", [8, 40, 1500])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_the_gaps_of_a_spread_fiber_are_absent_entries(width, dtype):
+    """Rows are bands, with and without gaps. Some have only zeros, and some an infinity."""
+    rng, count = np.random.default_rng(width), 24
+    offsets = np.arange(3 * width) - rng.integers(2 * width, size=(2, count, 1))
+    steps = rng.integers(1, 3, size=(2, count, 1))
+    present = (offsets >= 0) & (offsets < width * steps) & (offsets % steps == 0)
+    values = rng.integers(1, 4, present.shape).astype(dtype)
+    values[:, ::5] = 0
+    values[1, 1::4, 1::2] = np.inf
+    mask = rng.random((count, count)) < 0.4
+    operands = [ff.SparseTensor.from_dense(mask.astype(dtype))] + [
+        ff.SparseTensor.from_coo(np.nonzero(where), x[where], x.shape)
+        for where, x in zip(present, values, strict=True)
+    ]
+    runner, first = forced_runner("ij,ik,jk->ij", operands, **ROUTES["fused"])
+    assert "PROBE leaf" in features(runner)
+    meet = present[0, :, None] & present[1] & mask[..., None]
+    np.testing.assert_array_equal(first.coords, np.nonzero(meet.any(axis=2)))
+    with np.errstate(invalid="ignore"):
+        expected = np.where(meet, values[0, :, None] * values[1], 0).sum(axis=2)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(np.isfinite(dense(first)), finite)
+    np.testing.assert_array_equal(dense(first)[finite], expected[finite])
+    assert_identical(runner.run(operands)[0], first)
+
+
+@pytest.mark.parametrize("expression", ["i,i,i,i,i->i", "i,i,i,i,i->", "ij,ij,ij,ij,j->ij"])
+@pytest.mark.parametrize("densities", [(0.9, 0.8, 0.95, 0.7), (0.3, 0.02, 0.9, 0.6)])
+def test_fibers_without_tables_meet_by_search(expression, densities, eager_threads, monkeypatch):
+    monkeypatch.setattr("fiberfuse.estimation.costs.SEALED_ENTRY", 1e9)
+    rng, extents = np.random.default_rng(0), {"i": 2003, "j": 7}
+    operands = operands_for(rng, expression, extents, (*densities, None), "float64")
+    runner, first = forced_runner(expression, operands, {"threads": 2}, **ROUTES["fused"])
+    assert features(runner) >= {"MEETINGS leaf", "multi-way intersection"}
+    assert_right(first, expression, operands)
     assert_identical(runner.run(operands)[0], first)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.job import Job
+from fiberfuse.kernels.loops.spec import PROBES_PER_HIT
 from fiberfuse.kernels.nest.spec import LeafKind
 from fiberfuse.methods.nest import notes
 from fiberfuse.methods.nest.assignments import WorkspaceName
@@ -43,8 +44,13 @@ class LeafShape(NamedTuple):
         return self.short_key and self.narrow_inner and 1 <= self.movers <= 2
 
     @property
+    def runs_along_rows(self) -> bool:
+        narrow = self.short_key and self.narrow_inner
+        return narrow and not self.fibers and not self.key_step and self.contiguous
+
+    @property
     def is_row(self) -> bool:
-        return self.is_plain and not self.fibers and not self.key_step and self.contiguous
+        return self.is_plain and self.runs_along_rows
 
     @property
     def is_fiber(self) -> bool:
@@ -71,6 +77,8 @@ def _by_rows(shape: LeafShape) -> float:
 
 
 def _by_probes(shape: LeafShape) -> float:
+    if shape.probes <= PROBES_PER_HIT * shape.multiplies:
+        return shape.probes * costs.SPREAD_PROBE
     probing = shape.probes * costs.PROBE + shape.multiplies * costs.TABLE_PROBE
     if shape.multiplies + shape.calls < notes.most_hits(shape.job):
         return shape.multiplies * costs.NOTED_HIT + probing * shape.job.setup_share
@@ -89,7 +97,7 @@ RULES = (
     Rule(LeafKind.ROWS, lambda s: s.is_row and s.cell_step == 1, _by_rows),
     Rule(
         LeafKind.DOT,
-        lambda s: s.is_row and not s.cell_step and s.movers == 2 and s.narrow_outer,
+        lambda s: s.runs_along_rows and not s.cell_step and s.movers in (2, 3) and s.narrow_outer,
         _by_rows,
     ),
     Rule(
@@ -116,7 +124,7 @@ WITH_TOP_LOOP = (LeafKind.ROW_SUM, LeafKind.DOT)
 
 
 def can_probe(movers: int, summed: bool, one_rests: bool, tabled: bool) -> bool:
-    """Whether a leaf can intersect the innermost loop's fibers, which is otherwise interpreted.
+    """Whether a leaf can intersect the innermost loop's fibers in place of the interpreter.
 
     The fiber that rests while the outer loop turns goes into a table.
     """

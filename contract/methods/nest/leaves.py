@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fiberfuse.estimation import costs
 from fiberfuse.expression.program import Indices
 from fiberfuse.job import Job
-from fiberfuse.kernels.nest.spec import Leaf, LeafKind, Level, Loop, Stream
+from fiberfuse.kernels.nest.spec import MOST_MEETING_FIBERS, Leaf, LeafKind, Level, Loop, Stream
 from fiberfuse.methods.nest import leaf_kinds
 from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer, after_inner, after_outer
 
@@ -141,3 +141,35 @@ def stacked(loop: Loop, levels: Sequence[Level]) -> Loop | Leaf:
         outer_factors=tuple(map(moved, leaf.outer_factors)),
         inner_factors=tuple(map(moved, leaf.inner_factors)),
     )
+
+
+def with_meetings(loop: Loop, levels: Sequence[Level]) -> Loop:
+    """A loop over several fibers that only multiplies their entries, with a leaf for many turns."""
+    leaf = loop.body[0]
+    if not (
+        isinstance(leaf, Leaf)
+        and leaf.kind == LeafKind.POINT
+        and len(loop.body) == 1
+        and 2 <= len(loop.levels) <= MOST_MEETING_FIBERS
+    ):
+        return loop
+    advances = {advance.slot: advance for advance in loop.advances}
+
+    def moved(stream: Stream) -> Stream:
+        if stream.slot not in advances:
+            return stream
+        _, parent, scale, stride = advances[stream.slot]
+        return stream._replace(slot=parent, scale=scale, inner_coordinate=stride)
+
+    tensors = {factor.slot: factor.tensor for factor in leaf.fixed_factors}
+    slots = [levels[number].slot for number in loop.levels]
+    fibers = [Stream(tensors[slot], inner_position=1) for slot in slots]
+    others = [factor for factor in leaf.fixed_factors if factor.slot not in slots]
+    leaf = leaf._replace(
+        kind=LeafKind.MEETINGS,
+        offset=moved(leaf.offset),
+        key=tuple(map(moved, leaf.key)),
+        fixed_factors=tuple([x for x in others if x.slot not in advances]),
+        inner_factors=(*fibers, *[moved(x) for x in others if x.slot in advances]),
+    )
+    return loop._replace(advances=(), body=(leaf,))

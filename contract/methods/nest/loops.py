@@ -77,7 +77,10 @@ def loop_cost(product: MultiwayProduct, order: Order, target: Target, inside: in
     free = sum(order.index(loop.indices[0]) >= inside for loop in loops)
     outer = loops[-2] if free > 1 and len(loops[-2].compressed) <= 1 else None
     inner = _inner_cost(product, order, target, loops[-1], outer) if free else None
-    if inner is None:
+    if inner is None and free:  # the loop below finds the fibers' meetings, and hands them on
+        cost = product.multiplies * costs.MEETING
+        cost += min(loops[-1].calls, product.multiplies) * costs.LEAF_CALL
+    elif inner is None:
         cost = product.multiplies * (costs.LEAF_CALL + costs.GENERAL_MULTIPLY)
     elif outer is None:
         cost = inner + loops.pop().calls * (costs.LEAF_CALL + costs.LEAF_FIBER)
@@ -121,7 +124,8 @@ def _inner_cost(
         before = outer.indices[0] if outer else order[len(above) - 1]
         moving = [factor for factor in loop.holders if before in factor.size.spreads]
         driver = moving[0] if moving else loop.compressed[0]
-        probes = max(product.reached(driver, above, order), product.multiplies)
+        # Independent entries would rarely meet, so the hits that a sample has found come on top.
+        probes = product.reached(driver, above, order) + product.multiplies
         tabled = fits_table(product.cells(loop.indices), probes)
         probes = min(probes, _SEARCH_RATIO * loop.candidates)
         if not leaf_kinds.can_probe(movers, summed, len(moving) < 2, tabled):

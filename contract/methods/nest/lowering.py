@@ -27,7 +27,7 @@ from fiberfuse.methods.nest import leaf_kinds
 from fiberfuse.methods.nest.assignments import Assignment
 from fiberfuse.methods.nest.binding import Input, Lowered, view_of
 from fiberfuse.methods.nest.cursors import Cursor, Move, Offset, Writer
-from fiberfuse.methods.nest.leaves import LeafLoop, build_leaf, stacked
+from fiberfuse.methods.nest.leaves import LeafLoop, build_leaf, stacked, with_meetings
 from fiberfuse.methods.nest.levels import compressed_cursors, fibers_after, merged_loops
 from fiberfuse.methods.nest.long_sums import Sums
 from fiberfuse.methods.nest.loops import fits_table
@@ -215,7 +215,8 @@ class Lowering:
                 parent, offset.slot = offset.slot, self.new_slot()
                 advances.append(Advance(offset.slot, parent, 1, move.stride))
         body = self.body(head, depth + len(loop))
-        return stacked(Loop(extent, tuple(levels), tuple(advances), body, depth == 0), self.levels)
+        node = Loop(extent, tuple(levels), tuple(advances), body, depth == 0)
+        return stacked(with_meetings(node, self.levels), self.levels)
 
     def descend(self, cursor: Cursor, loop: Indices, compressed: bool, tabled: bool) -> Move | None:
         """Give the cursor its level for this loop."""

@@ -158,12 +158,12 @@ class MultiwayProduct:
         """Whether the last two loops, which begin at `starts`, sum rows or take their dot
         products, and the leaf can run the loop above them too."""
         top, outer, inner = order[starts[0] - 1], order[starts[0]], order[starts[1]]
+        movers = len(self.holders[inner])
         return (
             self.full[inner]
             and max(len(self.sparse_holders[top]), len(self.sparse_holders[outer])) <= 1
-            and len(self.holders[inner]) <= 2
             and len(self.holders[outer]) <= 2
-            and (outer not in result if inner in result else len(self.holders[inner]) == 2)
+            and (outer not in result and movers <= 2 if inner in result else movers in (2, 3))
         )
 
     def cells(self, indices: Order) -> float:
