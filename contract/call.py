@@ -20,7 +20,7 @@ from fiberfuse.runtime.budget import Budget
 from fiberfuse.runtime.lazy import computed_once
 from fiberfuse.runtime.threads import default_threads
 from fiberfuse.specs import TensorSpec
-from fiberfuse.ties import TiedModes, Ties, tied, ties_among
+from fiberfuse.ties import TiedModes, Ties, tied, ties_among, ties_of_patterns
 
 _DRIFT = 2  # the factor by which an extent or a count may change before trees are stale
 _SLACK = 4  # added to both sides, since nothing hinges on small numbers
@@ -37,7 +37,8 @@ class Search:
 
     trees: tuple[Pairs, ...]
     operands: tuple[OperandSize, ...] | None = None
-    modes: TiedModes = ()  # that were tied in those operands
+    modes: TiedModes = ()  # that were tied in those operands' arrays
+    pattern_modes: TiedModes = ()  # and in their patterns
 
     @computed_once
     def _hash(self) -> int:
@@ -52,7 +53,10 @@ class Search:
             return True
         if len(operands) != len(self.operands):
             return False
-        return any_sizes or all(map(_resembles, self.operands, map(size_of, operands)))
+        return any_sizes or (
+            all(map(_resembles, self.operands, map(size_of, operands)))
+            and self.pattern_modes == ties_of_patterns(operands)
+        )
 
 
 def size_of(operand: Any) -> OperandSize:
@@ -112,11 +116,11 @@ class Call(NamedTuple):
         format = "sparse" if self.gives_tensors(given) else "dense"
         return self._replace(options=self.options._replace(format=format), scans=False)
 
-    def after_tying(self, operands: Sequence[Operand | TensorSpec]) -> Call | None:
+    def after_tying(self, operands: Sequence[Operand | TensorSpec], job: Job) -> Call | None:
         """None if the operands' ties change nothing. Trees for other tied modes are of no use."""
         if self.ties is not None:
             return None
-        ties, search = ties_among(operands), self.search
+        ties, search = ties_among(operands, job), self.search
         if search and search.modes != ties.modes and not isinstance(self.options.optimize, tuple):
             return self._replace(ties=ties, search=None)
         return self._replace(ties=ties) if any(ties) else None
@@ -133,8 +137,7 @@ class Call(NamedTuple):
         options, search = self.options, self.search
         shapes = [operand.shape for operand in operands]
         program = self.expression.resolve(self.binding, shapes, options.spaces, options.outputs)
-        if self.ties is not None:
-            program = tied(program, self.ties)
+        program = tied(program, self.ties or Ties(), ties_of_patterns(operands))
         natural = _result_dtype(program, [operand.dtype for operand in operands])
         dtype = natural if options.dtype is None else options.dtype
         if dtype is not natural and not np.can_cast(natural, dtype, "same_kind"):

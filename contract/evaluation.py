@@ -47,7 +47,7 @@ def _evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
         found = None
     executable, class_key = (found, None) if found else _prepared(call, head, operands, seen)
     preparation = executable.preparation
-    if preparation.tying and (tied := call.after_tying(operands)):
+    if preparation.tying and (tied := call.after_tying(operands, executable.job)):
         preparation.drop_plan()
         results = _evaluate(tied, operands)
     elif call.scans and (sparse := sparsified(operands, preparation.scanned)):

@@ -26,7 +26,7 @@ from fiberfuse.preparation import Preparation, prepared
 from fiberfuse.reporting.asked import Asked
 from fiberfuse.scanning import sparsified
 from fiberfuse.specs import TensorSpec, is_labelled, summarized
-from fiberfuse.ties import Ties
+from fiberfuse.ties import Ties, ties_of_patterns
 from fiberfuse.tiling.choice import Tiling
 
 if TYPE_CHECKING:
@@ -147,6 +147,7 @@ class Plan:
             "operands": [*(search.operands or ())],
             "scanned": self._scanned,
             "tied_modes": search.modes,
+            "tied_pattern_modes": search.pattern_modes,
             "onto_specs": self._onto,
             "report": self._surveyed(),
         }
@@ -168,7 +169,8 @@ def _unpickle(version: int, state: dict[str, Any]) -> Plan:
     expression = parse(state["expression"], state.get("edition", 1))
     options = Options(**state["options"])
     call = Call(expression, state["binding"], options, state["executor"], state["progress"])
-    search = Search(state["trees"], tuple(state["operands"]), state.get("tied_modes", ()))
+    modes = state.get("tied_modes", ()), state.get("tied_pattern_modes", ())
+    search = Search(state["trees"], tuple(state["operands"]), *modes)
     figures = state["report"] if version > 1 else of_version_1(state["report"])
     return Plan(
         call, search, state["factor_counts"], state["scanned"], figures, state.get("onto_specs")
@@ -233,7 +235,7 @@ def plan(
     borrowed = any(isinstance(x, SparseTensor) and x.pattern.borrowed for x in tensors)
     return Plan(
         call if waits else masked,
-        Search(trees, tuple(map(size_of, tensors)), ties.modes),
+        Search(trees, tuple(map(size_of, tensors)), ties.modes, ties_of_patterns(tensors)),
         tuple(len(term.factors) for term in terms),
         scanned,
         figures() if borrowed else figures,
@@ -249,7 +251,7 @@ def _with_onto(call: Call, onto: Any) -> Call:
 def _prepared(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any], Preparation]:
     """As `contract` would, which looks for ties and for arrays that are mostly zeros."""
     preparation = prepared(call.job(operands), operands, keeps=False)
-    if preparation.tying and (tied := call.after_tying(operands)):
+    if preparation.tying and (tied := call.after_tying(operands, preparation.job)):
         return _prepared(tied, operands)
     if call.scans and (sparse := sparsified(operands, preparation.scanned)):
         return _prepared(call.after_scan(operands), sparse)

@@ -18,6 +18,8 @@ def gate_of(kind, rng):
     masks = {"diagonal": "ac,bd->abcd", "swap": "ad,bc->abcd", "controlled": "ac,b,d->abcd"}
     if kind == "full":
         return values
+    if kind == "flipping":
+        return gate_of("diagonal", rng)[::-1, ::-1].copy()
     terms = masks[kind].partition("->")[0].split(",")
     return values * np.einsum(masks[kind], *(np.eye(2) if t[1:] else np.ones(2) for t in terms))
 
@@ -56,7 +58,7 @@ def eager(monkeypatch):
 @pytest.mark.parametrize("open_wires", [0, 3])
 def test_any_gates_after_any_others(eager, open_wires):
     for seed, kinds in enumerate(
-        [["diagonal"], ["full"], ["diagonal", "swap", "controlled", "full"]]
+        [["diagonal"], ["full"], ["diagonal", "swap", "controlled", "flipping", "full"]]
     ):
         expression, arrays, expected = circuit(kinds, open_wires, seed)
         for _ in range(2):
@@ -74,6 +76,68 @@ def test_a_plan_for_diagonal_gates_is_cheap_and_serves_others(eager):
         np.testing.assert_allclose(each(*others), other_value, rtol=1e-11)
         assert each.profile(*arrays).multiplies == p.report.multiplies
         assert each.profile(*others).multiplies < 3 * untied.report.multiplies
+
+
+@pytest.mark.parametrize(("kind", "sparse"), [("diagonal", True), ("flipping", False)])
+def test_gates_that_tie_cost_as_little_in_either_format(eager, kind, sparse):
+    def given(arrays):
+        return [ff.SparseTensor.from_dense(x) if sparse and x.ndim > 1 else x for x in arrays]
+
+    expression, arrays, expected = circuit([kind])
+    p = ff.plan(expression, *given(arrays))
+    untied = ff.plan(expression, *(ff.TensorSpec(array.shape) for array in arrays))
+    assert p.report.multiplies < untied.report.multiplies / 5
+    _, others, other_value = circuit(["swap", "controlled"], seed=1)
+    for each in (p, pickle.loads(pickle.dumps(p))):
+        np.testing.assert_allclose(each(*given(arrays)), expected, rtol=1e-11)
+    np.testing.assert_allclose(p(*given(others)), other_value, rtol=1e-11)
+
+
+def test_random_networks_of_diagonals_keep_their_values_and_entries(eager):
+    """Ties may meet free indices, close cycles, and contradict each other."""
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        extent, operands, arrays = rng.integers(2, 4), [], []
+        terms = ["".join(rng.choice([*"abcdefghi"], rng.integers(1, 4))) for _ in range(8)]
+        for term in terms:
+            array = rng.integers(1, 4, (extent,) * len(term))
+            if len(term) > 1 and rng.random() < 0.6:
+                array = array * np.eye(extent, dtype=int)[:: rng.choice([1, -1])]
+            arrays.append(array)
+            operands.append(ff.SparseTensor.from_dense(array) if rng.random() < 0.4 else array)
+        output = "".join([i for i in sorted({*"".join(terms)}) if rng.random() < 0.15])
+        text = f"{','.join(terms)}->{output}"
+        found = ff.contract(text, *operands)
+        if isinstance(found, ff.SparseTensor):
+            stored = [
+                a != 0 if x is not a else a >= 0 for x, a in zip(operands, arrays, strict=True)
+            ]
+            np.testing.assert_array_equal(found.coords, np.nonzero(np.einsum(text, *stored)))
+            found = found.todense()
+        np.testing.assert_array_equal(found, np.einsum(text, *arrays))
+
+
+def test_a_flip_beside_modes_that_are_cut_to_spaces(eager):
+    rng = np.random.default_rng(0)
+    flip, others = np.diag(rng.random(3))[::-1], [*rng.random((6, 6, 6))]
+    text, spaces = "A(a,p) B(p,q) C(q,r) D(r,s) E(s,t) F(t,b) X(a,b)", {"ab": slice(2, 5)}
+    cut = others[0][2:5], *others[1:5], others[5][:, 2:5], flip
+    for given in (flip, ff.SparseTensor.from_dense(flip)):
+        found = ff.contract(text, *others, given, spaces=spaces)
+        np.testing.assert_allclose(found, np.einsum("ap,pq,qr,rs,st,tb,ab->", *cut))
+
+
+def test_one_sparse_tensor_at_many_places_is_squared_but_equal_patterns_are_not():
+    rng = np.random.default_rng(0)
+    one = ff.SparseTensor.from_dense(rng.random((120, 120)) * (rng.random((120, 120)) < 0.3) / 18)
+    other = one * 0.5
+    symbols = [*map(opt_einsum.get_symbol, range(17))]
+    expression = ",".join(map("".join, itertools.pairwise(symbols))) + f"->a{symbols[-1]}"
+    same, mixed = [one] * 16, [one, other, other] * 5 + [one]
+    assert len(ff.plan(expression, *same).report.to_dict()["steps"]) == 4
+    for given in (same, mixed):
+        wanted = np.linalg.multi_dot([x.todense() for x in given])
+        np.testing.assert_allclose(ff.einsum(expression, *given).todense(), wanted, rtol=1e-11)
 
 
 def test_a_frozen_call_takes_any_values(eager):
