@@ -59,14 +59,14 @@ class Job:
     padding: bool = True  # zeros may stand in for absent entries, as long as no NaN comes out
     guarded: bool = True  # false where the values are known to keep every product in range
 
-    # Of a job that is a part of a tiled one: symmetries that its plain operands are known to have.
-    tile_symmetries: tuple[Symmetry | None, ...] = ()
+    symmetries: tuple[Symmetry | None, ...] = ()  # that plain operands are known to have
 
     streamed: bool = False  # the caller takes the result piece by piece
     spread: bool = False  # over an executor
     watched: bool = False  # by a progress bar
     nested: bool = False  # the job is a slice of another
     vouched: bool = False  # what is known of that other job shows this slice to fit
+    tiled: bool = False  # the job is a part of one that runs in tiles
 
     def written(self, trees: tuple[Pairs, ...]) -> tuple[Program, tuple[Pairs, ...]]:
         """The caller's program and its trees, given those of this job."""

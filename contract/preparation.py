@@ -129,6 +129,6 @@ def _statistics(job: Job, operands: Operands) -> list[Statistics]:
     distinct = dict(zip(keys, operands, strict=True))
     found = {key: affordable(statistics_of(x), job.budget.limit) for key, x in distinct.items()}
     known = [found[key] for key in keys]
-    for position, symmetry in enumerate(job.tile_symmetries):
+    for position, symmetry in enumerate(job.symmetries):
         known[position] = known[position].with_symmetry(symmetry or known[position].symmetry)
     return known

@@ -163,7 +163,7 @@ class Inclusion:
         offsets, strides = stored.offsets.take(holders), np.zeros_like(part.grid)
         for mode, places, old in zip(self.modes, self.places, stored.strides, strict=True):
             stride, starts, row = old.take(holders), self.sectors[mode].starts, part.grid[mode]
-            if places is not None:
+            if places is not None and stride.any():
                 firsts, sizes = places.take(starts[:-1]), self.sectors[mode].sizes
                 steps = (places.take(starts[1:] - 1) - firsts) // np.maximum(sizes - 1, 1)
                 within = np.arange(len(places)) - np.repeat(starts[:-1], sizes)

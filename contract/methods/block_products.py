@@ -69,7 +69,8 @@ class BlockProduct:
         self.arrangement: _Arrangement | None = None
         self.longest_run = self._terms_of_boxes()
         has_sums = not {*self.left.indices, *self.right.indices}.issubset(indices)
-        if has_sums and len(self.targets):
+        is_plain_sum = not self.right.views.strides.any()
+        if has_sums and len(self.targets) and not (is_plain_sum and self.is_accurate):
             self._try_matrices()
 
     def _terms_of_boxes(self) -> int:

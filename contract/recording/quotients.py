@@ -108,7 +108,7 @@ def _mark_absent(recorder: Recorder, name: str, points: Array, buffer: int, plac
     if not (count := len(places)):
         return
     point, job = ", ".join(map(str, points[:, 0].tolist())), recorder.job
-    place = " of a slice" if job.nested or job.tile_symmetries else ""
+    place = " of a slice" if job.nested or job.tiled else ""
     recorder.lack = recorder.lack or (
         f"the divisor {name} stores no entry at ({point}){place}, where the numerator has one; "
         "a sparse divisor must store every entry that is needed"

@@ -22,7 +22,7 @@ def simplified(
     return _adding_early(_forwarded(needed, results, sizes))
 
 
-def _is_flat(operation: Operation) -> bool:
+def is_flat(operation: Operation) -> bool:
     """Whether the operation is one list of entries, so that entries can be taken out."""
     if operation.kind == Kind.LIST:
         return True
@@ -35,7 +35,7 @@ def _is_flat(operation: Operation) -> bool:
     )
 
 
-def _table(axis: Axis, count: int) -> Array:
+def table_of(axis: Axis, count: int) -> Array:
     if not isinstance(axis, int):
         return axis
     return np.arange(count, dtype=np.int32 if abs(count * axis) < 2**31 else np.int64) * axis
@@ -53,16 +53,16 @@ def _without_dead_work(
         if op.out not in live:
             continue
         mask = live[op.out]
-        flat = _is_flat(op)
+        flat = is_flat(op)
         if flat and mask is not None:
-            chosen = np.flatnonzero(mask.take(_table(op.out_inner, op.inner_count)))
+            chosen = np.flatnonzero(mask.take(table_of(op.out_inner, op.inner_count)))
             if not len(chosen):
                 continue
             if len(chosen) < op.inner_count:
                 op = op._replace(
                     inner_count=len(chosen),
-                    out_inner=_table(op.out_inner, op.inner_count).take(chosen),
-                    left_inner=_table(op.left_inner, op.inner_count).take(chosen),
+                    out_inner=table_of(op.out_inner, op.inner_count).take(chosen),
+                    left_inner=table_of(op.left_inner, op.inner_count).take(chosen),
                     right_inner=op.right_inner
                     if isinstance(op.right_inner, int)
                     else op.right_inner.take(chosen),
@@ -75,7 +75,7 @@ def _without_dead_work(
                 live[source] = np.zeros(sizes[source], np.bool_)
             read = live[source]
             if read is not None:
-                read[_table(axis, op.inner_count)] = True
+                read[table_of(axis, op.inner_count)] = True
         kept.append(op)
     return kept[::-1]
 
@@ -91,11 +91,11 @@ def _picks_as_sums(operations: list[Operation], sizes: Sequence[int]) -> list[Op
             op.kind == Kind.MOVE
             and op.left in lists
             and not (op.accumulate or op.conjugate)
-            and _is_flat(op)
+            and is_flat(op)
             and (reads[op.left], writes[op.left]) == (1, 2)
             and writes[op.out] == 1 + (op.out in zeroed)
             and op.inner_count < sizes[op.left]
-            and len(np.unique(_table(op.left_inner, op.inner_count))) == op.inner_count
+            and len(np.unique(table_of(op.left_inner, op.inner_count))) == op.inner_count
         ):
             if op.out not in zeroed:
                 rewritten.append(Operation(Kind.ZERO, op.out, inner_count=sizes[op.out]))
@@ -117,7 +117,7 @@ def _forwarded(
         if not (
             op.kind == Kind.MOVE
             and op.accumulate
-            and _is_flat(op)
+            and is_flat(op)
             and readers[op.left] == 1
             and op.left not in results
             and sizes[op.out] < 2**31
@@ -126,7 +126,7 @@ def _forwarded(
             continue
         products = operations[earlier[1]]
         place = np.empty(sizes[op.left], np.int32)
-        place[_table(op.left_inner, op.inner_count)] = _table(op.out_inner, op.inner_count)
+        place[table_of(op.left_inner, op.inner_count)] = table_of(op.out_inner, op.inner_count)
         rewritten[earlier[0]] = rewritten[earlier[1]] = None
         rewritten[number] = products._replace(
             out=op.out,

@@ -40,10 +40,6 @@ class Chain(NamedTuple):
     def indices_of(self, reader: Reader) -> Indices:
         return next(self.tile_indices(f) for f in reader.term.factors if f.source in self.modes)
 
-    def is_summed(self, reader: Reader) -> bool:
-        """Whether each tile adds to all of an array, so that a round had better sum its tiles."""
-        return bool(reader.free) and {*reader.free}.isdisjoint(self.indices_of(reader))
-
 
 def chains_of(program: Program, least_cells: float) -> Iterator[Chain]:
     """All ways to tile the chain that ends in the largest statement which has any."""

@@ -21,17 +21,16 @@ from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.planning.symmetries import Symmetries
 from fiberfuse.scheduling.footprint import foreseen_footprint
 from fiberfuse.tiling.chains import Chain, chains_of
-from fiberfuse.tiling.programs import TILE, Split, split
+from fiberfuse.tiling.programs import Split, split
 
 _LARGE = 2**22  # values of one intermediate; a smaller one is made whole
 _SHRINKING = 3  # how many times larger than all that the tiles read it must be
 _MOST_TILES = 2**24  # before symmetry, since all are listed
-_LISTING_BYTES = 100  # for each of them
+_LISTING_BYTES = 100  # for each that symmetry leaves
 _MOST_ROWS = 2**20  # blocks of a source, once its tiled modes have a sector for each coordinate
-CACHED_VALUES = 2**17  # of each intermediate of a round
-_MOST_ROUND_VALUES = 2**20
+_CACHED_VALUES = 2**18  # of each intermediate of a tile
 _LIVE_INTERMEDIATES = 8
-_SCATTER = 20.0  # nanoseconds, to add one value of a tile to its place in a total
+_SCATTER = 5.0  # nanoseconds, to add one value of a tile to its place in a total
 
 
 class Source(NamedTuple):
@@ -46,7 +45,7 @@ class Source(NamedTuple):
 class Tiling(NamedTuple):
     """A tile has a coordinate on each of some indices, and stands for its orbit under `symmetry`.
 
-    Each intermediate has about `values` in one tile, and a round takes `cost` for each tile.
+    Each intermediate has about `values` in one tile, whose passes over them take `cost`.
     """
 
     job: Job
@@ -69,19 +68,16 @@ class Tiling(NamedTuple):
         return self.job.itemsize * sum(source.nnz for source in self.sources)
 
     @property
-    def most_tiles(self) -> int:
-        """Of a round."""
-        room = (self.job.budget.limit - self.source_bytes) / _tile_bytes(self.job, self.values)
-        return max(int(min(_MOST_ROUND_VALUES / self.values, room)), 1)
-
-    @property
-    def round_bytes(self) -> float:
-        return min(self.most_tiles, self.count) * _tile_bytes(self.job, self.values)
+    def scratch_bytes(self) -> float:
+        """Each thread has a tile, as far as there is room."""
+        each = _tile_bytes(self.job, self.values)
+        room = (self.job.budget.limit - self.source_bytes) / each
+        return max(int(min(self.job.threads, self.count, room)), 1) * each
 
     @property
     def peak_bytes(self) -> float:
-        listing = _LISTING_BYTES * volume(self.extents)
-        return max(self.before_bytes, listing, self.source_bytes + self.round_bytes)
+        listing = _LISTING_BYTES * self.count
+        return listing + max(self.before_bytes, self.source_bytes + self.scratch_bytes)
 
 
 def _tile_bytes(job: Job, values: float) -> float:
@@ -90,7 +86,7 @@ def _tile_bytes(job: Job, values: float) -> float:
 
 def may_tile(job: Job) -> bool:
     """By the program alone."""
-    if len(job.program.statements) < 2 or job.nested or job.streamed or job.tile_symmetries:
+    if len(job.program.statements) < 2 or job.nested or job.streamed or job.tiled:
         return False
     large = any(
         volume(statement.shape) >= _least_values(job) for statement in job.program.statements
@@ -149,13 +145,16 @@ def _estimate(
         groups.add(group)
     extents = tuple([reader.term.extents[index] for index in tiled])
     values, shapes = max(largest / volume(extents), 1.0), [x.shape for x in _outputs(programs)]
-    gathered = sum(volume(shapes[x.source][len(x.slots) :]) for x in programs.parts if x.slots)
+    read = density * sum(volume(shapes[x.source][len(x.slots) :]) for x in programs.parts)
     passes = sum(len(x.terms + x.divisor) + 1 for x in programs.tile.statements)
-    each = costs.BOX_VALUE + costs.STORE * (values > _MOST_ROUND_VALUES)
-    cost = passes * values * each + density * gathered * 4 * costs.MOVE
+    modes = max(len(x.indices) for x in programs.tile.statements) - 1
+    blocks = min(density ** min(1 - modes, 0), values)  # as under a point group
+    rows = blocks * (values / blocks) ** (1 - 1 / max(modes, 1))
+    each = costs.BOX_VALUE + costs.STORE * (values > _CACHED_VALUES)
+    cost = passes * (values * each + rows * costs.BOX_ROW / 2 + (1 + blocks) * costs.BOX)
     outputs = [programs.tile.statements[x - len(programs.parts) - 1] for x in programs.tile.outputs]
-    scattered = sum(volume(x.shape[1:]) for x in outputs if TILE in x.indices)
-    values, cost = max(values, scattered), cost + scattered * _SCATTER
+    scattered = sum(volume(x.shape[1:]) for x in outputs)
+    values, cost = max(values, scattered), cost + read * costs.STORE + scattered * _SCATTER
     count = len(programs.before.outputs)
     before = replace(
         job,
@@ -168,7 +167,7 @@ def _estimate(
         as_written=None,
         spread=False,
         watched=False,
-        tile_symmetries=(None,),
+        tiled=True,
     )
     symmetry = group if len(groups) == 1 else trivial(len(extents))
     return Tiling(job, chain, programs, before, [], extents, symmetry, values, cost, 0.0)

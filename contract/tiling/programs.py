@@ -11,7 +11,7 @@ from fiberfuse.expression.program import Factor, Indices, Program, Statement, Te
 from fiberfuse.expression.pruning import needed_part
 from fiberfuse.tiling.chains import Chain
 
-TILE = "·tile"  # the index that runs over the tiles of a round
+TILE = "·tile"  # the index that runs over tiles
 
 Slots = tuple[int, ...]  # which of a tile's coordinates stand on some modes
 
@@ -25,7 +25,8 @@ class Part(NamedTuple):
 
 class Split(NamedTuple):
     """The outputs of `before` are the sources. `tile` has an output for each reader, whose sum over
-    all tiles is a further operand of `after`. It reads the `parts`, and the tiles' weights."""
+    all tiles is a further operand of `after`. It reads the `parts`, and a 1 for each tile.
+    All its tensors have the index TILE, so that no step mixes tiles."""
 
     before: Program
     tile: Program
@@ -41,20 +42,15 @@ def split(program: Program, chain: Chain) -> Split:
         )
         for reader in chain.readers
     ]
-    count, weights = len(writer.parts) + 1, Factor(len(writer.parts), "weights", (TILE,))
-    for reader, number in zip(chain.readers, outputs, strict=True):
-        if chain.is_summed(reader):
-            name, indices, shape, (term,), _, _ = writer.statements[number]
-            term = term._replace(factors=(*term.factors, weights))
-            writer.statements[number] = Statement(name, indices[1:], shape[1:], (term,))
+    count, ones = len(writer.parts) + 1, Factor(len(writer.parts), "1", (TILE,))
     statements = [
-        statement.with_factors(
+        _with_no_bare_numbers(statement, ones).with_factors(
             lambda f: f._replace(source=count + ~f.source) if f.source < 0 else f
         )
         for statement in writer.statements
     ]
     sources = [statement for _, statement in writer.sources.values()]
-    names = (*[sources[part.source].name for part in writer.parts], weights.name)
+    names = (*[sources[part.source].name for part in writer.parts], ones.name)
     tile = Program(names, tuple(statements), tuple([count + number for number in outputs]))
     tile = _with_lone_sums_merged(tile)
     start = first + len(program.statements)
@@ -64,6 +60,14 @@ def split(program: Program, chain: Chain) -> Split:
         (*range(start, start + len(sources)),),
     )
     return Split(needed_part(before), tile, list(writer.parts), _after(program, chain))
+
+
+def _with_no_bare_numbers(statement: Statement, ones: Factor) -> Statement:
+    terms, divisor = (
+        tuple([term._replace(factors=term.factors or (ones,)) for term in some])
+        for some in (statement.terms, statement.divisor)
+    )
+    return statement._replace(terms=terms, divisor=divisor)
 
 
 def _with_lone_sums_merged(tile: Program) -> Program:
@@ -86,14 +90,14 @@ def _with_lone_sums_merged(tile: Program) -> Program:
 
 
 def with_tiles(tile: Program, count: int) -> Program:
-    """For rounds of that many tiles."""
+    """For that many at once."""
 
     def sized(terms: tuple[Term, ...]) -> tuple[Term, ...]:
         return tuple([x._replace(extents={**x.extents, TILE: count}) for x in terms])
 
     statements = [
         s._replace(
-            shape=(count, *s.shape[1:]) if TILE in s.indices else s.shape,
+            shape=(count, *s.shape[1:]),
             terms=sized(s.terms),
             divisor=sized(s.divisor),
         )
@@ -161,7 +165,7 @@ class _TileWriter:
             )
         part = Part(self.sources[key][0], tuple([slot_of[index] for index in leading]))
         number = self.parts.setdefault(part, len(self.parts))
-        return Factor(number, factor.name, (TILE, *rest) if leading else rest)
+        return Factor(number, factor.name, (TILE, *rest))
 
 
 def _after(program: Program, chain: Chain) -> Program:

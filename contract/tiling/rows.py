@@ -1,16 +1,21 @@
-"""The operands of a round: for each of its tiles, one row of a source."""
+"""The operands of a tile: one row of each source, where it lies."""
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from fiberfuse.estimation.grids import one_block
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.positions import spans
-from fiberfuse.formats.sectors import Sectors, starts_of
+from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.operands import Operand
+from fiberfuse.recording.stored import row_major_strides
+from fiberfuse.tiling.programs import Slots
 
 
 def in_rows(blocks: BlockPattern, leading: int) -> BlockPattern:
@@ -21,41 +26,37 @@ def in_rows(blocks: BlockPattern, leading: int) -> BlockPattern:
 
 
 class Rows:
-    """Of an array, or of a tensor whose pattern is `in_rows`."""
+    """Of an array, or of a tensor whose pattern is `in_rows`. Tiles are given by their points."""
 
-    def __init__(self, source: Operand, leading: int) -> None:
-        self.source, self.leading = source, leading
-        self.blocks = source.pattern if isinstance(source, SparseTensor) else None
-        if isinstance(self.blocks, BlockPattern) and leading:
-            self.keys = np.ravel_multi_index(
-                tuple(self.blocks.grid[:leading]), source.shape[:leading]
-            )
+    def __init__(self, source: Operand, slots: Slots) -> None:
+        self.slots, leading = list(slots), len(slots)
+        self.weights = np.array(row_major_strides(source.shape[:leading]), np.int64)
+        self.keys: Array | None = None  # of each block's row
+        if isinstance(source, SparseTensor):
+            assert isinstance(source.pattern, BlockPattern)
+            self.values, self.blocks = source.data, source.pattern
+            self.keys = self.weights @ self.blocks.grid[:leading]
+        else:
+            self.values, self.blocks = np.ravel(source), one_block(source.shape)
 
-    def bounds(self, points: Array) -> tuple[Array, Array]:
-        """The first block of each row, and that after its last."""
-        keys = np.ravel_multi_index(tuple(points), self.source.shape[: self.leading])
-        return self.keys.searchsorted(keys), self.keys.searchsorted(keys, "right")
+    def starts(self, points: Array) -> Array:
+        """Among the `values`."""
+        keys: Array = self.weights @ points[self.slots]
+        if self.keys is None:
+            return keys * math.prod(self.blocks.shape[len(self.slots) :])
+        return self.blocks.offsets.take(self.keys.searchsorted(keys))
 
-    @property
-    def has_single_blocks(self) -> bool:
-        return self.blocks is None or not self.leading or bool((np.diff(self.keys) > 0).all())
+    def pattern(self, points: Array) -> BlockPattern:
+        """Of these tiles' rows one after another, with a first mode that has a sector for each."""
+        count, leading = points.shape[1], len(self.slots)
+        firsts, ends = np.zeros(count, np.int64), np.ones(count, np.int64)
+        if self.keys is not None:
+            keys = self.weights @ points[self.slots]
+            firsts, ends = self.keys.searchsorted(keys), self.keys.searchsorted(keys, "right")
+        rest = self.blocks.grid[leading:, spans(firsts, ends - firsts)]
+        grid = np.vstack([np.repeat(np.arange(count), ends - firsts), rest])
+        return BlockPattern([Sectors(np.arange(count + 1)), *self.blocks.sectors[leading:]], grid)
 
-    def pattern(self, points: Array, runs: Array) -> BlockPattern | None:
-        """Each of the `runs` of points is a sector, which takes rows of a single block."""
-        if not (isinstance(self.blocks, BlockPattern) and self.leading):
-            return None
-        firsts, ends = self.bounds(points[:, starts_of(runs)[:-1]])
-        rest = self.blocks.grid[self.leading :, spans(firsts, ends - firsts)]
-        grid = np.vstack([np.repeat(np.arange(len(runs)), ends - firsts), rest])
-        return BlockPattern([Sectors.of_sizes(runs), *self.blocks.sectors[self.leading :]], grid)
-
-    def at(self, points: Array, pattern: BlockPattern | None) -> Operand:
-        source = self.source
-        if not self.leading:
-            return source
-        if isinstance(source, np.ndarray):
-            return np.asarray(source[tuple(points)])
-        assert pattern is not None and isinstance(self.blocks, BlockPattern)
-        starts, ends = (self.blocks.offsets.take(x).tolist() for x in self.bounds(points))
-        rows = [source.data[start:end] for start, end in zip(starts, ends, strict=True)]
-        return wrap(pattern, rows[0] if len(rows) == 1 else np.concatenate(rows))
+    def at(self, point: Array, pattern: BlockPattern) -> SparseTensor:
+        (start,) = self.starts(point)
+        return wrap(pattern, self.values[start : start + pattern.nnz])

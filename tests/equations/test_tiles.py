@@ -11,8 +11,7 @@ from expression.program_oracle import evaluate
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fiberfuse as ff
-from fiberfuse.tiling import choice, rounds
-from fiberfuse.tiling.rows import Rows
+from fiberfuse.tiling import choice, listing, rounds, tapes
 
 GAP = "(e(i) + e(j) - e(a) - e(b))"
 PAIR = "v(i,a,j,b) = B(Q,i,a) B(Q,j,b)\n"
@@ -38,15 +37,16 @@ SPACES = {"ijkl": slice(4), "abcd": slice(4, 10)}
 @pytest.fixture
 def tiles(monkeypatch):
     """Gives a function that says whether a call has run in tiles."""
-    series, series_of = [], rounds.series_of
+    listed = []
     monkeypatch.setattr(choice, "_LARGE", 64)
     monkeypatch.setattr(choice, "_SHRINKING", 0)
-    monkeypatch.setattr(choice, "CACHED_VALUES", 60)
+    monkeypatch.setattr(choice, "_CACHED_VALUES", 60)
+    monkeypatch.setattr(choice.costs, "BOX", 0)
     monkeypatch.setattr(
-        "fiberfuse.tiling.running.series_of", lambda x: series.append(x) or series_of(x)
+        "fiberfuse.tiling.running.tiles_of", lambda x: listed.append(x) or listing.tiles_of(x)
     )
     ff.clear_cache()
-    yield lambda: bool(series)
+    yield lambda: bool(listed)
     ff.clear_cache()
 
 
@@ -79,7 +79,9 @@ def expected_of(text, operands):
 
 @pytest.mark.parametrize("irreps", [0, 1, 4])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_programs_on_arrays_and_blocks(name, irreps, tiles):
+def test_programs_on_arrays_and_blocks(name, irreps, tiles, monkeypatch):
+    monkeypatch.delattr(rounds.TileRunner, "_one_by_one")
+    monkeypatch.delattr(tapes, "Entangled")
     text, rng = PROGRAMS[name], np.random.default_rng([irreps, len(name)])
     operands = operands_of(rng, irreps, complex if name == "a density" else float)
     first = ff.contract(text, operands, spaces=SPACES)
@@ -88,8 +90,41 @@ def test_programs_on_arrays_and_blocks(name, irreps, tiles):
     assert_array_equal(dense(ff.contract(text, operands, spaces=SPACES)), dense(first))
 
 
+def entangled(*_):
+    raise tapes.Entangled
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        (tapes, "overlaid", entangled),
+        (rounds, "_LONGEST_TILE", 0),
+        (rounds, "_RECORDED_BYTES", 4000),
+        (rounds, "_ROUND_BYTES", 1),
+    ],
+    ids=["a tape for each kind", "one by one", "several tapes", "short rounds"],
+)
+@pytest.mark.parametrize("name", ["pair energies", "two readers", "closed shell"])
+def test_other_ways_through_the_tiles(name, patch, tiles, monkeypatch):
+    monkeypatch.setattr(*patch)
+    text, operands = PROGRAMS[name], operands_of(np.random.default_rng(len(name)), 2)
+    found = ff.contract(text, operands, spaces=SPACES, threads=1)
+    assert tiles()
+    assert_allclose(dense(found), expected_of(text, operands), rtol=1e-10, atol=1e-10)
+
+
+def test_tiles_whose_products_leave_the_range_are_rescued(tiles):
+    x, p, q = np.full((6, 5), 1e100), np.full(6, 1e-250), np.full(6, 1e-50)
+    x[:3] = 1
+    text = "v(i,j,a) = x(i,a) x(j,a); E(i,j) = v(i,j,a) p(i) v(i,j,a) q(j)"
+    found = ff.contract(text, x, p, q)
+    assert_allclose(found, 5 * np.outer(*[(x[:, 0] / 1e75) ** 2] * 2))
+    assert tiles()
+
+
 @pytest.mark.parametrize("dtype", [float, complex])
-def test_orbits_count_in_a_total_that_is_transposed(dtype):
+def test_orbits_count_in_a_total_that_is_transposed(dtype, monkeypatch):
+    monkeypatch.setattr(choice, "_SCATTER", 0)
     B = np.random.default_rng(0).normal(size=(3, 20, 110)) * (1 + 2j if dtype is complex else 1)
     text = "v(i,j,a,b) = B(Q,i,a) B(Q,j,b); E(b,a) = v(i,j,a,b) v(j,i,a,b)"
     assert ff.plan(text, B).report.to_dict()["tiles"]["count"] == 20 * 21 // 2
@@ -113,9 +148,7 @@ def test_no_tile_has_a_copy_of_a_total_that_all_add_to():
     assert peak < v.nbytes
 
 
-@pytest.mark.parametrize("most", [30, 100, 200])
-def test_tiles_that_fill_a_round_make_no_nan_of_an_infinity(most, tiles, monkeypatch):
-    monkeypatch.setattr(choice, "_MOST_ROUND_VALUES", most)
+def test_weights_make_no_nan_of_an_infinity(tiles):
     x, e = np.ones((7, 3)), np.arange(7.0)
     text = "v(i,j,a) = x(i,a) x(j,a) / (e(i) + e(j)); E(a) = v(i,j,a) v(i,j,a)"
     assert_array_equal(ff.contract(text, x, e), [np.inf] * 3)
@@ -135,15 +168,13 @@ def test_the_list_of_tiles_is_not_too_long(extent, limit):
     assert len(ff.plan(text, x, memory_limit=limit).report.to_dict()["tiles"]["indices"]) == 2
 
 
-def test_freezing_runs_one_round_of_a_series(tiles, monkeypatch):
-    monkeypatch.setattr(choice, "_MOST_ROUND_VALUES", 30)
+def test_freezing_runs_no_tile(tiles, monkeypatch):
     text, operands = PROGRAMS["pair energies"], operands_of(np.random.default_rng(0), 2)
-    taken, at = [], Rows.at
-    monkeypatch.setattr(Rows, "at", lambda *given: taken.append(0) or at(*given))
-    frozen = ff.freeze(text, operands, spaces=SPACES)
-    dry = len(taken)
+    with monkeypatch.context() as patched:
+        patched.delattr(tapes, "Repeats")
+        frozen = ff.freeze(text, operands, spaces=SPACES)
     found = frozen.pattern.with_data(frozen(B=operands["B"].data, e=operands["e"]))
-    assert 0 < dry < len(taken) - dry
+    assert tiles()
     assert_allclose(found.todense(), expected_of(text, operands))
 
 
@@ -179,7 +210,7 @@ def test_executors_progress_and_the_report(tiles, capsys):
             assert "100%" in capsys.readouterr().err
     plan = ff.plan(MP2, operands, spaces=SPACES)
     assert plan.report.to_dict()["tiles"]["statements"] == ["v"]
-    assert "4 along i, each with" in str(plan.report)
+    assert "along i" in str(plan.report)
     assert_allclose(plan(operands), expected)
     assert_allclose(ff.contract(MP2, operands, spaces=SPACES, optimize=plan.path), expected)
 
