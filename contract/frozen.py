@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from fiberfuse.options import checked_options
 from fiberfuse.outputs import in_dtype
 from fiberfuse.recording.hoisting import hoisted
 from fiberfuse.recording.recording import Recording
-from fiberfuse.recording.tapes import PaddingMetNaN
+from fiberfuse.recording.tapes import PaddingMetNaN, TapeRoutine
 from fiberfuse.results import checked_targets, write_results
 from fiberfuse.slots import Outlet, Slot
 
@@ -74,6 +75,8 @@ class Frozen(Shortcut):
 
     def _open_shortcut(self) -> None:
         recording, slots = self._recording, self._slots
+        if len(recording.routines) == 1 and isinstance(recording.routines[0], TapeRoutine):
+            recording.routines[0].keep_scratch()
         if (
             recording.short_tape is not None
             and recording.dtype == self.dtype
@@ -101,19 +104,22 @@ class Frozen(Shortcut):
             if array.ndim > 1:
                 raise ShapeError(f"{name} cannot be bound with a batch axis")
             require_memory(array.nbytes, f"a copy of the values of {name}")
-            fixed[position] = copied(array, self.dtype)
-        return self._holding(fixed)
+            fixed[position] = array
+        return self._holding(fixed, are_ours=False)
 
-    def _holding(self, fixed: Mapping[int, Array]) -> Frozen:
-        """With these operands bound to values that are ours, and in the order of their patterns."""
+    def _holding(self, fixed: Mapping[int, Array], are_ours: bool = True) -> Frozen:
+        """With these operands bound to values in the order of their patterns."""
         if not fixed:
             return self
         bound = self._bound.adding(fixed)
+        recording = giving_way(partial(self._hoisted, bound), self._options.memory_limit)
+        if not are_ours:  # only now, since the hoisted work is at the peak of memory
+            bound = self._bound.adding({n: copied(x, self.dtype) for n, x in fixed.items()})
         slots = [x.plain() if n in fixed else x for n, x in enumerate(self._slots)]
         whole = self._with(
             _blueprint=self._blueprint._replace(slots=slots),
             _slots=slots,
-            _recording=giving_way(lambda: self._hoisted(bound), self._options.memory_limit),
+            _recording=recording,
             _bound=BoundValues(bound.names, {}, {}),
             _whole=None,
         )

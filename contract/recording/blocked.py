@@ -18,6 +18,8 @@ from fiberfuse.recording.tables import record_boxes
 
 S = TypeVar("S", bound=Stored)
 
+_SMALL_SHARE, _FEW_VALUES = 1 / 64, 2**14
+
 
 def as_blocks(tensor: Stored) -> Blocked | None:
     """Where it lies. None for a sparse tensor of too many entries."""
@@ -100,6 +102,14 @@ def record_compact(recorder: Recorder, tensor: Blocked, **how: Any) -> Blocked:
         **how,
     )
     return copy
+
+
+def apart_if_small(recorder: Recorder, tensor: Stored) -> Stored:
+    """A copy of a small part lets `bind` drop the large intermediate that it is from."""
+    is_small = _SMALL_SHARE * recorder.sizes[tensor.buffer] > max(tensor.nnz, _FEW_VALUES)
+    if isinstance(tensor, Blocked) and is_small and tensor.buffer > recorder.one:
+        return record_compact(recorder, tensor)
+    return tensor
 
 
 def unscaled(recorder: Recorder, tensor: S) -> S:

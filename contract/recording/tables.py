@@ -19,6 +19,7 @@ from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
 
 M, N, K, LEFT, RIGHT, OUT, LEFT_LEADING, RIGHT_LEADING, OUT_LEADING = range(9)
 LEFT_TRANSPOSED, RIGHT_TRANSPOSED, ADDS = range(9, 12)
+UNCACHED_VALUES = 10**5
 _ONE_GROUP = np.arange(2)
 _LONGEST_PIECE = 2e8  # nanoseconds
 _PIECES_PER_THREAD = 2  # of the work of the longest group; BLAS loses by smaller ones
@@ -84,7 +85,8 @@ def record_boxes(
     if not len(table):
         return
     groups = np.arange(len(table) + 1) if groups is None else groups
-    work = table[:, 1:, 0].prod(axis=1, dtype=np.float64) * costs.BOX_VALUE + costs.BOX
+    cells = table[:, 1:, 0].prod(axis=1, dtype=np.float64)
+    work = cells * costs.BOX_VALUE + costs.BOX
     lengths = table[:, 1:, 0] * (table[:, 1:, 1] != 0)
     cut = _cut(recorder, groups, work, lengths[groups[:-1]].max(axis=1, initial=1))
     if cut.rows is not None:
@@ -97,7 +99,10 @@ def record_boxes(
         table[rows, 0, 1:] += start[:, None] * table[rows, loops, 1:]
     kind = how.pop("kind", Kind.BOX_PRODUCT if len(buffers) > 2 else Kind.BOX_MOVE)
     operation = cut.operation(kind, buffers, table.reshape(len(table), -1))
-    recorder.pending.append(operation._replace(modes=table.shape[1] - 1, **how))
+    is_far = cells.sum() > UNCACHED_VALUES
+    recorder.pending.append(
+        operation._replace(modes=table.shape[1] - 1, fetches_ahead=is_far, **how)
+    )
 
 
 class _Cut:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -28,6 +29,17 @@ _LARGEST_LANE_SCRATCH = 2**15  # values
 
 class PaddingMetNaN(Exception):
     """A padded product holds a NaN, so the call must take a route without padding."""
+
+
+# Fresh pages can take as long as the work on them. So a frozen call keeps even a large scratch, but
+# only until another tape needs one.
+_keepers: weakref.WeakSet[TapeRoutine] = weakref.WeakSet()
+
+
+def drop_large_scratch(but_of: TapeRoutine | None = None) -> None:
+    for routine in [*_keepers]:
+        if routine is not but_of:
+            routine.tape.spare_scratch = None
 
 
 def _scratch_layout(
@@ -126,7 +138,14 @@ class TapeRoutine:
         number = dict(enumerate(self._buffers)) | {-1: -1}
         return [renumbered(op, number) for op in self.spec.operations]
 
+    def keep_scratch(self) -> None:
+        if not self.tape.keeps_scratch:
+            self.tape.keeps_scratch = True
+            _keepers.add(self)
+
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        if self.scratch_bytes > _LARGEST_KEPT_SCRATCH:
+            drop_large_scratch(self)
         if self.is_one_call:
             results = self.tape.run(inputs)
         elif self.holds_blas:

@@ -19,7 +19,7 @@ from fiberfuse.methods.stages import Factors, LastUse, Stage
 from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum, Use
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording import stored
-from fiberfuse.recording.blocked import part_of, record_compact, unscaled
+from fiberfuse.recording.blocked import apart_if_small, part_of, record_compact, unscaled
 from fiberfuse.recording.folded import in_large_blocks, record_folded_sum
 from fiberfuse.recording.hidden import record_blocks_of, record_entries_of
 from fiberfuse.recording.packed import record_stored
@@ -116,8 +116,8 @@ class Builder(Witness):
         elif isinstance(work, Quotient):
             tensor = self.divided(work, step.result)
         elif isinstance(work, Selection):
-            # A copy of a small part also lets `bind` drop the large tensor that it is from.
             tensor = in_large_blocks(self.recorder, self.selected(step, work), step.result)
+            tensor = apart_if_small(self.recorder, tensor)
         elif isinstance(work, Conjugate):
             tensor = self.conjugated(self.tensors[work.source])
         else:

@@ -150,11 +150,11 @@ def _estimate(
     modes = max(len(x.indices) for x in programs.tile.statements) - 1
     blocks = min(density ** min(1 - modes, 0), values)  # as under a point group
     rows = blocks * (values / blocks) ** (1 - 1 / max(modes, 1))
-    each = costs.BOX_VALUE + costs.STORE * (values > _CACHED_VALUES)
+    each = costs.BOX_VALUE + 2 * costs.STORE * (values > _CACHED_VALUES)
     cost = passes * (values * each + rows * costs.BOX_ROW / 2 + (1 + blocks) * costs.BOX)
     outputs = [programs.tile.statements[x - len(programs.parts) - 1] for x in programs.tile.outputs]
     scattered = sum(volume(x.shape[1:]) for x in outputs)
-    values, cost = max(values, scattered), cost + read * costs.STORE + scattered * _SCATTER
+    values, cost = max(values, scattered), cost + read * costs.STREAM + scattered * _SCATTER
     count = len(programs.before.outputs)
     before = replace(
         job,

@@ -115,6 +115,9 @@ def overlaid(
         ]
         bounds = starts_of(np.bincount(kinds, minlength=count))
         ranges[:, number, 0], ranges[:, number, 1] = bounds[:-1], bounds[1:]
+        op = op._replace(
+            fetches_ahead=op.fetches_ahead and out.sizes.max() > tables.UNCACHED_VALUES
+        )
         done.append(_moved(op, firsts, np.argsort(kinds, kind="stable")))
     return Overlay(done, ranges, {b: int(own.sizes.max()) for b, own in segments.items()})
 

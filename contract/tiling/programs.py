@@ -150,6 +150,8 @@ class _TileWriter:
                 source=~self.written[factor.source, slots], indices=(TILE, *rest)
             )
         leading = tuple([index for index in distinct if index in slot_of])
+        # BLAS is quickest on small matrices whose sums run down their columns.
+        rest = tuple(sorted(rest, key=reader.indices.__contains__))
         order = leading + rest
         key = (
             factor._replace(indices=tuple([str(order.index(i)) for i in factor.indices])),

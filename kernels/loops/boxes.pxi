@@ -2,7 +2,10 @@
 
 cdef enum:
     MOST_EDGES = 130  # the modes of two factors, and two of length 1
-    BOX_TILE = 32  # cache lines that a transposing loop keeps in use
+    PATCH_WIDTH = 32  # cache lines that a transposing loop keeps in use
+    PATCH_HEIGHT = 32
+    SHORT_ROW = 64
+    LONG_ROW = 256
     FETCHED_BYTES = 1 << 15  # of a box that is fetched while the one before it is worked on
 
 
@@ -126,8 +129,12 @@ cdef inline void multiply_edge(
         value = 0
         if edge.right == 1:
             value = dot(left, right, edge.length)
-        for i in range(0 if edge.right == 1 else edge.length):
-            value = plus(value, times(left[i], right[i * edge.right]))
+        elif edge.right == 0:
+            for i in range(edge.length):
+                value = plus(value, times(left[i], right[0]))
+        else:
+            for i in range(edge.length):
+                value = plus(value, times(left[i], right[i * edge.right]))
         out[0] = plus(out[0], value) if adds else value
     elif edge.out == 1 and edge.left == 1 and edge.right == 0:
         scale_run(out, left, 1, right[0], edge.length, adds)
@@ -174,35 +181,60 @@ cdef inline void divide_edge(value_t* out, value_t* left, value_t* right, Edge e
             out[i * edge.out] = quotient(left[i * edge.left], right[i * edge.right])
 
 
+cdef inline void run_patch(
+    Operation* op, value_t* out, value_t* left, value_t* right, Edge inner, Edge outer, bint adds
+) noexcept nogil:
+    cdef i64 j
+    if value_t is double:
+        if op.kind == Kind.BOX_MOVE and (inner.length < SHORT_ROW or inner.left != 1):
+            if moved_plane(out, left, inner, outer, coefficient_of(op, out) if op.scaled else 1, adds):
+                return
+    for j in range(outer.length):
+        if op.kind == Kind.BOX_MOVE:
+            move_edge(op, out + j * outer.out, left + j * outer.left, inner, adds)
+        elif op.kind == Kind.BOX_QUOTIENT:
+            divide_edge(out + j * outer.out, left + j * outer.left, right + j * outer.right, inner)
+        else:
+            multiply_edge(
+                out + j * outer.out, left + j * outer.left, right + j * outer.right, inner, adds
+            )
+
+
+cdef inline void fetch_patch(
+    value_t* values, i64 width, i64 across, i64 height, i64 down
+) noexcept nogil:
+    """The processor foresees only long rows, and would wait for a few lines at a time."""
+    cdef i64 j
+    if down == 1 and across != 1:
+        width, across, height, down = height, down, width, across
+    if down == width:
+        width, height = width * height, 1
+    for j in range(height if across == 1 and down else 0):
+        fetch_lines(values + j * down, width * sizeof(value_t) + 56)
+
+
 cdef inline void run_plane(
     Operation* op, value_t* out, value_t* left, value_t* right, Edge inner, Edge outer, bint adds
 ) noexcept nogil:
+    """In patches, whose lines the first cache holds."""
     cdef bint scattered = max(llabs(inner.out), llabs(inner.left)) > 1 and outer.length > 1
-    cdef i64 length = inner.length, tile = BOX_TILE if scattered else length, done = 0, j
-    cdef i64 rows = outer.length
-    cdef double scale
-    while done < length:
-        inner.length = min(tile, length - done)
-        if value_t is double:
-            if op.kind == Kind.BOX_MOVE and (inner.length < 64 or inner.left != 1):
-                scale = coefficient_of(op, out) if op.scaled else 1
-                rows = 0 if moved_plane(out, left, inner, outer, scale, adds) else outer.length
-        for j in range(rows):
-            if op.kind == Kind.BOX_MOVE:
-                move_edge(op, out + j * outer.out, left + j * outer.left, inner, adds)
-            elif op.kind == Kind.BOX_QUOTIENT:
-                divide_edge(
-                    out + j * outer.out, left + j * outer.left, right + j * outer.right, inner
-                )
-            else:
-                multiply_edge(
-                    out + j * outer.out, left + j * outer.left, right + j * outer.right, inner, adds
-                )
-        done += tile
-        if done < length:
-            out += tile * inner.out
-            left += tile * inner.left
-            right += tile * inner.right
+    cdef bint fetches = op.fetches_ahead and (scattered or inner.length < LONG_ROW)
+    cdef i64 width = inner.length, height = outer.length, i = 0, j
+    cdef i64 across = PATCH_WIDTH if scattered and width > PATCH_WIDTH * 3 // 2 else width
+    cdef i64 down = PATCH_HEIGHT if fetches and height > PATCH_HEIGHT * 3 // 2 else height
+    cdef value_t* to
+    cdef value_t* source
+    while i < width:
+        inner.length, j = min(across, width - i), 0
+        while j < height:
+            outer.length = min(down, height - j)
+            to, source = out + i * inner.out + j * outer.out, left + i * inner.left + j * outer.left
+            if fetches:
+                fetch_patch(source, inner.length, inner.left, outer.length, outer.left)
+                fetch_patch(to, inner.length, inner.out, outer.length, outer.out)
+            run_patch(op, to, source, right + i * inner.right + j * outer.right, inner, outer, adds)
+            j += down
+        i += across
 
 
 cdef int run_boxes(
@@ -218,7 +250,7 @@ cdef int run_boxes(
     for number in range(start, stop):
         row = <Edge*>op.blocks + number * (op.modes + 1)
         at, count = row[0], arrange_edges(row + 1, op.modes, edges)
-        if number + 1 < stop:
+        if op.fetches_ahead and number + 1 < stop:
             fetch_box(row + op.modes + 1, op.modes, out, left)
         memset(turns, 0, count * sizeof(i64))
         n = 0

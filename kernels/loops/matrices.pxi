@@ -5,6 +5,9 @@ cdef enum:
     DEEPEST_BLAS_PRODUCT = LONGEST_RUN * LONGEST_RUN // 2  # terms; the runs' sums are a run too
     PANEL_TOTALS = 1 << 13  # doubles, on the stack
     PANEL_COLUMNS = 64
+    WIDEST_STRIPS = 96  # BLAS's copy of a factor is repaid by more columns than these
+    SHALLOWEST_STRIPS = 12
+    SMALLEST_STRIPS = 1500  # values of the large factor
 
 cdef struct Matrices:  # a row of `Operation.blocks`
     i64 m, n, k
@@ -136,6 +139,28 @@ cdef inline bint suits_blas(Matrices* shape) noexcept nogil:
     )
 
 
+cdef inline bint multiplied_in_strips(
+    Matrices* shape, double* out, double* left, double* right
+) noexcept nogil:
+    """False where BLAS is quicker. It copies a factor slowly only if that lies along the sums."""
+    cdef i64 m = shape.m, n = shape.n, k = shape.k
+    cdef bint by_rows = m >= n
+    cdef bint along_sums = not shape.left_transposed if by_rows else shape.right_transposed
+    if not HAS_STRIPS or not 2 < min(m, n) <= WIDEST_STRIPS or k < SHALLOWEST_STRIPS:
+        return False
+    if not along_sums or max(m, n) * k < SMALLEST_STRIPS:
+        return False
+    cdef Strided c = Strided(out + shape.out, shape.out_leading, 1)
+    cdef Strided a = Strided(left + shape.left, shape.left_leading, 1)
+    cdef Strided b = Strided(right + shape.right, shape.right_leading, 1)
+    a, b = turned(a, shape.left_transposed), turned(b, shape.right_transposed)
+    if by_rows:
+        multiply_in_strips(c, a, b, m, n, k, shape.adds)
+    else:
+        multiply_in_strips(turned(c, True), turned(b, True), turned(a, True), n, m, k, shape.adds)
+    return True
+
+
 cdef int multiply_matrices(
     Operation* op, value_t* out, value_t* left, value_t* right, i64 start, i64 stop, Gemm blas
 ) noexcept nogil:
@@ -146,6 +171,9 @@ cdef int multiply_matrices(
     cdef bint dots
     for number in range(start, stop):
         shape = <Matrices*>op.blocks + number
+        if value_t is double:
+            if multiplied_in_strips(shape, out, left, right):
+                continue
         dots = shape.right_transposed and not shape.left_transposed  # which go in blocks anyway
         gemm = blas if suits_blas(shape) else <Gemm>NULL
         deepest = DEEPEST_BLAS_PRODUCT if gemm != NULL else shape.k if dots else LONGEST_RUN

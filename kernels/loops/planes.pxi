@@ -69,7 +69,7 @@ cdef inline void move_columns(
         put_cells(out + row * step, source + row, 0, width, stride, scale, adds)
 
 
-cdef inline bint moved_plane(
+cdef bint moved_plane(
     double* out, double* source, Edge inner, Edge outer, double scale, bint adds
 ) noexcept nogil:
     """False if the plane is not of those kinds. Each call is compiled for its `adds`."""

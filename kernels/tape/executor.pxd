@@ -23,8 +23,8 @@ cdef class Tape:
     cdef i64* size_of  # a result's size, or a scratch buffer's offset
     cdef int operation_count, input_count, result_count, buffer_count
     cdef i64 scratch_size, work
-    cdef bint keeps_scratch
-    cdef cnp.ndarray spare_scratch  # None while a run is using it
+    cdef public bint keeps_scratch
+    cdef public cnp.ndarray spare_scratch  # None while a run is using it
 
     cdef cnp.ndarray take_scratch(self)
     cdef void return_scratch(self, cnp.ndarray scratch) noexcept

@@ -10,6 +10,8 @@ class Tape:
     spec: TapeSpec
     runs_in_lanes: bool
     woven_bytes: int
+    keeps_scratch: bool
+    spare_scratch: NDArray[Any] | None
     def __init__(
         self, spec: TapeSpec, dtype: np.dtype[Any], loops: int, gemm: int, keeps_scratch: bool
     ) -> None: ...

@@ -65,7 +65,7 @@ class Operation(NamedTuple):
     coefficient: complex = 1
     accumulate: bool = False
     collides: bool = False  # a MOVE that adds to one place twice, so threads cannot share it
-    fetches_ahead: bool = False  # a LIST whose left values are unlikely to be in a cache
+    fetches_ahead: bool = False  # a LIST or boxes whose values are unlikely to be in a cache
     in_runs: bool = False  # a LIST whose neighbours mostly add to the same place
     conjugate: bool = False
     modes: int = 0
