@@ -6,10 +6,9 @@ from fiberfuse.formats.block_moves import cells_in
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.keys import Array, index_dtype, sort_words
 from fiberfuse.formats.pattern import Pattern, compressed
-from fiberfuse.formats.positions import spans
-from fiberfuse.formats.sectors import starts_of
 from fiberfuse.formats.stretches import arange, take
 from fiberfuse.kernels.index.block_cells import repeat_fibers
+from fiberfuse.kernels.index.runs import spans, starts_of
 
 
 def entry_pattern(blocks: BlockPattern) -> tuple[Pattern, Array]:

@@ -11,9 +11,11 @@ import numpy as np
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.keys import Array, Word, pack, sort_words, word_weights
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.sectors import Sectors, checked_sectors, starts_of
+from fiberfuse.formats.sectors import Sectors, checked_sectors
 from fiberfuse.kernels.index.block_cells import sum_cells
+from fiberfuse.kernels.index.block_tables import cells, looked_up, nested_strides
 from fiberfuse.kernels.index.levels import find_unsorted_entry
+from fiberfuse.kernels.index.runs import starts_of
 from fiberfuse.runtime.lazy import computed_once
 
 MOST_CELLS = 2**62
@@ -52,27 +54,18 @@ class BlockPattern:
     @computed_once
     def sizes(self) -> Array:
         """Each block's extent on each mode, laid out as `grid` is."""
-        sizes = np.empty_like(self.grid)
-        for mode, numbers, row in zip(self.sectors, self.grid, sizes, strict=True):
-            mode.sizes.take(numbers, out=row)
-        return sizes
+        return looked_up(self.grid, [mode.sizes for mode in self.sectors])
 
     @computed_once
     def offsets(self) -> Array:
         """Where each block's values begin, and then where the last one's end."""
-        cells = np.ones(self.count, np.int64)
-        for mode, numbers in zip(self.sectors, self.grid, strict=True):
-            cells *= mode.sizes.take(numbers)
-        return starts_of(cells)
+        sizes = looked_up(self.grid, [mode.sizes for mode in self.sectors])  # which are not kept
+        return starts_of(cells(sizes, range(self.ndim)))
 
     @computed_once
     def strides(self) -> Array:
         """Of each block on each mode, in values."""
-        strides, stride = np.empty_like(self.grid), np.ones(self.count, np.int64)
-        for mode in reversed(self.mode_order):
-            strides[mode] = stride
-            stride = stride * self.sizes[mode]
-        return strides
+        return nested_strides(self.sizes, [(self.mode_order, None)])
 
     @computed_once
     def nnz(self) -> int:

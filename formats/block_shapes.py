@@ -13,8 +13,9 @@ from fiberfuse.formats.block_search import exact_blocks
 from fiberfuse.formats.inclusions import Inclusion
 from fiberfuse.formats.keys import Array, pack
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.sectors import Sectors, starts_of
+from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import copied, stretches
+from fiberfuse.kernels.index.runs import starts_of
 
 
 def cut(

@@ -14,10 +14,10 @@ from fiberfuse.formats.block_pattern import MOST_CELLS, BlockPattern, cell_count
 from fiberfuse.formats.given_blocks import listed
 from fiberfuse.formats.keys import Array, pack, ranks
 from fiberfuse.formats.limits import checked_shape, integers, require_memory
-from fiberfuse.formats.positions import spans
-from fiberfuse.formats.sectors import Sectors, starts_of
+from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.symmetry import Axes, Symmetry, trivial
 from fiberfuse.formats.values import plain_array
+from fiberfuse.kernels.index.runs import spans, starts_of
 
 Rule: TypeAlias = str | int
 Rules: TypeAlias = Rule | Sequence[Rule]

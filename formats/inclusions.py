@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.keys import Array, pack, ranks
-from fiberfuse.formats.positions import coordinates_at, spans
-from fiberfuse.formats.sectors import Sectors, starts_of
+from fiberfuse.formats.positions import coordinates_at
+from fiberfuse.formats.sectors import SHORT_MODE, Sectors
+from fiberfuse.kernels.index.block_tables import looked_up, ranks_in_space
+from fiberfuse.kernels.index.runs import matches, spans
 from fiberfuse.runtime.lazy import computed_once
+
+_SMALL_SPACE = 2**14  # of possible blocks, which are sooner gone through than sorted
 
 
 class Views(NamedTuple):
@@ -28,7 +33,10 @@ def compact(pattern: BlockPattern) -> Views:
 
 def numbered(sectors: Sequence[Sectors], *grids: Array) -> tuple[int, list[Array]]:
     """How many different blocks the grids hold together, and each one's rank among them."""
-    counts, ends = [mode.count for mode in sectors], np.cumsum([grid.shape[1] for grid in grids])
+    counts, blocks = [mode.count for mode in sectors], [grid.shape[1] for grid in grids]
+    if found := ranks_in_space(counts, grids, _SMALL_SPACE + 8 * sum(blocks)):
+        return found
+    ends = np.cumsum(blocks)
     joined = grids[0] if len(grids) == 1 else np.concatenate(grids, axis=1)
     distinct, numbers = ranks(pack(list(joined), counts, int(ends[-1])), counts)
     return len(distinct[0]), [
@@ -54,13 +62,41 @@ def find_blocks_in(pattern: BlockPattern, grid: Array) -> Array:
     return found.take(wanted)
 
 
-def matches(keys: Array, others: Array, count: int) -> tuple[Array, Array]:
-    """Every pair of positions with equal keys, in the order of `keys`. All are below `count`."""
-    starts = starts_of(np.bincount(others, minlength=count))
-    firsts = starts.take(keys)
-    counts = starts.take(keys + 1) - firsts
-    partners = np.argsort(others, kind="stable").take(spans(firsts, counts))
-    return np.repeat(np.arange(len(keys)), counts), partners
+class _Nesting:
+    """How the sectors of a part lie in those of one mode of its source."""
+
+    def __init__(self, old: Sectors, new: Sectors, cut: range | Array | None) -> None:
+        self.old, self.new, self.cut = old, new, cut
+        self.parents, self.firsts = self._located(new.starts[:-1])
+
+    def _located(self, places: Array) -> tuple[Array, Array]:
+        members = self.new.coordinates(places)
+        return self.old.locate(members if self.cut is None else coordinates_at(self.cut, members))
+
+    @computed_once
+    def places(self) -> Array:
+        return self._located(np.arange(self.new.extent))[1]
+
+    @computed_once
+    def steps(self) -> Array | None:
+        """Between the places of each sector; None unless they are even."""
+        places, starts, sizes = self.places, self.new.starts, self.new.sizes
+        steps = (places.take(starts[1:] - 1) - self.firsts) // np.maximum(sizes - 1, 1)
+        within = spans(np.zeros_like(sizes), sizes)
+        is_even = (places == self.firsts.repeat(sizes) + within * steps.repeat(sizes)).all()
+        return np.where(sizes > 1, steps, 1) if is_even else None
+
+
+def _nesting(old: Sectors, new: Sectors, cut: range | Array | None) -> _Nesting | None:
+    """None if nothing changes."""
+    if cut is None and old.equals(new):
+        return None
+    if isinstance(cut, np.ndarray) or max(old.extent, new.extent) > SHORT_MODE:
+        return _Nesting(old, new, cut)
+    return _shared_nesting(old, new, cut)
+
+
+_shared_nesting = lru_cache(256)(_Nesting)
 
 
 class Inclusion:
@@ -78,27 +114,21 @@ class Inclusion:
     ) -> None:
         self.source, self.sectors = source, tuple(sectors)
         self.modes = range(source.ndim) if modes is None else modes
-        self._cuts = cuts or [None] * source.ndim
+        self._nestings = [
+            _nesting(old, self.sectors[mode], cut)
+            for old, mode, cut in zip(
+                source.sectors, self.modes, cuts or [None] * source.ndim, strict=True
+            )
+        ]
         # For each of the source's modes, unless nothing changes: its sector for each of the part's.
-        self.parents = self._located(lambda new: new.starts[:-1], 0)
+        self.parents = [x and x.parents for x in self._nestings]
         in_order = modes is None or list(modes) == list(range(source.ndim))
         self.changes_nothing = in_order and all(parents is None for parents in self.parents)
 
     @computed_once
     def places(self) -> list[Array | None]:
         """As `parents`: where each member of the part's sectors lies in the source's sector."""
-        return self._located(lambda new: np.arange(new.extent), 1)
-
-    def _located(self, chosen: Callable[[Sectors], Array], item: int) -> list[Array | None]:
-        found: list[Array | None] = []
-        for old, mode, cut in zip(self.source.sectors, self.modes, self._cuts, strict=True):
-            new = self.sectors[mode]
-            if cut is None and old.equals(new):
-                found.append(None)
-                continue
-            members = new.coordinates(chosen(new))
-            found.append(old.locate(members if cut is None else coordinates_at(cut, members))[item])
-        return found
+        return [x and x.places for x in self._nestings]
 
     @staticmethod
     def selecting(
@@ -148,11 +178,7 @@ class Inclusion:
 
     def holding_sectors(self, part: BlockPattern) -> Array:
         """A part's grid in the source's sectors."""
-        grid = part.grid[list(self.modes)]
-        for row, parents in zip(grid, self.parents, strict=True):
-            if parents is not None:
-                row[:] = parents.take(row)
-        return grid
+        return looked_up(part.grid[list(self.modes)], self.parents)
 
     def holders(self, part: BlockPattern) -> Array:
         """For each block of a part, the source's block that has it, or -1."""
@@ -160,17 +186,16 @@ class Inclusion:
 
     def views(self, stored: Views, part: BlockPattern, holders: Array) -> Views | None:
         """Of a part's blocks among the source's values; None unless they are evenly strided."""
-        offsets, strides = stored.offsets.take(holders), np.zeros_like(part.grid)
-        for mode, places, old in zip(self.modes, self.places, stored.strides, strict=True):
-            stride, starts, row = old.take(holders), self.sectors[mode].starts, part.grid[mode]
-            if places is not None and stride.any():
-                firsts, sizes = places.take(starts[:-1]), self.sectors[mode].sizes
-                steps = (places.take(starts[1:] - 1) - firsts) // np.maximum(sizes - 1, 1)
-                within = np.arange(len(places)) - np.repeat(starts[:-1], sizes)
-                if (places != np.repeat(firsts, sizes) + within * np.repeat(steps, sizes)).any():
-                    return None
-                offsets += firsts.take(row) * stride
-                stride = stride * np.where(sizes > 1, steps, 1).take(row)
+        offsets, old = stored.offsets.take(holders), stored.strides.take(holders, axis=1)
+        if self.changes_nothing:
+            return Views(offsets, old)
+        strides = np.zeros(part.grid.shape, np.int64)
+        for mode, nesting, stride in zip(self.modes, self._nestings, old, strict=True):
+            if nesting is not None and nesting.steps is None and stride.any():
+                return None
+            if nesting is not None and nesting.steps is not None:
+                offsets += nesting.firsts.take(part.grid[mode]) * stride
+                stride = stride * nesting.steps.take(part.grid[mode])
             strides[mode] += stride
         return Views(offsets, strides)
 

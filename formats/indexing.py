@@ -13,10 +13,11 @@ from fiberfuse.formats.keys import Array, pack, ranks, sort_words, unpack
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.pattern import DENSE, Content, Pattern, compressed
-from fiberfuse.formats.positions import columns_at, coordinates_at, spans
+from fiberfuse.formats.positions import columns_at, coordinates_at
 from fiberfuse.formats.stretches import concatenate, copied, select, stretches, take
 from fiberfuse.formats.subscripts import Gather, Selection
 from fiberfuse.formats.walks import Nodes, Reordering, as_array, best_order, children, walk
+from fiberfuse.kernels.index.runs import spans
 
 _ENTRIES_PER_CHUNK = 4096
 _FEW_ENTRIES = 1024  # all of whose coordinates are expanded sooner than some are traced

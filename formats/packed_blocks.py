@@ -21,9 +21,9 @@ from fiberfuse.formats.inclusions import Inclusion, find_blocks_in
 from fiberfuse.formats.keys import Array, Word, index_dtype
 from fiberfuse.formats.least_images import Least
 from fiberfuse.formats.limits import MAX_EXTENT
-from fiberfuse.formats.sectors import starts_of
 from fiberfuse.formats.stretches import stretches
 from fiberfuse.formats.symmetry import Element, Symmetry, stored_symmetry
+from fiberfuse.kernels.index.runs import starts_of
 from fiberfuse.runtime.lazy import computed_once
 
 _TILE_CELLS = 2**15

@@ -11,9 +11,9 @@ from fiberfuse.formats.inclusions import Inclusion, Views, compact, find_blocks_
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.limits import require_memory
 from fiberfuse.formats.packed_blocks import PackedBlocks, least_blocks
-from fiberfuse.formats.positions import spans
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import STRETCH, assign, full, select, select_in_place, stretches
+from fiberfuse.kernels.index.runs import spans
 
 _LEAST_VIEWED = 512  # cells of a piece on average; a smaller one is not worth a call of its own
 

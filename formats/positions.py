@@ -10,18 +10,12 @@ import numpy as np
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
 from fiberfuse.formats.keys import Array, index_dtype
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.kernels.index.runs import spans
 
 FEWEST_GROUPS = 24  # that a sample must hold
 # Its multiples cover a range evenly, and fall in with no period of a pattern.
 GOLDEN_RATIO = 0.6180339887498949
 _SEARCH_COST = 16  # entries that could be written in the time of one binary search
-
-
-def spans(starts: Array, counts: Array) -> Array:
-    """The concatenation of range(start, start + count)."""
-    ends = np.cumsum(counts)
-    joined: Array = np.arange(counts.sum()) + np.repeat(starts - ends + counts, counts)
-    return joined
 
 
 def _parents(pos: Array, children: Array) -> Array:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from fiberfuse.errors import FormatError
 from fiberfuse.formats.keys import Array
+from fiberfuse.kernels.index.runs import starts_of
 from fiberfuse.runtime.lazy import computed_once
 
-
-def starts_of(sizes: Array) -> Array:
-    """Where each of some runs begins if they follow each other, and then where the last ends."""
-    starts = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
-    return starts
+# A program's tensors have few partitions, which meet many times. What follows from those of short
+# modes is remembered.
+SHORT_MODE = 2**9
 
 
 class Sectors:
@@ -88,12 +87,21 @@ class Sectors:
     def equals(self, other: Sectors) -> bool:
         return self is other or self.fingerprint == other.fingerprint
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sectors) and self.equals(other)
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
     def meet(self, other: Sectors) -> Sectors:
         """The coarsest partition in which every sector lies inside one of each."""
         if other.count <= 1 or self.equals(other):
             return self
         if self.count <= 1:
             return other
+        return (_shared_meet if self.extent <= SHORT_MODE else Sectors._meet)(self, other)
+
+    def _meet(self, other: Sectors) -> Sectors:
         if self.members is None and other.members is None:
             return Sectors(np.union1d(self.starts, other.starts))
         every = np.arange(self.extent)
@@ -103,6 +111,9 @@ class Sectors:
         """Each sector halved until no part is longer than `side`, so that any two tilings nest."""
         if not self.count or int(self.sizes.max()) <= side:
             return self
+        return (_shared_tiles if self.extent <= SHORT_MODE else Sectors._tiled)(self, side)
+
+    def _tiled(self, side: int) -> Sectors:
         parts = 2 ** np.ceil(np.log2(-(-self.sizes // side))).astype(np.int64)
         owners = np.repeat(np.arange(self.count), parts)
         numbers = np.arange(len(owners)) - starts_of(parts).take(owners)
@@ -116,6 +127,9 @@ class Sectors:
     def parents(self, finer: Sectors) -> tuple[Array, Array]:
         """For each sector of a finer partition: ours that holds it, and where it begins in that."""
         return self.locate(finer.firsts)
+
+
+_shared_meet, _shared_tiles = lru_cache(256)(Sectors._meet), lru_cache(256)(Sectors._tiled)
 
 
 def checked_sectors(starts: Array, members: Array | None, mode: int) -> Sectors:

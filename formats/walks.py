@@ -9,9 +9,10 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array, sort_words
 from fiberfuse.formats.pattern import Level, Pattern
-from fiberfuse.formats.positions import is_among, spans
+from fiberfuse.formats.positions import is_among
 from fiberfuse.formats.stretches import arange, concatenate, stretches, take
 from fiberfuse.formats.subscripts import Wanted
+from fiberfuse.kernels.index.runs import spans
 
 # Rising positions in one level. A range has step 1.
 Nodes: TypeAlias = range | Array

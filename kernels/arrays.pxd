@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from fiberfuse.kernels.scalars cimport Indices
+from fiberfuse.kernels.scalars cimport Indices, i64
 
 
 cdef inline Indices indices_of(cnp.ndarray array) except *:
@@ -24,3 +24,12 @@ cdef inline Indices indices_of(cnp.ndarray array) except *:
 
 cdef inline cnp.ndarray new_array(cnp.npy_intp length, int type_number):
     return cnp.PyArray_EMPTY(1, &length, type_number, 0)
+
+
+cdef inline cnp.ndarray as_int64(given):
+    """Contiguous, and a copy only where that takes one."""
+    return cnp.PyArray_FROM_OTF(given, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY)
+
+
+cdef inline i64* int64_items(cnp.ndarray array) noexcept:
+    return <i64*>cnp.PyArray_DATA(array)

@@ -11,10 +11,11 @@ from fiberfuse.estimation.laws import in_common, together
 from fiberfuse.estimation.summaries import Summary, laws_of, stored_share
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import BlockPattern
-from fiberfuse.formats.inclusions import Inclusion, compact, matches, numbered, positions_at
+from fiberfuse.formats.inclusions import Inclusion, compact, numbered, positions_at
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.sectors import Sectors
+from fiberfuse.kernels.index.runs import matches
 from fiberfuse.runtime.lazy import computed_once
 
 _MOST_BLOCKS = 2**22  # and pairs of them; each takes some hundred bytes of index work

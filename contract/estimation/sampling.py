@@ -17,13 +17,8 @@ from fiberfuse.estimation import costs
 from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.formats.keys import Array, pack, ranks, sort_words, unpack, word_ranges
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.positions import (
-    FEWEST_GROUPS,
-    columns_at,
-    node_count,
-    spans,
-    under_some_nodes,
-)
+from fiberfuse.formats.positions import FEWEST_GROUPS, columns_at, node_count, under_some_nodes
+from fiberfuse.kernels.index.runs import spans
 
 _ROWS = 2**15  # of a sample, which then stays in the cache
 _MOST_ROWS = 2**19  # to which joins may grow it before it is thinned

@@ -12,7 +12,8 @@ from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Views, numbered
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.sectors import starts_of
+from fiberfuse.kernels.index.block_tables import cells, nested_strides, partner_marks, run_strides
+from fiberfuse.kernels.index.runs import starts_of
 from fiberfuse.recording.blocked import fastest_last, move_blocks
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
@@ -49,21 +50,8 @@ def packed_views(
     groups: Sequence[tuple[Sequence[str], Array]],
 ) -> Views:
     """Each group of indices runs row by row, in steps of the stride beside it."""
-    strides = np.empty_like(pattern.grid)
-    for group, stride in groups:
-        for mode in map(indices.index, reversed(group)):
-            strides[mode] = stride
-            stride = stride * pattern.sizes[mode]
-    return Views(offsets, strides)
-
-
-def _marks(owners: Array, partners: Array, seed: int) -> Array:
-    """For each owner, a hash of the set of its partners."""
-    mixed = (partners.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    marks = np.zeros(int(owners.max()) + 1, np.uint64)
-    np.add.at(marks, owners, mixed ^ (mixed >> np.uint64(32)))
-    return marks
+    by_modes = [([*map(indices.index, group)], stride) for group, stride in groups]
+    return Views(offsets, nested_strides(pattern.sizes, by_modes))
 
 
 class MatrixSide:
@@ -89,10 +77,10 @@ class MatrixSide:
             self.cells(self.lines),
             self.cells(self.sums),
         )
-        marks = _marks(numbers, sum_of, 1)
+        marks = partner_marks(numbers, sum_of, count, 1)
         if pattern.nnz > 2 * PANEL:
-            by_mark, cells = np.argsort(marks, kind="stable"), np.diff(pattern.offsets)
-            before = starts_of(np.bincount(numbers, cells).astype(np.int64).take(by_mark))[:-1]
+            by_mark, values = np.argsort(marks, kind="stable"), np.diff(pattern.offsets)
+            before = starts_of(np.bincount(numbers, values).astype(np.int64).take(by_mark))[:-1]
             firsts = np.searchsorted(marks.take(by_mark), marks.take(by_mark))
             marks[by_mark] += ((before - before.take(firsts)) // PANEL).astype(np.uint64)
         self.merged_lines = Lines.merged(self.line_sizes, marks)
@@ -104,31 +92,24 @@ class MatrixSide:
         grids = [
             x.pattern.grid[[x.indices.index(index) for index in shared]] for x in (left, right)
         ]
-        sums = numbered([left.pattern.sectors[left.indices.index(i)] for i in shared], *grids)[1]
+        count, sums = numbered(
+            [left.pattern.sectors[left.indices.index(i)] for i in shared], *grids
+        )
         batch = [index for index in shared if index in kept]
         one, other = (
             MatrixSide(x, batch, kept, own) for x, own in zip((left, right), sums, strict=True)
         )
-        marks = _marks(one.sum_of, one.line_of, 1) + _marks(other.sum_of, other.line_of, 2**40)
+        marks = partner_marks(one.sum_of, one.line_of, count, 1)
+        marks += partner_marks(other.sum_of, other.line_of, count, 2**40)
         one.merged_sums = other.merged_sums = Lines.merged(one.sum_sizes, marks)
         return one, other
 
     def cells(self, indices: Sequence[str]) -> Array:
-        modes = [self.tensor.indices.index(index) for index in indices]
-        cells: Array = self.tensor.pattern.sizes[modes].prod(axis=0)
-        return cells
+        return cells(self.tensor.pattern.sizes, map(self.tensor.indices.index, indices))
 
     def run_stride(self, indices: Sequence[str]) -> Array | None:
-        """The one stride by which the indices advance together in each block; 0 for one cell."""
-        sizes, strides = self.tensor.pattern.sizes, self.tensor.views.strides
-        stride, cells = np.zeros(sizes.shape[1], np.int64), np.ones(sizes.shape[1], np.int64)
-        for mode in map(self.tensor.indices.index, reversed(indices)):
-            long = sizes[mode] > 1
-            stride = np.where(long & (cells == 1), strides[mode], stride)
-            if (long & (strides[mode] != stride * cells)).any():
-                return None
-            cells = cells * sizes[mode]
-        return stride
+        modes = [*map(self.tensor.indices.index, indices)]
+        return run_strides(self.tensor.pattern.sizes, self.tensor.views.strides, modes)
 
     def matrices(self, packs: bool, sums: Lines, order: Sequence[str]) -> Matrices | None:
         """With the summed indices in that order. None if the blocks cannot be taken so."""

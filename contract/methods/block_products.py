@@ -16,10 +16,9 @@ from fiberfuse.estimation import costs
 from fiberfuse.estimation.grids import GridJoin
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import BlockPattern
-from fiberfuse.formats.inclusions import Views, compact, matches
+from fiberfuse.formats.inclusions import Views, compact
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.positions import spans
-from fiberfuse.formats.sectors import starts_of
+from fiberfuse.kernels.index.runs import matches, spans, starts_of
 from fiberfuse.kernels.loops.spec import LONGEST_RUN
 from fiberfuse.methods.block_matrices import (
     Lines,

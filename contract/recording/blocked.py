@@ -11,6 +11,7 @@ from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion, Views, compact, positions_at
 from fiberfuse.formats.keys import Array
+from fiberfuse.kernels.index.block_tables import box_rows
 from fiberfuse.kernels.tape.spec import Kind
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored, narrowed
@@ -76,10 +77,7 @@ def combine_blocks(
     **how: Any,
 ) -> None:
     """Cell by cell. The `places` are those of out, left and perhaps right."""
-    table = np.zeros((sizes.shape[1], 1 + len(sizes), 4), np.int64)
-    table[:, 0, 0], table[:, 1:, 0] = how.get("accumulate", False), sizes.T
-    for column, (_, views) in enumerate(places, start=1):
-        table[:, 0, column], table[:, 1:, column] = views.offsets, views.strides.T
+    table = box_rows(sizes, [views for _, views in places], how.get("accumulate", False))
     buffers = tuple([buffer for buffer, _ in places])
     for scale in [1] if scales is None else np.unique(scales).tolist():
         rows = table if scales is None else table[scales == scale]

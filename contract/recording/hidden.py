@@ -11,7 +11,7 @@ from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.block_search import block_positions
 from fiberfuse.formats.inclusions import Views, compact
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.sectors import starts_of
+from fiberfuse.kernels.index.runs import starts_of
 from fiberfuse.recording.blocked import move_blocks
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, as_sparse, in_order, narrowed

@@ -5,14 +5,14 @@ Rows come in groups, of which no two write to the same place.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fiberfuse.estimation import costs
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.positions import spans
-from fiberfuse.formats.sectors import starts_of
+from fiberfuse.kernels.index.runs import spans, starts_of
 from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.runtime.threads import SMALLEST_SHARED_JOB
@@ -37,9 +37,8 @@ def record_matrices(recorder: Recorder, buffers: tuple[int, int, int], table: Ar
             recorder.pending.append(whole.operation(Kind.MATRICES, buffers, table))
             return
     groups = np.append(np.flatnonzero(table[:, ADDS] == 0), len(table))
-    firsts = table[groups[:-1]]
     work = matrix_costs(recorder, table[:, M], table[:, N], table[:, K])
-    cut = _cut(recorder, groups, work, np.maximum(firsts[:, M], firsts[:, N]))
+    cut = _cut(recorder, groups, work, lambda: table[groups[:-1], M : N + 1].max(axis=1))
     if cut.rows is not None:
         table = table[cut.rows]
         by_rows = table[:, M] >= table[:, N]
@@ -87,10 +86,10 @@ def record_boxes(
     groups = np.arange(len(table) + 1) if groups is None else groups
     cells = table[:, 1:, 0].prod(axis=1, dtype=np.float64)
     work = cells * costs.BOX_VALUE + costs.BOX
-    lengths = table[:, 1:, 0] * (table[:, 1:, 1] != 0)
-    cut = _cut(recorder, groups, work, lengths[groups[:-1]].max(axis=1, initial=1))
+    cut = _cut(recorder, groups, work, lambda: _kept_lengths(table[groups[:-1]]).max(1, initial=1))
     if cut.rows is not None:
-        table, lengths = table[cut.rows], lengths[cut.rows]
+        table = table[cut.rows]
+        lengths = _kept_lengths(table)
         rows = np.flatnonzero(cut.counts > 1)
         # The slowest loop that is long enough, so that the pieces share no cache line.
         strides = abs(table[rows, 1:, 1]) * (lengths[rows] >= cut.counts[rows, None])
@@ -103,6 +102,12 @@ def record_boxes(
     recorder.pending.append(
         operation._replace(modes=table.shape[1] - 1, fetches_ahead=is_far, **how)
     )
+
+
+def _kept_lengths(boxes: Array) -> Array:
+    """Of their loops, and 0 for those that are summed."""
+    lengths: Array = boxes[:, 1:, 0] * (boxes[:, 1:, 1] != 0)
+    return lengths
 
 
 class _Cut:
@@ -139,11 +144,14 @@ class _Cut:
         )
 
 
-def _cut(recorder: Recorder, groups: Array, work: Array, most: Array) -> _Cut:
+def _cut(recorder: Recorder, groups: Array, work: Array, most: Callable[[], Array]) -> _Cut:
     """`work` is that of each row, and `most` the pieces that each group can give."""
     work, threads = np.add.reduceat(work, groups[:-1]), recorder.threads
-    total, pieces = float(work.sum()), np.ceil(work / _LONGEST_PIECE)
-    if threads > 1 and total > SMALLEST_SHARED_JOB:
-        heavy = work > total / threads / _PIECES_PER_THREAD
-        pieces = np.where(heavy, np.ceil(pieces / threads) * threads, pieces)
-    return _Cut(groups, work, np.minimum(pieces, most).astype(np.int64))
+    total = float(work.sum())
+    is_shared = threads > 1 and total > SMALLEST_SHARED_JOB
+    heavy = total / threads / _PIECES_PER_THREAD if is_shared else np.inf
+    if work.max() <= min(heavy, _LONGEST_PIECE):
+        return _Cut(groups, work, None)
+    pieces = np.ceil(work / _LONGEST_PIECE)
+    pieces = np.where(work > heavy, np.ceil(pieces / threads) * threads, pieces)
+    return _Cut(groups, work, np.minimum(pieces, most()).astype(np.int64))

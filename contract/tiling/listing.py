@@ -9,8 +9,9 @@ import numpy as np
 
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packing import tied_alike
-from fiberfuse.formats.sectors import Sectors, starts_of
+from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import stretches
+from fiberfuse.kernels.index.runs import starts_of
 from fiberfuse.tiling.choice import Tiling
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.sectors import starts_of
+from fiberfuse.kernels.index.runs import starts_of
 from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.recording import tables
 from fiberfuse.recording.simplifying import is_flat, table_of

@@ -10,9 +10,9 @@ from fiberfuse.estimation.grids import one_block
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.positions import spans
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.kernels.index.runs import spans
 from fiberfuse.operands import Operand
 from fiberfuse.recording.stored import row_major_strides
 from fiberfuse.tiling.programs import Slots

@@ -11,9 +11,9 @@ import numpy as np
 from fiberfuse.errors import ShapeError
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.keys import Array
-from fiberfuse.formats.sectors import starts_of
 from fiberfuse.formats.tensor import wrap
 from fiberfuse.job import Job
+from fiberfuse.kernels.index.runs import starts_of
 from fiberfuse.kernels.ranges import take_flags
 from fiberfuse.kernels.tape.repeats import Repeats
 from fiberfuse.recording.sharing import LONGEST_PART

@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
 
-from fiberfuse.kernels.arrays cimport new_array
+from fiberfuse.kernels.arrays cimport as_int64, new_array
 from fiberfuse.kernels.signals cimport STRETCH, copy_bytes, stretch_end, stretches
 
 cnp.import_array()
@@ -37,10 +37,6 @@ ctypedef fused crd_t:
 ctypedef fused pos_t:
     int32_t
     int64_t
-
-
-cdef inline cnp.ndarray as_keys(keys):
-    return cnp.PyArray_FROM_OTF(keys, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY)
 
 
 cdef inline cnp.ndarray new_indices(int64_t count, bint wide):
@@ -91,7 +87,7 @@ def pack_word(columns, extents, int64_t count):
 
 def unpack_word(word, extents, cnp.ndarray rows):
     """Write the digits of the keys into the contiguous int64 `rows`, one row for each extent."""
-    cdef cnp.ndarray keys = as_keys(word)
+    cdef cnp.ndarray keys = as_int64(word)
     cdef int64_t stretch, i, row, rest, extent, n = cnp.PyArray_SIZE(keys)
     cdef const int64_t* source = <int64_t*>cnp.PyArray_DATA(keys)
     cdef int64_t* top = <int64_t*>cnp.PyArray_DATA(rows)
@@ -141,7 +137,7 @@ def split_level(word, int64_t extent, cnp.ndarray starts):
 
     `starts`, unless None, flags entries that begin a fiber because a higher word changes.
     """
-    cdef cnp.ndarray keys = as_keys(word)
+    cdef cnp.ndarray keys = as_int64(word)
     cdef int64_t fibers, n = cnp.PyArray_SIZE(keys)
     cdef bint wide_pos = n > INT32_MAX, wide_crd = extent - 1 > INT32_MAX
     cdef cnp.ndarray pos = new_indices(n + 1, wide_pos), crd = new_indices(n, wide_crd)

@@ -1,0 +1,9 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def starts_of(sizes: NDArray[Any]) -> NDArray[Any]: ...
+def spans(starts: NDArray[Any], counts: NDArray[Any]) -> NDArray[Any]: ...
+def matches(
+    keys: NDArray[Any], others: NDArray[Any], count: int
+) -> tuple[NDArray[Any], NDArray[Any]]: ...
