@@ -32,7 +32,7 @@ def _significant_cells(array: Array, tol: float) -> tuple[Word, Array]:
     for run in runs_of_cells(array):
         flags = significant(run, tol)
         bits.append(np.packbits(flags))
-        count += np.count_nonzero(flags)
+        count += int(np.count_nonzero(flags))
     positions, values, start, end = np.empty(count, np.int64), np.empty(count, array.dtype), 0, 0
     for run, packed in zip(runs_of_cells(array), bits, strict=True):
         kept = np.unpackbits(packed, count=len(run)).view(np.bool_).nonzero()[0]

@@ -121,14 +121,14 @@ class Inclusion:
             )
         ]
         # For each of the source's modes, unless nothing changes: its sector for each of the part's.
-        self.parents = [x and x.parents for x in self._nestings]
+        self.parents = [None if x is None else x.parents for x in self._nestings]
         in_order = modes is None or list(modes) == list(range(source.ndim))
         self.changes_nothing = in_order and all(parents is None for parents in self.parents)
 
     @computed_once
     def places(self) -> list[Array | None]:
         """As `parents`: where each member of the part's sectors lies in the source's sector."""
-        return [x and x.places for x in self._nestings]
+        return [None if x is None else x.places for x in self._nestings]
 
     @staticmethod
     def selecting(

@@ -147,9 +147,9 @@ def _estimate(
     values, shapes = max(largest / volume(extents), 1.0), [x.shape for x in _outputs(programs)]
     read = density * sum(volume(shapes[x.source][len(x.slots) :]) for x in programs.parts)
     passes = sum(len(x.terms + x.divisor) + 1 for x in programs.tile.statements)
-    modes = max(len(x.indices) for x in programs.tile.statements) - 1
-    blocks = min(density ** min(1 - modes, 0), values)  # as under a point group
-    rows = blocks * (values / blocks) ** (1 - 1 / max(modes, 1))
+    order = max(len(x.indices) for x in programs.tile.statements) - 1
+    blocks = min(density ** min(1 - order, 0), values)  # as under a point group
+    rows = blocks * (values / blocks) ** (1 - 1 / max(order, 1))
     each = costs.BOX_VALUE + 2 * costs.STORE * (values > _CACHED_VALUES)
     cost = passes * (values * each + rows * costs.BOX_ROW / 2 + (1 + blocks) * costs.BOX)
     outputs = [programs.tile.statements[x - len(programs.parts) - 1] for x in programs.tile.outputs]

@@ -185,9 +185,11 @@ cdef inline void run_patch(
     Operation* op, value_t* out, value_t* left, value_t* right, Edge inner, Edge outer, bint adds
 ) noexcept nogil:
     cdef i64 j
+    cdef double scale
     if value_t is double:
         if op.kind == Kind.BOX_MOVE and (inner.length < SHORT_ROW or inner.left != 1):
-            if moved_plane(out, left, inner, outer, coefficient_of(op, out) if op.scaled else 1, adds):
+            scale = coefficient_of(op, out) if op.scaled else 1
+            if moved_plane(out, left, inner, outer, scale, adds):
                 return
     for j in range(outer.length):
         if op.kind == Kind.BOX_MOVE:
