@@ -168,8 +168,8 @@ def converted_positions(operands: Sequence[Any], dtype: np.dtype[Any]) -> list[i
     working = working_dtype(dtype)
     return [
         position
-        for position, operand in enumerate(operands)
-        if not (is_read_as(operand.dtype, working) or _is_broadcast(operand))
+        for position, x in enumerate(operands)
+        if not (x.dtype is working or is_read_as(x.dtype, working) or _is_broadcast(x))
     ]
 
 

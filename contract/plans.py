@@ -23,14 +23,13 @@ from fiberfuse.options import Options, checked_options
 from fiberfuse.planning.planner import Planned
 from fiberfuse.planning.search.paths import Path, path_of
 from fiberfuse.preparation import Preparation, prepared
-from fiberfuse.reporting.asked import Asked
 from fiberfuse.scanning import sparsified
 from fiberfuse.specs import TensorSpec, is_labelled, summarized
 from fiberfuse.ties import Ties, ties_of_patterns
 from fiberfuse.tiling.choice import Tiling
 
 if TYPE_CHECKING:
-    from fiberfuse.reporting.figures import Figures
+    from fiberfuse.reporting.figures import Asked, Figures
     from fiberfuse.reporting.report import Report
 
 PICKLE_VERSION = 2  # which adds the notation's edition, and times to the report
@@ -117,7 +116,7 @@ class Plan:
         ties, tensors, preparation = _prepared(*self._bound(operands, named))
         planned = preparation.take_plan(tensors)
         asked = _asked(self._call, ties, tensors, preparation)
-        return Report(profiled(asked, planned, tensors))
+        return Report(profiled(asked(), planned, tensors))
 
     def _bound(
         self, operands: tuple[Any, ...], named: Mapping[str, Any]
@@ -258,15 +257,25 @@ def _prepared(call: Call, operands: Sequence[Any]) -> tuple[Ties, Sequence[Any],
     return call.ties or Ties(), operands, preparation
 
 
-def _asked(call: Call, ties: Ties, operands: Sequence[Any], preparation: Preparation) -> Asked:
+def _asked(
+    call: Call, ties: Ties, operands: Sequence[Any], preparation: Preparation
+) -> Callable[[], Asked]:
+    """It holds no operand, and loads nothing of the reports until it is called."""
+    text, spaces = call.expression.text, call.options.spaces
     sizes, looks = [*map(stored_size, operands)], preparation.tying or any(ties)
-    return Asked(call.expression.text, call.options.spaces, sizes, looks)
+
+    def asked() -> Asked:
+        from fiberfuse.reporting.figures import Asked
+
+        return Asked(text, spaces, sizes, looks)
+
+    return asked
 
 
-def _figures(asked: Asked, planner: Callable[[], Planned]) -> Figures:
+def _figures(asked: Callable[[], Asked], planner: Callable[[], Planned]) -> Figures:
     from fiberfuse.reporting.survey import foreseen
 
-    return foreseen(asked, planner())
+    return foreseen(asked(), planner())
 
 
 def _is_filled_array(operand: Operand) -> bool:

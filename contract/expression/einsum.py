@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from fiberfuse.errors import ExpressionError, ShapeError
@@ -92,6 +93,10 @@ class EinsumExpression(Expression):
 
     def _indices(self, shapes: Sequence[Shape]) -> tuple[list[Indices], Indices]:
         """An index for each mode of each operand and of the output."""
+        orders = [*map(len, shapes)]
+        is_plain = not self._has_ellipsis and max(*orders, len(self._output)) <= MAX_ORDER
+        if is_plain and orders == [*map(len, self._inputs)]:
+            return [*map(tuple, self._inputs)], tuple(self._output)
         inputs = []
         widest = 0
         for number, (labels, shape) in enumerate(zip(self._inputs, shapes, strict=True)):
@@ -176,7 +181,11 @@ def _spelt_out(labels: str, hidden: int) -> Indices:
 
 def _extents(inputs: Sequence[Indices], shapes: Sequence[Shape]) -> dict[str, int]:
     """Size 1 broadcasts between operands, but not along a diagonal of one."""
-    extents: dict[str, int] = {}
+    labels, sizes = [*chain(*inputs)], [*chain(*shapes)]
+    extents = dict(zip(labels, sizes, strict=True))
+    if [*map(extents.__getitem__, labels)] == sizes:
+        return extents
+    extents = {}
     owners: dict[str, int] = {}
     for number, (indices, shape) in enumerate(zip(inputs, shapes, strict=True)):
         own: dict[str, int] = {}

@@ -27,6 +27,7 @@ from fiberfuse.recording.tables import record_matrices
 from fiberfuse.recording.tapes import BLAS_THREADS_FROM
 
 _IDLE_LANES = 0.2  # of those in use, which a panel's rows may leave over
+_CACHE_LINE = 8  # values
 _LONG_ROWS = 256  # for each offset in a long table, which is then small beside the array
 
 
@@ -67,7 +68,7 @@ def record_product(
     sides = ((left, rows), (right, columns)) if k > 1 else ()
     copied = [x for x, lines in sides if _as_matrix(x, lines, sums, extents) is None]
     as_matrices += sum([costs.BOX + x.nnz * 2 * costs.MOVE for x in copied])
-    if (copied or any_order) and k <= DEEPEST_PANEL:
+    if (copied or any_order) and k <= DEEPEST_PANEL and _gathers_well(left_order, roles, extents):
         in_panels = costs.panels(b * (m + -m % _lanes(recorder)), n, k)
     if in_panels < min(as_matrices, in_loops):
         result = _record_panels(recorder, left, right, roles)
@@ -86,6 +87,14 @@ def record_product(
     return Dense(
         result.buffer, (*units, *result.indices), ones + result.shape, ones + result.strides
     )
+
+
+def _gathers_well(order: list[str], roles: _Roles, extents: Strides) -> bool:
+    """Rows that lie a cache line apart are slow to gather. Other loops run along what lies between
+    them, if that is a batch or the sum of a dot product."""
+    if not order or extents[order[-1]] < _CACHE_LINE or order[-1] in roles.rows:
+        return True
+    return order[-1] in roles.sums and bool(roles.columns)
 
 
 def _lanes(recorder: Recorder) -> int:

@@ -84,6 +84,8 @@ def _picks_as_sums(operations: list[Operation], sizes: Sequence[int]) -> list[Op
     """Picking distinct entries of a short list's result is adding them to zeros, which the list
     can then do itself."""
     lists = {op.out for op in operations if op.kind == Kind.LIST and op.inner_count <= _SHORT_LIST}
+    if not lists:
+        return operations
     writes, reads = Counter(op.out for op in operations), Counter(op.left for op in operations)
     zeroed, rewritten = {op.out for op in operations if op.kind == Kind.ZERO}, []
     for op in operations:

@@ -59,14 +59,13 @@ def _scratch_layout(
         if op.out in waiting:
             waiting.remove(op.out)
             size = -(-sizes[op.out] // 8) * 8
-            fitting = next((n for n, gap in enumerate(gaps) if gap[1] - gap[0] >= size), None)
-            if fitting is None:
+            for place, (start, stop) in enumerate(gaps):
+                if start + size <= stop:
+                    gaps[place : place + 1] = [(start + size, stop)] * (start + size < stop)
+                    break
+            else:
                 start = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
                 top = start + size
-            else:
-                start, stop = gaps.pop(fitting)
-                if start + size < stop:
-                    gaps.insert(fitting, (start + size, stop))
             spans[op.out] = start, start + size
         for buffer in {op.left, op.right, op.out}:
             if buffer in spans and last_use[buffer] == number:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 # An int wherever 64 bits can hold it.
 Count = int | float
@@ -13,6 +14,15 @@ def count(estimate: float) -> Count:
     if estimate >= 2**63:
         return float(estimate)
     return max(round(float(estimate)), int(estimate > 0))
+
+
+class Asked(NamedTuple):
+    """What a report needs of the call itself. `sizes` are each operand's values and bytes."""
+
+    text: str
+    spaces: Mapping[Any, Any] | None
+    sizes: Sequence[tuple[float, float]]
+    looks_for_ties: bool
 
 
 class OperandFigures(TypedDict):

@@ -14,9 +14,8 @@ from fiberfuse.operands import Operand, layout_of, readable, values_of
 from fiberfuse.planning.planner import Planned
 from fiberfuse.recording.recorder import Routine
 from fiberfuse.recording.recording import Recording
-from fiberfuse.reporting.asked import Asked
 from fiberfuse.reporting.counts import Counts
-from fiberfuse.reporting.figures import Figures, ProfileFigures, Unplanned
+from fiberfuse.reporting.figures import Asked, Figures, ProfileFigures, Unplanned
 from fiberfuse.reporting.survey import survey
 from fiberfuse.scheduling.building import Builder
 from fiberfuse.scheduling.schedule import Step

@@ -13,9 +13,9 @@ from fiberfuse.estimation.summaries import Summary
 from fiberfuse.methods.stages import Stage
 from fiberfuse.planning.graph import Product, Sum
 from fiberfuse.planning.planner import Planned
-from fiberfuse.reporting.asked import Asked
 from fiberfuse.reporting.counts import Counts
 from fiberfuse.reporting.figures import (
+    Asked,
     Blame,
     Factored,
     Figures,

@@ -12,7 +12,7 @@ from fiberfuse.planning.dense_networks import DenseNetwork
 from fiberfuse.recording.products import record_product
 from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.recording import ArrayLayout, Recording, Result
-from fiberfuse.recording.stored import Dense
+from fiberfuse.recording.stored import Dense, extents_of
 from fiberfuse.recording.tapes import renumbered
 
 
@@ -71,10 +71,11 @@ class _Products:
 
 def _factor(buffer: int, indices: Indices, array: Array) -> Dense:
     """A repeated index runs along a diagonal."""
+    size = array.itemsize
+    whole = Dense(buffer, indices, array.shape, tuple([n // size for n in array.strides]))
+    if len({*indices}) == len(indices):
+        return whole
     strides = dict.fromkeys(indices, 0)
-    for index, stride in zip(indices, array.strides, strict=True):
-        strides[index] += stride // array.itemsize
-    shape = array.shape
-    if len(strides) < len(indices):
-        shape = tuple([shape[indices.index(index)] for index in strides])
-    return Dense(buffer, tuple(strides), shape, tuple(strides.values()))
+    for index, stride in zip(indices, whole.strides, strict=True):
+        strides[index] += stride
+    return Dense(buffer, (*strides,), (*extents_of(whole).values(),), (*strides.values(),))

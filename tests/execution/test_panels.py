@@ -45,6 +45,12 @@ def test_the_deepest_sum_and_one_beyond_it(depth):
     np.testing.assert_array_equal(first, np.einsum("ajbk,kjc->abc", *arrays))
 
 
+def test_a_long_batch_along_the_fastest_mode_keeps_its_contiguous_loops():
+    arrays = [np.ones((32, 4, 64)), np.ones((4, 64))]
+    (tape,) = forced_runner("ijb,jb->ib", arrays)[0].recording.routines
+    assert [op.kind for op in tape.spec.operations] == [Kind.STRIDED]
+
+
 def test_an_infinity_reaches_only_its_own_entries():
     large, small = np.ones((3, 2, 3, 2, 3, 2, 3)), np.ones((2, 2, 2, 5))
     large[-1, 0, -1, 1, -1, 0, -1], small[0, 0, 0, 4] = np.inf, np.nan
