@@ -16,7 +16,15 @@ from fiberfuse.formats.pattern import DENSE, Content, Pattern, compressed
 from fiberfuse.formats.positions import columns_at, coordinates_at
 from fiberfuse.formats.stretches import concatenate, copied, select, stretches, take
 from fiberfuse.formats.subscripts import Gather, Selection
-from fiberfuse.formats.walks import Nodes, Reordering, as_array, best_order, children, walk
+from fiberfuse.formats.walks import (
+    Nodes,
+    Reordering,
+    as_array,
+    best_order,
+    children,
+    positions_among,
+    walk,
+)
 from fiberfuse.kernels.index.runs import spans
 
 _ENTRIES_PER_CHUNK = 4096
@@ -67,9 +75,7 @@ def selected_positions(pattern: Pattern, selection: Selection) -> Array:
     """Those of `find`, without the coordinates where the walk alone decides."""
     if selection.gathers:
         return find(pattern, selection).positions
-    source, origins = best_order(pattern, selection.wanted)
-    positions = as_array(walk(source, selection.wanted))
-    return positions if origins is None else take(origins, positions)
+    return positions_among(pattern, selection.wanted)
 
 
 def _coordinates(pattern: Pattern, nodes: Nodes) -> list[Array]:

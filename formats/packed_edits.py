@@ -3,8 +3,9 @@
 import numpy as np
 
 from fiberfuse.errors import OptionError
-from fiberfuse.formats import packed_arithmetic
+from fiberfuse.formats import assignments, packed_arithmetic
 from fiberfuse.formats.assignments import Assignment
+from fiberfuse.formats.block_pattern import AnyContent
 from fiberfuse.formats.edits import Inserts
 from fiberfuse.formats.indexing import find
 from fiberfuse.formats.keys import Array, pack, ranks, unpack
@@ -12,6 +13,7 @@ from fiberfuse.formats.layouts import Layout
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.formats.packed_layouts import convert_like, excerpt, from_orbits
+from fiberfuse.formats.packed_moves import signed
 from fiberfuse.formats.packing import (
     PackedPattern,
     StoredContent,
@@ -36,9 +38,34 @@ def with_inserts(pattern: PackedPattern, data: Array, inserts: Inserts) -> Store
     return _plus(pattern, data, *_orbits(pattern, coords, values))
 
 
+def written_in_place(pattern: PackedPattern, assigned: Assignment) -> tuple[Array, Array] | None:
+    """As `assignments.written_in_place`, of the stored values."""
+    assert assigned.selection
+    whole, numbers = _numbered(pattern, assigned.selection)
+    if (written := assignments.written_in_place(whole, assigned)) is None:
+        return None
+    _assigned_orbits(pattern, assigned)
+    numbers = take(numbers, written[0])
+    stored = np.flatnonzero(numbers)
+    numbers = take(numbers, stored)
+    return abs(numbers) - 1, signed(written[1], stored, np.sign(numbers))
+
+
 def with_assignment(pattern: PackedPattern, data: Array, assigned: Assignment) -> StoredContent:
     """The pattern stays if it can, and `data` is left as it is."""
     assert assigned.selection
+    added, values = _assigned_orbits(pattern, assigned)
+    stays = np.ones(pattern.nnz, bool)
+    stays[_covered(pattern, assigned.selection)] = False
+    if isinstance(pattern, PackedBlocks):
+        return _plus(pattern, np.where(stays, data, data.dtype.type(0)), added, values)
+    rest = PackedEntries(subset(pattern.stored, np.flatnonzero(stays)), pattern.symmetry)
+    result, values = convert_like(pattern, *_plus(rest, select(data, stays), added, values))
+    return pattern if result.fingerprint == pattern.fingerprint else result, values
+
+
+def _assigned_orbits(pattern: PackedPattern, assigned: Assignment) -> tuple[PackedEntries, Array]:
+    """Refuses values that contradict the symmetry."""
     order = list(pattern.mode_order)
     extents = [pattern.shape[mode] for mode in order]
     rows = unpack(assigned.words, extents)
@@ -49,13 +76,7 @@ def with_assignment(pattern: PackedPattern, data: Array, assigned: Assignment) -
     coords = rows.take(firsts, axis=1)[np.argsort(order)]
     added, values = _orbits(pattern, coords, take(assigned.values, firsts))
     _require_consistent(added, values, assigned)
-    stays = np.ones(pattern.nnz, bool)
-    stays[_covered(pattern, assigned.selection)] = False
-    if isinstance(pattern, PackedBlocks):
-        return _plus(pattern, np.where(stays, data, data.dtype.type(0)), added, values)
-    rest = PackedEntries(subset(pattern.stored, np.flatnonzero(stays)), pattern.symmetry)
-    result, values = convert_like(pattern, *_plus(rest, select(data, stays), added, values))
-    return pattern if result.fingerprint == pattern.fingerprint else result, values
+    return added, values
 
 
 def _orbits(pattern: PackedPattern, coords: Array, values: Array) -> tuple[PackedEntries, Array]:
@@ -71,9 +92,14 @@ def _plus(
     return result
 
 
+def _numbered(pattern: PackedPattern, selection: Selection) -> AnyContent:
+    """An excerpt whose values count the stored ones from 1, with the signs between them."""
+    return excerpt(pattern, arange(pattern.nnz + 1)[1:], selection.wanted)
+
+
 def _covered(pattern: PackedPattern, selection: Selection) -> Array:
     """The positions of the stored values that stand for an entry of the part."""
-    whole, numbers = excerpt(pattern, arange(pattern.nnz + 1)[1:], selection.wanted)
+    whole, numbers = _numbered(pattern, selection)
     numbers = take(numbers, find(whole, selection).positions)
     return abs(select(numbers, numbers != 0)) - 1
 

@@ -24,6 +24,7 @@ from fiberfuse.runtime.lazy import computed_once
 _IMAGES_AT_ONCE = 2**14  # their scratch must be small beside any memory limit
 _FEWEST_ORBITS = 64  # at once, however large the group
 
+Images = tuple[Word, Array, Array]  # rows of coordinates in mode order, origins, and signs
 _Cuts = Mapping[int, range | Array]  # the coordinates that are wanted, by level
 
 
@@ -94,25 +95,26 @@ class PackedEntries:
         return whole
 
     def images_among(
-        self, wanted: Sequence[range | Array | None]
-    ) -> Iterator[tuple[Word, Array, Array]]:
+        self, wanted: Sequence[range | Array | None], candidates: Array | None = None
+    ) -> Iterator[Images]:
         """The whole tensor's entries that have a wanted coordinate on every mode, a few at a time.
 
-        They come in no order, as rows of coordinates in `mode_order`, origins and signs.
+        They come in no order. If there are `candidates`, only the values at those positions count.
         """
         order, extents = self.mode_order, [self.shape[mode] for mode in self.mode_order]
         cuts = {order.index(mode): kept for mode, kept in enumerate(wanted) if kept is not None}
         symmetry = self.symmetry.on(order)
         steps = [*symmetry.steps()]
         most = max(_IMAGES_AT_ONCE // symmetry.order, _FEWEST_ORBITS)
-        for stretch in stretches(self.nnz, _IMAGES_AT_ONCE):
-            columns = columns_at(self.stored, np.arange(stretch.start, stretch.stop), order)
+        for at in stretches(self.nnz if candidates is None else len(candidates), _IMAGES_AT_ONCE):
+            positions = np.arange(at.start, at.stop) if candidates is None else candidates[at]
+            columns = columns_at(self.stored, positions, order)
             rows = [columns[mode] for mode in order]
             orbits = np.flatnonzero(_may_reach(rows, cuts, steps))
             for some in (orbits[part] for part in stretches(len(orbits), most)):
                 least = pack([row.take(some) for row in rows], extents, len(some))
                 words, origins, signs = self._images(least, cuts)
-                yield unpack(words, extents), stretch.start + some.take(origins), signs
+                yield unpack(words, extents), positions.take(some.take(origins)), signs
 
     @computed_once
     def sample(self) -> Pattern:

@@ -1,6 +1,6 @@
 """Tensors that may be packed, in another layout or cut down to a part of their entries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fiberfuse.formats.inclusions import Inclusion, distinct_blocks
 from fiberfuse.formats.keys import Array, pack, ranks, unpack
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.packed_blocks import PackedBlocks, has_long_modes
-from fiberfuse.formats.packed_entries import PackedEntries
+from fiberfuse.formats.packed_entries import Images, PackedEntries
 from fiberfuse.formats.packed_moves import kept_values, plain_values, scattered, signed
 from fiberfuse.formats.packing import (
     PackedPattern,
@@ -25,10 +25,11 @@ from fiberfuse.formats.packing import (
     with_symmetry,
 )
 from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.positions import is_among, places_in
+from fiberfuse.formats.positions import is_among
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import STRETCH, concatenate, stretches
 from fiberfuse.formats.symmetry import Symmetry
+from fiberfuse.formats.walks import positions_among
 
 
 def stored_layout(pattern: StoredPattern) -> Layout:
@@ -118,7 +119,8 @@ def convert_like(model: StoredPattern, pattern: StoredPattern, data: Array) -> S
 def excerpt(pattern: StoredPattern, data: Array, wanted: Sequence[range | Array]) -> AnyContent:
     """Unpacked, and of the same shape. It may lack entries that are not wanted on some mode."""
     if isinstance(pattern, PackedEntries):
-        return unpacked_entries(pattern, data, wanted, stored_layout(pattern))
+        images = pattern.images_among(wanted, _candidates(pattern, wanted))
+        return of_images(pattern.shape, stored_layout(pattern), images, data)
     if not isinstance(pattern, PackedBlocks):
         return pattern, data
     whole = pattern.whole
@@ -133,25 +135,26 @@ def excerpt(pattern: StoredPattern, data: Array, wanted: Sequence[range | Array]
     return part, plain_values(part, pattern, data)
 
 
-def unpacked_entries(
-    pattern: PackedEntries,
-    data: Array,
-    wanted: Sequence[range | Array | None],
-    layout: Layout,
-    renumbered: bool = False,
-) -> AnyContent:
-    """Those that are wanted on every mode, in memory that follows their number.
+def _candidates(pattern: PackedEntries, wanted: Sequence[range | Array]) -> Array | None:
+    """The stored entries that have a wanted coordinate of the narrowest mode on one tied to it."""
+    shape, ties = pattern.shape, pattern.symmetry.ties
+    narrowest = min(range(pattern.ndim), key=lambda mode: len(wanted[mode]) / (shape[mode] or 1))
+    if len(wanted[narrowest]) * ties.count(ties[narrowest]) >= shape[narrowest]:
+        return None
+    found = []
+    for mode in (mode for mode, tie in enumerate(ties) if tie == ties[narrowest]):
+        moved = [wanted[narrowest] if m == mode else range(n) for m, n in enumerate(shape)]
+        found.append(positions_among(pattern.stored, moved))
+    return ranks([concatenate(found).astype(np.int64)], [pattern.nnz])[0][0]
 
-    If `renumbered`, coordinates become their places in the wanted ranges.
-    """
-    order = pattern.mode_order
-    cuts = {m: kept for m, kept in enumerate(wanted) if renumbered and isinstance(kept, range)}
-    shape = tuple([len(cuts[m]) if m in cuts else n for m, n in enumerate(pattern.shape)])
-    extents = [shape[mode] for mode in order]
-    found = [(data[:0], *pack(np.empty((len(order), 0), np.int64), extents, 0))]
-    for rows, origins, signs in pattern.images_among(wanted):
-        for mode, cut in cuts.items():
-            rows[order.index(mode)] = places_in(cut, rows[order.index(mode)])[0]
+
+def of_images(
+    shape: tuple[int, ...], layout: Layout, images: Iterable[Images], data: Array
+) -> AnyContent:
+    """From those of `PackedEntries.images_among`."""
+    extents = [shape[mode] for mode in layout.mode_order]
+    found = [(data[:0], *pack(np.empty((len(shape), 0), np.int64), extents, 0))]
+    for rows, origins, signs in images:
         found.append((signed(data, origins, signs), *pack(rows, extents, len(signs))))
     values, *words = map(concatenate, zip(*found, strict=True))
     del found

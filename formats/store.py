@@ -166,11 +166,13 @@ class Store:
         if not isinstance(waiting, Assignments):
             pattern = self.pattern
             if isinstance(pattern, PackedPattern):
-                return self._replace(*packed_edits.with_assignment(pattern, self.data, assigned))
-            written = written_in_place(pattern, assigned)
+                written = packed_edits.written_in_place(pattern, assigned)
+            else:
+                written = written_in_place(pattern, assigned)
             if written is not None:
-                complete([partial(put, self._writable_values(), *written)])
-                return
+                return complete([partial(put, self._writable_values(), *written)])
+            if isinstance(pattern, PackedPattern):
+                return self._replace(*packed_edits.with_assignment(pattern, self.data, assigned))
             waiting = Assignments()
         waiting.add(assigned)
         self._inserts = waiting

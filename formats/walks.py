@@ -63,6 +63,13 @@ def walk(pattern: Pattern, wanted: Sequence[Wanted]) -> Nodes:
     return nodes
 
 
+def positions_among(pattern: Pattern, wanted: Sequence[Wanted]) -> Array:
+    """Those of a walk in the best order, so they need not rise."""
+    source, origins = best_order(pattern, wanted)
+    positions = as_array(walk(source, wanted))
+    return positions if origins is None else take(origins, positions)
+
+
 def _charge(pattern: Pattern, order: tuple[int, ...], cost: int) -> None:
     """Sort a copy once the scans that it would have spared have cost as much as the sort."""
     kept = pattern.reorderings

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
+from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
 from fiberfuse.formats.keys import Array, pack, sort_words
 from fiberfuse.formats.layouts import Layout
 from fiberfuse.formats.packed_blocks import PackedBlocks
-from fiberfuse.formats.packed_entries import PackedEntries
-from fiberfuse.formats.packed_layouts import unpacked_entries
+from fiberfuse.formats.packed_entries import Images, PackedEntries
+from fiberfuse.formats.packed_layouts import of_images
 from fiberfuse.formats.packed_moves import plain_values
 from fiberfuse.formats.packing import indexed
 from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed
@@ -37,8 +37,7 @@ def part_of(operand: Operand, ranges: Ranges) -> Operand:
         return view
     pattern, ranges = operand.pattern, ranges[: operand.ndim]
     if isinstance(pattern, PackedEntries):
-        levels = Layout(pattern.mode_order, (False,) * pattern.ndim)
-        inside, values = unpacked_entries(pattern, operand.data, ranges, levels, renumbered=True)
+        inside, values = _unpacked_part(pattern, operand.data, ranges)
         return wrap(with_unit_modes(inside, added), values)
     plain = indexed(pattern)
     part = located_part(plain, ranges)
@@ -50,6 +49,20 @@ def part_of(operand: Operand, ranges: Ranges) -> Operand:
     else:
         values = part.take(operand.data)
     return wrap(with_unit_modes(part.pattern, added), values)
+
+
+def _unpacked_part(pattern: PackedEntries, data: Array, ranges: Ranges) -> AnyContent:
+    order = pattern.mode_order
+
+    def renumbered(images: Images) -> Images:
+        for row, mode in zip(images[0], order, strict=True):
+            if cut := ranges[mode]:
+                row[:] = places_in(cut, row)[0]
+        return images
+
+    shape = tuple(n if x is None else len(x) for x, n in zip(ranges, pattern.shape, strict=True))
+    images = map(renumbered, pattern.images_among(ranges))
+    return of_images(shape, Layout(order, (False,) * len(order)), images, data)
 
 
 class EntryPart(NamedTuple):

@@ -279,3 +279,20 @@ def test_tensors_without_nonzeros(layout, extent):
         for same in (t, t.T, t + t.prune(), abs(t), t[:], t.with_layout("blocks"), t @ t):
             assert_is(same, zeros)
         assert t.norm() == 0 and not np.signbit(t.todense()).any()
+
+
+@pytest.mark.parametrize("layout", ["csf", "coo", "blocks"])
+def test_rows_are_read_and_written_without_a_pass_over_the_pattern(layout, monkeypatch):
+    rng = np.random.default_rng(0)
+    array = np.kron(np.eye(3), np.ones((20, 20)))[:, :, None] * rng.random((60, 60, 4))
+    array -= array.swapaxes(0, 1)
+    t = ff.SparseTensor.from_dense(array, layout=layout).with_symmetry({(1, 0, 2): -1})
+    data = t.data
+    monkeypatch.delattr("fiberfuse.formats.packed_edits.with_assignment")
+    for row in rng.permutation(60)[:30].tolist():
+        assert_is(t[:, row], array[:, row])
+        t[row] = 2 * array[row]
+        array[row] *= 2
+        array[:, row] *= 2
+    assert_is(t, array)
+    assert t.data is data
