@@ -42,7 +42,8 @@ class Sectors:
         _, firsts, numbers = np.unique(labels, return_index=True, return_inverse=True)
         numbers = np.argsort(np.argsort(firsts)).take(numbers)
         contiguous = (numbers[1:] >= numbers[:-1]).all()
-        members = None if contiguous else np.argsort(numbers, kind="stable")
+        narrow = numbers.astype(np.min_scalar_type(len(firsts)))  # which NumPy sorts by radix
+        members = None if contiguous else np.argsort(narrow, kind="stable")
         return Sectors(starts_of(np.bincount(numbers)), members)
 
     @property
@@ -61,7 +62,9 @@ class Sectors:
     @computed_once
     def _places(self) -> Array:
         assert self.members is not None
-        return np.argsort(self.members)
+        places = np.empty(self.extent, np.int64)
+        places[self.members] = np.arange(self.extent)
+        return places
 
     def locate(self, coordinates: Array) -> tuple[Array, Array]:
         """The sector of each coordinate, and its place within that sector."""
