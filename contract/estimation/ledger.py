@@ -69,6 +69,11 @@ def sorting_bytes(shape: Sequence[int]) -> int:
     return SORTING + 2 * (key_bytes(shape) - KEY)
 
 
+def levelling_bytes(shape: Sequence[int]) -> int:
+    """For each entry, beside the levels that are being derived from whole coordinates."""
+    return 2 * key_bytes(shape)
+
+
 def unpacking_bytes(shape: Sequence[int]) -> int:
     """For each entry of a whole tensor, while its pattern is worked out from packed entries."""
     return sorting_bytes(shape) + key_bytes(shape) + POSITION * len(shape)

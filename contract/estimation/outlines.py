@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from fiberfuse.estimation.ledger import unpacking_bytes
+from fiberfuse.estimation.ledger import level_bytes, levelling_bytes, unpacking_bytes
 from fiberfuse.estimation.statistics import LONGEST_PROFILE, PatternStatistics, Statistics, volume
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packed_entries import PackedEntries
-from fiberfuse.formats.pattern import Pattern, keyed_depth
+from fiberfuse.formats.pattern import CoordinatePattern, Pattern, keyed_depth
 
 COUNTING_BYTES = 16  # for each entry, for an operand's degrees and distinct coordinates
 _PROFILING_BYTES = 96  # for each coordinate: degrees, their products, and loads
@@ -60,5 +60,8 @@ def affordable(known: Statistics, room: float) -> Statistics:
         return known
     # Dense trailing levels are not read.
     entries = known.nnz / max(volume(known.shape[mode] for mode in _dense_tail(known.pattern)), 1.0)
-    needed = max(entries * COUNTING_BYTES, _profiled_coordinates(known) * _PROFILING_BYTES)
+    counting = entries * COUNTING_BYTES
+    if isinstance(known.pattern, CoordinatePattern):
+        counting += entries * levelling_bytes(known.shape) + level_bytes(entries, known.shape)
+    needed = max(counting, _profiled_coordinates(known) * _PROFILING_BYTES)
     return known if needed <= room else Outline(known.pattern)

@@ -9,6 +9,7 @@ from fiberfuse.runtime import memory
 
 # Below this, the interpreter's own objects outweigh a slice's arrays.
 _SMALLEST_SLICE = 2**17
+_SLICING_ITSELF = 3e6  # its code, its plans, and what the allocator keeps of them
 _SLICES_AT_ONCE = 4  # that an executor can run within the limit
 _LARGEST_CACHE = 2**30  # bytes; a process should not keep more without being asked
 
@@ -78,6 +79,7 @@ class Budget(NamedTuple):
         was already counted in the room for its piece.
         """
         shared = self.for_a_result if streamed else self.limit - reserved
+        shared -= 0 if nested else min(_SLICING_ITSELF, shared / 8)
         return Budget(max(shared, self.for_a_result if nested else self.least_for_slices)).usable()
 
     def for_one_slice(self, spread: bool) -> Budget:

@@ -16,17 +16,19 @@ from fiberfuse.estimation.ledger import (
     Holding,
     Ledger,
     key_bytes,
+    level_bytes,
+    levelling_bytes,
     sorting_bytes,
     tensor_bytes,
     unpacking_bytes,
 )
 from fiberfuse.estimation.networks import Network
-from fiberfuse.estimation.outlines import COUNTING_BYTES
+from fiberfuse.estimation.outlines import COUNTING_BYTES, pattern_of
 from fiberfuse.estimation.selection import Selection
 from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.methods.joins import short_join
 from fiberfuse.methods.stages import Factors, Stage
 from fiberfuse.planning.graph import Conjugate, Given, Quotient, Sum
@@ -197,20 +199,28 @@ class _Accountant:
                 ledger.recorded(known.nnz * ledger.itemsize, indices)
             if known.symmetry:  # its values are copied into blocks
                 held = held._replace(values=ledger.allocate(known.held * ledger.itemsize, indices))
-            if work.position < len(self.operands) and self.operands[work.position].packed:
-                ledger.scratch(known.nnz * unpacking_bytes(known.shape), indices)
-                each = (
-                    ledger.itemsize + KEY + 2 * POSITION
-                )  # its origin, and the list that moves it
-                ledger.recorded(tensor_bytes(known.nnz, known.shape, each), indices)
+            if work.position < len(self.operands):
+                self.levels(self.operands[work.position], indices)
             if known.blocks and self.lifts(work.position):
                 ledger.scratch(known.nnz * COUNTING_BYTES, indices)
                 ledger.recorded(known.nnz * (ledger.itemsize + POSITION), indices)
-            ledger.scratch(known.nnz * COUNTING_BYTES * known.is_indexed, indices)
+            if self.job.replayed:  # a slice counts only the factors that its budget has room for
+                ledger.scratch(known.nnz * COUNTING_BYTES * known.is_indexed, indices)
         elif known.is_indexed:
             ledger.scratch(known.nnz * 2 * KEY * len(indices), indices)
             ledger.recorded(known.nnz * (KEY * len(indices) + KEY + POSITION), indices)
         return held if isinstance(work, Given) or known.dense else held._replace(order=None)
+
+    def levels(self, operand: Statistics, indices: Indices) -> None:
+        """Those that packed entries and whole coordinates must first be given."""
+        ledger, nnz, shape = self.ledger, operand.nnz, operand.shape
+        if operand.packed:
+            ledger.scratch(nnz * unpacking_bytes(shape), indices)
+            each = ledger.itemsize + KEY + 2 * POSITION  # its origin, and the list that moves it
+            ledger.recorded(tensor_bytes(nnz, shape, each), indices)
+        elif isinstance(pattern_of(operand), CoordinatePattern):
+            ledger.scratch(nnz * levelling_bytes(shape), indices)
+            ledger.allocate(level_bytes(nnz, shape), indices, replayed=False)
 
     def lifts(self, position: int) -> bool:
         return position < len(self.operands) and self.operands[position].blocks is None

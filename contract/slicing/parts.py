@@ -130,9 +130,11 @@ def _subtrees(pattern: Pattern, cut: range) -> tuple[Pattern, int]:
     shape = (*pattern.shape[:top], len(cut), *pattern.shape[top + 1 :])
     if isinstance(pattern, CoordinatePattern):
         start, stop = _span(pattern.coords[top], cut)
-        coords = pattern.coords[:, start:stop].copy()
-        coords[top] -= cut.start
-        return CoordinatePattern(shape, pattern.mode_order, coords), start
+        order, rows = pattern.mode_order, list(pattern.coords[:, start:stop])
+        rows[top] = rows[top] - cut.start
+        words = pack([rows[mode] for mode in order], [shape[mode] for mode in order], stop - start)
+        del rows
+        return Pattern.from_sorted_words(shape, order, words, pattern.dense), start
     crd = pattern.levels[0].crd
     start, stop, levels = cut.start, cut.stop, [DENSE]
     if crd is not None:

@@ -25,7 +25,7 @@ from fiberfuse.slicing.hubs import KnownFactor
 from fiberfuse.slicing.loads import Load, load_along
 from fiberfuse.slicing.parts import with_unit_modes
 from fiberfuse.slicing.programs import term_job
-from fiberfuse.slicing.unpacking import as_unpacked, unpacked_part
+from fiberfuse.slicing.unpacking import as_unpacked, copied_part
 
 _SELECTING = 16  # bytes for each coordinate of a factor that is cut to its spaces or diagonals
 _ALWAYS_SELECTED = 2**22  # bytes
@@ -88,7 +88,7 @@ class TermSurvey:
         parts = [
             allocation
             for factor in term.factors
-            for allocation in unpacked_part(self.sources[factor.source], factor, job.itemsize, end)
+            for allocation in copied_part(self.sources[factor.source], factor, self.job, end)
         ]
         found = found._replace(allocations=(*found.allocations, *parts))
 

@@ -41,21 +41,25 @@ def as_unpacked(known: Statistics) -> Statistics:
     return PatternStatistics(known.pattern)
 
 
-def unpacked_part(known: Statistics, factor: Factor, itemsize: int, end: int) -> list[Allocation]:
-    """What a slice's part of a packed factor takes, cut or not, until the moment `end`.
+def copied_part(known: Statistics, factor: Factor, job: Job, end: int) -> list[Allocation]:
+    """What a slice's part of a factor takes until the moment `end`, and its own plan does not show.
 
-    It has the entries off the factor's diagonals too.
+    A packed one is unpacked, cut or not. That and a conversion also take the entries off the
+    factor's diagonals.
     """
-    if not (known.packed or known.symmetry):
+    has_diagonal = len({*factor.indices}) < len(factor.indices)
+    if not (known.packed or known.symmetry or (has_diagonal and factor.source in job.converted)):
         return []
+    itemsize = job.itemsize
     nnz = known.nnz
     if factor.cuts:
         modes = range(len(known.shape))
         spaces = Selection(factor.source, factor.cuts[: len(modes)], tuple(modes))
-        rough = SampledOutline(known.packed.sample, nnz) if known.packed else known
+        rough = Statistics(known.shape, nnz, None) if known.is_indexed else known
+        rough = SampledOutline(known.packed.sample, nnz) if known.packed else rough
         nnz = selected_statistics(spaces, rough).nnz
-    held = tensor_bytes(nnz, known.shape, itemsize, dense=not known.packed)
-    sorting = nnz * (sorting_bytes(known.shape) + itemsize) * bool(known.packed)
+    held = tensor_bytes(nnz, known.shape, itemsize, dense=not known.is_indexed)
+    sorting = nnz * (sorting_bytes(known.shape) + itemsize) * known.is_indexed
     return [
         Allocation(held, factor.indices, 0, end, replayed=True),
         Allocation(sorting, factor.indices, 0, 0, replayed=True),

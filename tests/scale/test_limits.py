@@ -15,6 +15,7 @@ import pytest
 from forcing import job_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scale import peaks
+from traced import with_peak
 
 import fiberfuse as ff
 from fiberfuse.errors import MemoryLimitError
@@ -265,7 +266,7 @@ def test_terms_with_one_pattern_are_not_taken_to_crowd_their_slices():
     a, text = scattered((4000, 4000), 60_000), "X(i,k) = " + " + ".join(["A(i,j) A(j,k)"] * 4)
     statement = plan_slices(planned_for(text, [a], memory_limit="30MB")).statements[0]
     assert statement.refusal is None
-    assert statement.budget.limit >= 30e6 / 4
+    assert statement.budget.limit >= 30e6 / 5
 
 
 def test_a_result_that_outgrows_its_room_is_refused_before_it_is_full():
@@ -419,3 +420,15 @@ def test_a_broadcast_operand_of_another_dtype_is_not_sliced():
     planned = planned_for("ij,ij->", operands, memory_limit="100MB")
     assert plan_slices(planned) is None
     assert converted_positions([a, np.ones((3, 1), np.float32)], planned.job.dtype) == [1]
+
+
+@pytest.mark.parametrize(
+    ("text", "layout", "dtype"),
+    [("ijkl,l->ik", "coo", "f8"), ("ijkl,l->k", "coo", "f8"), ("iikl,l->k", "csf", "f4")],
+)
+def test_what_an_operand_must_first_be_given_counts_too(text, layout, dtype):
+    rng, limit = np.random.default_rng(0), 3e6
+    array = (rng.random((70, 70, 70, 8)) < 0.2).astype(dtype)
+    tensor, v = ff.SparseTensor.from_dense(array, layout=layout), np.arange(8.0)
+    found, peak = with_peak(lambda: ff.contract(text, tensor, v, memory_limit=limit))
+    assert np.array_equal(found.todense(), np.einsum(text, array, v)) and peak < limit

@@ -30,11 +30,13 @@ from fiberfuse.methods.stages import extents_in
 def count_nest_bytes(
     ledger: Ledger, job: Job, root: Assignment, factors: Mapping[Tree, Holding], result: Statistics
 ) -> Holding:
+    start = ledger.now
     copied = [
         factors[read.tree]
         for assignment in root.assignments()
         for read in assignment.reads
-        if read.producer is None and _count_view(ledger, factors[read.tree], read.tree, assignment)
+        if read.producer is None
+        and _count_view(ledger, start, factors[read.tree], read.tree, assignment)
     ]
     extents = extents_in(factors)
     for assignment in root.assignments():
@@ -86,8 +88,13 @@ def _count_notes(ledger: Ledger, job: Job, root: Assignment, keys: float) -> Non
     ledger.recorded(min(hits, notes.most_hits(job)) * notes.NOTE_BYTES, root.loops)
 
 
-def _count_view(ledger: Ledger, factor: Holding, tree: Tree, reader: Assignment) -> bool:
-    """Enter the levels that the nest builds for a factor, and say whether it copies the values."""
+def _count_view(
+    ledger: Ledger, start: int, factor: Holding, tree: Tree, reader: Assignment
+) -> bool:
+    """Enter the levels that the nest builds for a factor, and say whether it copies the values.
+
+    Views are sorted one at a time from the moment `start`, but not in this order.
+    """
     nnz, order = factor.known.nnz, restricted(reader.loops, tree)
     if factor.known.dense:
         # An array is read where it lies unless its cells are used several times.
@@ -100,7 +107,7 @@ def _count_view(ledger: Ledger, factor: Holding, tree: Tree, reader: Assignment)
             ledger.recorded(nnz * 2 * POSITION, order)
         return False
     ledger.scratch(nnz * (sorting_bytes(shape) - 2 * POSITION), order)
-    ledger.recorded(nnz * POSITION + level_bytes(nnz, shape), order)
+    ledger.backdate(ledger.allocate(nnz * POSITION + level_bytes(nnz, shape), order), start)
     ledger.now += 1
     return True
 
