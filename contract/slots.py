@@ -128,6 +128,7 @@ class Outlet:
             self._cells = slot._replace(pattern=cells)
             parts = [_part(cells, slot.shape, cut) for cut in cuts]
             self.onto, self._places = [x for x, _ in parts], [places for _, places in parts]
+            self._origins = _origins(self._places, self._cells.length, self._kept)
 
     def values(self, outputs: Iterator[Array]) -> Array:
         """From the next few outputs, which may have a batch axis."""
@@ -140,6 +141,9 @@ class Outlet:
     def _sum(self, parts: Sequence[Array]) -> Array:
         slot, batch, dtype = self._cells, parts[0].shape[:-1], parts[0].dtype
         require_memory(math.prod(batch) * slot.length * dtype.itemsize, "a gradient")
+        if self._origins is not None:
+            joined = np.concatenate([*parts, np.zeros((*batch, 1), dtype)], axis=-1)
+            return joined.take(self._origins, axis=-1)
         total = np.zeros((*batch, slot.length), dtype)
         for part, places in zip(parts, self._places, strict=True) if slot.length else ():
             if places is None:
@@ -152,6 +156,21 @@ class Outlet:
             else:
                 np.add.at(total, places, part)
         return total if self._kept is None else total.compress(self._kept, axis=-1)
+
+
+def _origins(places: Sequence[Any], length: int, kept: Array | None) -> Array | None:
+    """Where each value lies once the parts are put end to end and a zero after them.
+
+    None unless they are all listed, and share no place.
+    """
+    if not all(isinstance(listed, np.ndarray) for listed in places):
+        return None
+    joined = np.concatenate(places)
+    origins = np.full(length, len(joined))
+    origins[joined] = np.arange(len(joined))
+    if np.count_nonzero(origins < len(joined)) < len(joined):
+        return None
+    return origins if kept is None else origins.compress(kept)
 
 
 def stored_cells(pattern: StoredPattern) -> tuple[AnyPattern, Array | None]:

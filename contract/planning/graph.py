@@ -107,6 +107,7 @@ class Graph:
         self.terms: list[int] = []
         self.outputs: list[Output] = []
         self.numbers: dict[Any, int] = {}
+        self.written: dict[int, Output] = {}  # the arrays that are statements, by their nodes
 
     def add(self, key: Any, node: Node, statistics: Statistics, name: str, term: int) -> int:
         self.numbers[key] = len(self.nodes)
@@ -149,8 +150,9 @@ class Graph:
         }
 
     def wanted_order(self, number: int, indices: tuple[str, ...]) -> tuple[str, ...] | None:
-        """The order of a node's indices in which an output needs it."""
-        for use, order in self.outputs:
-            if use.node == number:
-                return tuple(indices[use.indices.index(index)] for index in order)
-        return None
+        """The order of a node's indices in which an output needs it, or else an array is written.
+
+        Arrays that are written alike then lie alike, and meet without a transposed copy.
+        """
+        wish = next((x for x in self.outputs if x.use.node == number), self.written.get(number))
+        return wish and tuple(indices[wish.use.indices.index(index)] for index in wish[1])

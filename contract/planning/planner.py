@@ -180,6 +180,8 @@ class _Planner:
         if statement.divisor:
             symmetry = permuted(symmetry, indices, use.indices)
             return nodes.quotient(use, statement.divisor, numbers[-1], symmetry)
+        if self.graph.statistics[use.node].dense:
+            self.graph.written.setdefault(use.node, Output(use, indices))
         return use
 
     def add_terms(
