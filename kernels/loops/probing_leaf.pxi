@@ -151,11 +151,11 @@ cdef int probe_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         c = coordinate_at(&outer, p)
         fiber = at(parent, c, p)
         start, stop = index_at(pos, fiber), index_at(pos, fiber + 1)
-        is_spread = spread.is_close and start < stop and meets_often(&spread, crd, start, stop)
+        is_spread = meets_often(&spread, crd, start, stop)
         if is_spread:
             if not spread.is_written and write_spread(state, &spread, others):
                 return -1
-            total = sum_with_spread(state, <value_t*>probed.spread, crd, values, start, stop)
+            total = sum_with_spread(<value_t*>probed.spread, crd, values, start, stop)
         notable = not is_spread and max(stop - start, end - first) <= LONGEST_NOTED_FIBER
         if is_spread and shows_a_meeting(total):
             found = 1

@@ -4,6 +4,8 @@
 
 cdef enum:
     SHORTEST_SPREAD = 6  # entries
+    SAMPLED_FIBER = 1024  # entries; the ends of a longer one say little about where they lie
+    SAMPLED_PROBES = 16
 
 cdef struct Spread:  # the fiber [first, end) of a level, with coordinates from `low` to `high`
     Level* level
@@ -19,14 +21,32 @@ cdef inline Spread spread_of(Level* level, i64 first, i64 end) noexcept nogil:
     return Spread(level, first, end, low, high, 0, is_close, False)
 
 
+cdef bint samples_meet(Spread* spread, int32_t* crd, i64 start, i64 stop) noexcept nogil:
+    cdef Indices own = spread.level.crd
+    cdef i64 sample, coordinate, hits = 0, place = spread.first
+    for sample in range(SAMPLED_PROBES):
+        coordinate = crd[start + (stop - start) * (2 * sample + 1) // (2 * SAMPLED_PROBES)]
+        place = seek(own, place, spread.end, coordinate)
+        hits += place < spread.end and index_at(own, place) == coordinate
+    return PROBES_PER_HIT * (hits + 1) >= SAMPLED_PROBES
+
+
+cdef inline bint ends_overlap(Spread* spread, i64 low, i64 high) noexcept nogil:
+    """Enough, if each fiber's entries lie evenly between its ends."""
+    cdef i64 shared = min(high, spread.high) - max(low, spread.low) + 1
+    cdef i64 pairs = (high - low + 1) * (spread.high - spread.low + 1)
+    return PROBES_PER_HIT * shared * (spread.end - spread.first) >= pairs
+
+
 cdef inline bint meets_often(Spread* spread, int32_t* crd, i64 start, i64 stop) noexcept nogil:
-    """Judged as if each fiber's entries lay evenly between its ends."""
-    cdef i64 low = crd[start], high = crd[stop - 1], length = spread.end - spread.first
-    cdef double shared = min(high, spread.high) - max(low, spread.low) + 1
-    if PROBES_PER_HIT * shared * length < (high - low + 1.0) * (spread.high - spread.low + 1):
+    cdef i64 length = spread.end - spread.first
+    if stop - start >= SAMPLED_FIBER:
+        if stop - start > PROBES_PER_HIT * length or not samples_meet(spread, crd, start, stop):
+            return False
+    elif not (spread.is_close and start < stop and ends_overlap(spread, crd[start], crd[stop - 1])):
         return False
     spread.probes += stop - start
-    return 2 * spread.probes >= length  # or writing it might never pay
+    return 4 * spread.probes >= length  # or writing it might never pay
 
 
 cdef int write_spread(State* state, Spread* spread, value_t* values) noexcept nogil:
@@ -42,18 +62,17 @@ cdef int write_spread(State* state, Spread* spread, value_t* values) noexcept no
 
 
 cdef inline void clear_spread(Spread* spread, value_t _) noexcept nogil:
-    cdef i64 size = (spread.high - spread.low + 1) * sizeof(value_t)
-    if spread.is_written:
-        memset(<value_t*>spread.level.spread + spread.low, 0, size)
+    cdef int32_t* crd = <int32_t*>spread.level.crd.data
+    cdef i64 q
+    for q in range(spread.first, spread.end if spread.is_written else 0):
+        (<value_t*>spread.level.spread)[crd[q]] = 0
 
 
-cdef inline value_t sum_with_spread(
-    State* state, value_t* row, int32_t* crd, value_t* values, i64 start, i64 stop
+cdef inline value_t short_sum_with_spread(
+    value_t* row, int32_t* crd, value_t* values, i64 start, i64 stop
 ) noexcept nogil:
     """The sum of values[q] * row[crd[q]]."""
     cdef value_t w = 0, x = 0, y = 0, z = 0
-    if stop - start > LONGEST_RUN:
-        return sum_long_fiber(state, crd, values, start, stop, row, 1)
     if crd[stop - 1] - crd[start] < stop - start:
         return short_dot(values + start, row + crd[start], stop - start)
     while start + 4 <= stop:
@@ -68,6 +87,18 @@ cdef inline value_t sum_with_spread(
         start += 1
         keep_scalar()
     return plus(plus(w, x), plus(y, z))
+
+
+cdef value_t sum_with_spread(
+    value_t* row, int32_t* crd, value_t* values, i64 start, i64 stop
+) noexcept nogil:
+    cdef i64 middle = (start + stop) // 2
+    if stop - start <= LONGEST_RUN:
+        return short_sum_with_spread(row, crd, values, start, stop)
+    return plus(
+        sum_with_spread(row, crd, values, start, middle),
+        sum_with_spread(row, crd, values, middle, stop),
+    )
 
 
 cdef inline bint shows_a_meeting(value_t total) noexcept nogil:

@@ -33,4 +33,4 @@ cdef class Tape:
     cdef inline int run_part(self, void** buffers, int number, i64 start, i64 stop) noexcept nogil
     cdef int run_whole(self, void** buffers, int first, int last) noexcept nogil
     cdef inline int run_all(self, void** buffers) noexcept
-    cdef cnp.ndarray run_single(self, tuple arrays)
+    cdef run_briefly(self, tuple arrays)

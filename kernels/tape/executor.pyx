@@ -2,6 +2,8 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
@@ -166,24 +168,31 @@ cdef class Tape:
         self.return_scratch(scratch)
         return None if found_nan else results
 
-    cdef cnp.ndarray run_single(self, tuple arrays):
-        """As `run`, for one result. An input that the arrays leave over holds a 1."""
+    cdef run_briefly(self, tuple arrays):
+        """As `run`, but gives a lone result or a tuple. An input that is left over holds a 1."""
         cdef (void*)[FEW_BUFFERS] few
         cdef void** buffers = &few[0]
         cdef int number
         if self.buffer_count > FEW_BUFFERS:
             table = new_array(self.buffer_count, cnp.NPY_INTP)
             buffers = <void**>cnp.PyArray_DATA(table)
-        result = new_array(self.size_of[self.input_count], self.type_number)
         buffers[self.input_count - 1] = cnp.PyArray_DATA(self.one)
         for number in range(min(len(arrays), self.input_count)):
             buffers[number] = cnp.PyArray_DATA(<cnp.ndarray>arrays[number])
-        buffers[self.input_count] = cnp.PyArray_DATA(result)
+        results = None if self.result_count == 1 else PyTuple_New(self.result_count)
+        for number in range(self.result_count):
+            result = new_array(self.size_of[self.input_count + number], self.type_number)
+            buffers[self.input_count + number] = cnp.PyArray_DATA(result)
+            if self.result_count == 1:
+                results = result
+            else:
+                Py_INCREF(result)
+                PyTuple_SET_ITEM(results, number, result)
         scratch = self.take_scratch()
         self.place_scratch(buffers, scratch)
         cdef int found_nan = self.run_all(buffers)
         self.return_scratch(scratch)
-        return None if found_nan else result
+        return None if found_nan else results
 
     def run_batch(self, list arrays not None, i64 start, i64 stop):
         """Run the problems [start, stop), at least LANES of them, side by side.

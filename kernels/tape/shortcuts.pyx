@@ -20,22 +20,14 @@ cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
 
 
-cdef inline cnp.ndarray guarded_run(Tape tape, guard, tuple values):
+cdef inline guarded_run(Tape tape, guard, tuple values):
     """None if the run does not stand. Flags left by an earlier run only cost a second look."""
-    result = tape.run_single(values)
-    if result is None or guard is None:
+    result = tape.run_briefly(values)
+    cdef int flags = 0 if result is None or guard is None else take_flags()
+    if not flags:
         return result
-    cdef int flags = take_flags()
-    return result if not flags or guard.is_harmless(flags, values, (result,)) else None
-
-
-cdef tuple guarded_results(Tape tape, guard, tuple values):
-    """As `guarded_run`, for any number of results."""
-    results = tape.run((*values, tape.one))
-    if results is None:
-        return None
-    cdef int flags = 0 if guard is None else take_flags()
-    return tuple(results) if not flags or guard.is_harmless(flags, values, results) else None
+    results = result if type(result) is tuple else (result,)
+    return result if guard.is_harmless(flags, values, results) else None
 
 
 cdef class Shortcut:
@@ -74,17 +66,12 @@ cdef class Shortcut:
 
     def __call__(self, *values, **named):
         out = named.get("out") if len(named) == 1 else None
-        if self.tape is not None and self.tape.result_count != 1:
-            if not named and self.fits(values):
-                results = guarded_results(self.tape, self.guard, values)
-                if results is not None:
-                    return results
-        elif (not named or out is not None) and self.fits(values):
+        if self.fits(values) and (not named or (out is not None and self.tape.result_count == 1)):
             result = guarded_run(self.tape, self.guard, values)
             if result is not None and out is None:
                 return result
             if result is not None and self.is_row(out, len(result)) and cnp.PyArray_ISCARRAY(out):
-                memcpy(cnp.PyArray_DATA(out), cnp.PyArray_DATA(result), cnp.PyArray_NBYTES(result))
+                memcpy(cnp.PyArray_DATA(out), cnp.PyArray_DATA(result), cnp.PyArray_NBYTES(out))
                 return out
         return self._call(*values, **named)
 

@@ -317,7 +317,7 @@ def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_th
     assert_identical(runner.run(operands)[0], first)
 
 
-@pytest.mark.parametrize("width", [8, 40, 1500])
+@pytest.mark.parametrize("width", [8, 40, 1100])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
 def test_the_gaps_of_a_spread_fiber_are_absent_entries(width, dtype):
     """Rows are bands, with and without gaps. Some have only zeros, and some an infinity."""

@@ -31,6 +31,7 @@ class LeafShape(NamedTuple):
     tile_cost: float
     octet_cost: Callable[[], float] | None
     probes: float = 0.0  # coordinates of the driving fibers, where there are two
+    fill: float = 0.0  # of the other fiber
     calls: float = 0.0  # of the loop
     short_key: bool = True  # of one word
     narrow_inner: bool = True  # coordinates fit in 32 bits
@@ -77,7 +78,7 @@ def _by_rows(shape: LeafShape) -> float:
 
 
 def _by_probes(shape: LeafShape) -> float:
-    if shape.probes <= PROBES_PER_HIT * shape.multiplies:
+    if PROBES_PER_HIT * shape.fill >= 1:
         return shape.probes * costs.SPREAD_PROBE
     probing = shape.probes * costs.PROBE + shape.multiplies * costs.TABLE_PROBE
     if shape.multiplies + shape.calls < notes.most_hits(shape.job):

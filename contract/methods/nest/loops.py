@@ -114,18 +114,36 @@ def _read_at_random(product: MultiwayProduct, factor: Tree, order: Order) -> boo
     return large and order[0] not in factor.size.spreads
 
 
+def _probes(
+    product: MultiwayProduct, order: Order, loop: _Loop, driver: Tree
+) -> tuple[float, float]:
+    """The entries of the driving fibers, and the share of them that would be hits by chance.
+
+    Fibers that meet more often than by chance show that a mask lies where the other factors do, so
+    that the loops above reach more of its entries too.
+    """
+    above = order[: -len(loop.indices)]
+    reached, fill = product.reached(driver, above, order), 1.0
+    for other in loop.compressed:
+        cells = product.projection(other, above).nnz * product.cells(loop.indices)
+        fill *= 1.0 if other is driver else other.size.nnz / max(cells, 1.0)
+    masks = [f for f in product.factors if f.size.spreads.keys() >= {*above}]
+    most = min([product.projection(mask, above).nnz for mask in masks], default=0.0)
+    gain = min(product.multiplies / max(reached * fill, 1.0), most / max(loop.calls, 1.0))
+    return max(reached * max(gain, 1.0), product.multiplies), fill
+
+
 def _inner_cost(
     product: MultiwayProduct, order: Order, target: Target, loop: _Loop, outer: _Loop | None
 ) -> float | None:
     """The innermost loop as a leaf's, or None if no leaf can run it."""
     index, movers, above = loop.indices[-1], len(loop.holders), order[: -len(loop.indices)]
-    summed, probes = index not in target.indices, 0.0
+    summed, probes, fill = index not in target.indices, 0.0, 0.0
     if len(loop.compressed) > 1:
         before = outer.indices[0] if outer else order[len(above) - 1]
         moving = [factor for factor in loop.holders if before in factor.size.spreads]
         driver = moving[0] if moving else loop.compressed[0]
-        # Independent entries would rarely meet, so the hits that a sample has found come on top.
-        probes = product.reached(driver, above, order) + product.multiplies
+        probes, fill = _probes(product, order, loop, driver)
         tabled = fits_table(product.cells(loop.indices), probes)
         probes = min(probes, _SEARCH_RATIO * loop.candidates)
         if not leaf_kinds.can_probe(movers, summed, len(moving) < 2, tabled):
@@ -135,8 +153,8 @@ def _inner_cost(
     in_key = index in target.indices[: target.keyed]
 
     def octet_cost() -> float:
-        fill = product.octet_fill(loop.holders[0], above, loop.indices)
-        return costs.octets(product.multiplies, loop.holders[0].size.nnz, fill)
+        entries = product.octet_fill(loop.holders[0], above, loop.indices)
+        return costs.octets(product.multiplies, loop.holders[0].size.nnz, entries)
 
     shape = leaf_kinds.LeafShape(
         product.job,
@@ -150,6 +168,7 @@ def _inner_cost(
         tile_cost=target.tile_cost,
         octet_cost=octet_cost,
         probes=probes,
+        fill=fill,
         calls=loop.calls,
     )
     return leaf_kinds.cheapest_leaf(shape)[1]
