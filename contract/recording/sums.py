@@ -17,6 +17,7 @@ from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.stretches import concatenate, stretches, take
+from fiberfuse.kernels.index.checks import rises
 from fiberfuse.recording.blocked import add_where_stored, as_blocks, unscaled, zeros_on
 from fiberfuse.recording.folded import record_folded_sum
 from fiberfuse.recording.packed import record_onto_packed
@@ -51,6 +52,17 @@ def _add_entries(
     )
 
 
+def _row_width(tensor: Sparse, indices: Indices) -> int:
+    """How many values at a time lie as they would in an array with these indices."""
+    pattern, width = tensor.pattern, 1
+    levels = zip(pattern.mode_order, pattern.dense, indices, strict=True)
+    for mode, is_dense, index in reversed([*levels]):
+        if not is_dense or tensor.indices[mode] != index:
+            break
+        width *= pattern.shape[mode]
+    return width if tensor.nnz and tensor.positions is None else 1
+
+
 def record_dense_sum(recorder: Recorder, addends: Sequence[Addend], indices: Indices) -> Dense:
     extents = extents_of(addends[0][1])
     shape = tuple(extents[index] for index in indices)
@@ -62,6 +74,10 @@ def record_dense_sum(recorder: Recorder, addends: Sequence[Addend], indices: Ind
             whole = as_blocks(total)
             assert whole is not None
             add_where_stored(recorder, whole, tensor.transposed(indices), coefficient)
+        elif (width := _row_width(tensor, indices)) > 1:
+            rows = tensor.words(indices)[0][::width] // width
+            how = {"coefficient": coefficient, "accumulate": len(addends) > 1}
+            recorder.move_rows(total.buffer, rows, tensor.buffer, width, **how)
         elif tensor.nnz:
             places = narrowed(tensor.words(indices)[0])
             _add_entries(recorder, total.buffer, places, tensor, coefficient)
@@ -109,8 +125,13 @@ def record_sum(
     return from_sorted_words(out, indices, shape, union)
 
 
-def record_onto(recorder: Recorder, tensor: Stored, pattern: StoredPattern) -> int:
-    """A buffer with the tensor's value, or zero, for each entry of a pattern of the same modes."""
+def record_onto(
+    recorder: Recorder, tensor: Stored, pattern: StoredPattern, is_own: bool = False
+) -> int:
+    """A buffer with the tensor's value, or zero, for each entry of a pattern of the same modes.
+
+    If the tensor's buffer `is_own`, that may be the one.
+    """
     if isinstance(pattern, PackedBlocks):
         return record_onto_packed(recorder, tensor, pattern)
     if isinstance(pattern, PackedEntries):
@@ -132,6 +153,9 @@ def record_onto(recorder: Recorder, tensor: Stored, pattern: StoredPattern) -> i
     entries = _entries_at(tensor.pattern, pattern)
     found = narrowed(np.flatnonzero(entries >= 0))
     if len(found) == pattern.nnz > 0:
+        is_whole = is_own and tensor.positions is None and tensor.nnz == pattern.nnz
+        if is_whole and rises(entries, strictly=True):
+            return tensor.buffer
         return recorder.gathered(tensor.buffer, tensor.located(entries), pattern.nnz)
     out = recorder.zeros(pattern.nnz)
     if len(found):

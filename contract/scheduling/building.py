@@ -202,8 +202,9 @@ class Builder(Witness):
             if not isinstance(tensor, Dense):
                 tensor = record_dense_sum(recorder, [(1, tensor)], tensor.indices)
         elif onto is not None:
-            buffer = record_onto(recorder, tensor, onto)
+            buffer = record_onto(recorder, tensor, onto, self.is_own(tensor))
             if form == "values" and modes:
+                self.taken.add(buffer)
                 return Result(buffer, onto.owned())
             tensor = record_stored(recorder, buffer, tensor.indices, onto)
         if not isinstance(tensor, Dense) and (form == "array" or not modes):
