@@ -64,8 +64,11 @@ class Slicing(NamedTuple):
 
     @property
     def cuts_nothing(self) -> bool:
-        """Whether the job is a slice that would only be run once more as it is."""
-        return self.job.nested and self.count == 1 and not self.refusal
+        """Whether the job is a slice that would only be run once more as it is.
+
+        A slice is one term. If that divides, a further statement copies the quotient.
+        """
+        return self.job.nested and not self.refusal and self.statements[0].count == 1
 
     def unrefused(self) -> Slicing:
         if self.refusal:
