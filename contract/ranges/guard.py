@@ -37,6 +37,8 @@ class Guard:
         return not flags or self.is_harmless(flags, values, results)
 
     def is_harmless(self, flags: int, values: Sequence[Array], results: Sequence[Array]) -> bool:
+        if flags & OVERFLOW and self.job.program.divides:
+            return False  # an infinite divisor leaves a plain zero
         if flags & OVERFLOW and not all(
             np.isfinite(run).all() for result in results for run in runs_of_cells(result)
         ):

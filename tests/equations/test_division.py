@@ -121,6 +121,20 @@ def test_a_numerator_may_leave_the_range_that_its_quotient_is_in():
     assert_allclose(ff.contract("X(i) = a(i) a(i) / (2 d(i))", a, d), [5e149, 5e-151, 2.25])
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1e25), ("float64", 1e200)])
+def test_a_divisor_may_leave_the_range_that_its_quotient_is_in(dtype, scale):
+    x = np.array([3 * scale, 4 * scale], dtype)
+    for _ in range(2):
+        found = ff.contract("n = x(i) x(i); X(i) = x(i) / n", x)
+        assert_allclose(found, np.array([3, 4]) / (25 * scale), rtol=1e-6)
+
+
+def test_slices_of_a_quotient_that_are_not_cut_further():
+    x, e = np.random.default_rng(0).uniform(1, 2, (100, 100)), np.arange(1.0, 101)
+    found = ff.contract("X(i,j) = x(i,k) x(j,k) / (e(i) + e(j))", x, e, memory_limit="200kB")
+    assert_allclose(found, x @ x.T / np.add.outer(e, e))
+
+
 def test_integers_give_floating_point():
     a, b = np.array([1, 7], np.int8), np.array([2, 2], np.int8)
     assert_array_equal(ff.contract("a(i) / b(i)", a, b), a / b, strict=True)
