@@ -32,6 +32,8 @@ def straight_result(schedule: Schedule, operands: Sequence[Operand]) -> Any:
             patterns.append(None)
     as_array, shape = job.form == "array", runner.shape
     values, pattern = runner.run_once(patterns, inputs, job, LastUse(job.drop_tol, as_array))
+    if as_array and len(values) < runner.cells:
+        values += values.dtype.type(0)  # later calls add them to zeros, which leaves no -0.0
     if values.dtype != job.dtype:
         values = in_dtype(job, values)
     if len(values) == runner.cells:

@@ -119,6 +119,13 @@ def test_new_patterns_of_a_size_class(text, sizes, dtype, eager_threads, no_plan
         assert_right(result, text, *operands)
 
 
+def test_zeros_have_one_sign_in_a_dense_result(no_planning):
+    rng = np.random.default_rng(0)
+    for _ in range(2):
+        a = sparse(rng, (300, 400), 10_000)
+        same_each_time("ij,i->ij", a, np.zeros(300), format="dense")
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_bits_do_not_depend_on_the_calls_before(dtype, eager_threads, no_planning):
     """All are of one class. In single precision only the hub's long row needs wide sums."""
