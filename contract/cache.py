@@ -15,6 +15,7 @@ from fiberfuse.errors import OptionError
 from fiberfuse.expression import Expression, parse
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.kernels.tape.shortcuts import Direct, Recall
+from fiberfuse.recording.tapes import drop_large_scratch, large_scratch_bytes
 from fiberfuse.runtime import memory
 from fiberfuse.runtime.allocator import return_freed_pages
 from fiberfuse.runtime.budget import cache_bytes
@@ -164,13 +165,19 @@ def parsed(text: str) -> Expression:
     return found.expression
 
 
+def _spare_bytes() -> int:
+    return calls.nbytes + large_scratch_bytes()
+
+
 def giving_way(work: Callable[[], T], memory_limit: int | None) -> T:
     """Do the work, and once more with an empty cache if that may have taken its memory."""
     try:
         return work()
     except MemoryError:
         free = memory.free_bytes()
-        if calls.nbytes < _NEGLIGIBLE * free or (memory_limit is not None and memory_limit < free):
+        if _spare_bytes() < _NEGLIGIBLE * free or (
+            memory_limit is not None and memory_limit < free
+        ):
             raise
     clear_cache()
     return work()
@@ -186,14 +193,15 @@ def cache_info() -> CacheInfo:
 
 
 def clear_cache() -> None:
-    """Forget every remembered call, and give its memory back to the system.
+    """Forget every remembered call, and free its memory and frozen calls' large scratch space.
 
     >>> ff.clear_cache()
     >>> ff.cache_info().nbytes
     0
     """
-    large = calls.nbytes > _WORTH_RETURNING
+    large = _spare_bytes() > _WORTH_RETURNING
     calls.shrink(0, 0)
+    drop_large_scratch()
     if large:
         return_freed_pages()
         memory.look_again()

@@ -32,12 +32,21 @@ class PaddingMetNaN(Exception):
 
 
 # Fresh pages can take as long as the work on them. So a frozen call keeps even a large scratch, but
-# only until another tape needs one.
-_keepers: weakref.WeakSet[TapeRoutine] = weakref.WeakSet()
+# only until another tape needs one, or the cache gives way.
+_keepers: set[weakref.ref[TapeRoutine]] = set()
+
+
+def _holders() -> list[TapeRoutine]:
+    routines = [keeper() for keeper in _keepers.copy()]  # to which other threads may add
+    return [x for x in routines if x and x.tape.spare_scratch is not None]
+
+
+def large_scratch_bytes() -> int:
+    return sum([routine.scratch_bytes for routine in _holders()])
 
 
 def drop_large_scratch(but_of: TapeRoutine | None = None) -> None:
-    for routine in [*_keepers]:
+    for routine in _holders():
         if routine is not but_of:
             routine.tape.spare_scratch = None
 
@@ -140,7 +149,7 @@ class TapeRoutine:
     def keep_scratch(self) -> None:
         if not self.tape.keeps_scratch:
             self.tape.keeps_scratch = True
-            _keepers.add(self)
+            _keepers.add(weakref.ref(self, _keepers.discard))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         if self.scratch_bytes > _LARGEST_KEPT_SCRATCH:

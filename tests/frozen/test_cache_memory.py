@@ -9,8 +9,9 @@ from networks import scattered
 from scale import peaks
 
 import fiberfuse as ff
-from fiberfuse.cache import calls
+from fiberfuse.cache import calls, giving_way
 from fiberfuse.errors import MemoryLimitError
+from fiberfuse.recording import tapes
 from fiberfuse.runtime import memory
 
 on_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs /proc")
@@ -30,6 +31,24 @@ def test_a_refusal_that_the_cache_did_not_cause_leaves_it_alone():
     with pytest.raises(MemoryLimitError):
         ff.contract("i,j->ij", np.ones(3000), np.ones(3000), memory_limit="1MB")
     assert ff.cache_info().entries == 1
+
+
+def test_a_large_scratch_is_kept_until_its_memory_is_wanted(monkeypatch):
+    def needing_all_memory():
+        if tapes.large_scratch_bytes():
+            raise MemoryError
+
+    monkeypatch.setattr(tapes, "_LARGEST_KEPT_SCRATCH", 1000)
+    monkeypatch.setattr(memory, "free_bytes", lambda: 10**5)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1e9)
+    a = np.random.default_rng(0).normal(size=(150, 150))
+    cube, other = (ff.freeze("ij,jk,kl->il", a, a, a) for _ in range(2))
+    for make_room in (ff.clear_cache, lambda: giving_way(needing_all_memory, None)):
+        for frozen in (other, cube):
+            np.testing.assert_allclose(frozen(a, a, a), (a @ a @ a).ravel(), atol=1e-9)
+            assert a.nbytes <= tapes.large_scratch_bytes() < 2 * a.nbytes
+        make_room()
+        assert not tapes.large_scratch_bytes()
 
 
 def large_calls_after_the_cache_has_filled(name):
