@@ -117,8 +117,12 @@ class Executable:
         """The results, or None once the job has been cut into slices."""
         course = self.preparation.course
         if isinstance(course, Schedule):
-            result = None if self.keeps or self.guard else straight_result(course, operands)
-            return self.record(course, operands) if result is None else [result]
+            try:
+                result = None if self.keeps or self.guard else straight_result(course, operands)
+                return self.record(course, operands) if result is None else [result]
+            except MemoryError:
+                if self.preparation.replays:  # else more entries have stayed than was hoped
+                    raise
         if isinstance(course, DenseNetwork) and course.runs_as_it_is:
             with suppress(MemoryError):
                 return self.record(course, operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
@@ -27,10 +28,14 @@ Runs = Literal["once", "few", "many"]
 
 
 class FixedLoops(NamedTuple):
-    """Of a product whose tensors all lie in the order of these loops, and roughly its work."""
+    """Of a product whose tensors all lie in the order of these loops, and roughly its work.
+
+    With `thinned_parts`, each of so many drops its small entries before the next is made.
+    """
 
     loops: Indices
     multiplies: int
+    thinned_parts: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +69,7 @@ class Job:
     streamed: bool = False  # the caller takes the result piece by piece
     spread: bool = False  # over an executor
     watched: bool = False  # by a progress bar
+    slice_bytes: float = math.inf  # to aim for, even if there is room for larger slices
     nested: bool = False  # the job is a slice of another
     vouched: bool = False  # what is known of that other job shows this slice to fit
     tiled: bool = False  # the job is a part of one that runs in tiles
@@ -136,6 +142,12 @@ class Job:
     @computed_once
     def blas(self) -> bool:
         return self.dtype.kind in "fc"
+
+    @property
+    def thins_in_nests(self) -> bool:
+        """Narrow integers wrap only when they leave, so their magnitudes are not known before."""
+        is_final = self.exact is None and self.dtype.itemsize == self.itemsize
+        return self.drop_tol is not None and (self.blas or (self.dtype.kind == "i" and is_final))
 
     @computed_once
     def replayed(self) -> bool:

@@ -93,9 +93,8 @@ def in_size_class(
     """For work that is not worth estimating."""
     if found := size_class.schedule(operands, keeps):
         planned = found.schedule.planned
-        return Preparation(
-            planned.job, found.schedule, planned.trees, found.scanned, replays=found.replays
-        )
+        job = planned.job if found.replays else size_class.job  # which may yet need slices
+        return Preparation(job, found.schedule, planned.trees, found.scanned, replays=found.replays)
     if tiny := tiny_recording(size_class.job, operands, onto[0] if onto else None):
         pairs, recording = tiny
         job = size_class.tiny_job(pairs)

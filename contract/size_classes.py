@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fiberfuse.estimation.ledger import KEY
+from fiberfuse.estimation.ledger import KEY, level_bytes, levelling_bytes
 from fiberfuse.estimation.statistics import Statistics, volume
 from fiberfuse.estimation.trees import Pairs
-from fiberfuse.formats.pattern import Pattern, rough_count
+from fiberfuse.formats.pattern import CoordinatePattern, Pattern, rough_count
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.job import FixedLoops, Job
 from fiberfuse.kernels.index.listing import MOST_ENTRIES
 from fiberfuse.kernels.nest.spec import WorkspaceKind
 from fiberfuse.methods.joins import LISTING_BYTES
-from fiberfuse.methods.nest.in_order import InOrder, Shape, in_order
+from fiberfuse.methods.nest.in_order import EMPTIEST_ROOT, InOrder, Shape, in_order
 from fiberfuse.methods.nest.parts import LONGEST_UNMERGED
 from fiberfuse.methods.nest.stage import NestStage
 from fiberfuse.operands import statistics_of
@@ -37,6 +37,8 @@ from fiberfuse.slicing.decision import LARGE_RESULT
 _SHORT_LIST = 2**13  # multiplies, whose list a repeat runs sooner than it could start a nest
 _SMALL_SHARE = 1 / 64  # of the memory that was free; taking less is not worth another look at it
 _JOB_BYTES, _SCHEDULE_BYTES = 500, 20_000  # of their Python objects
+_PART_BYTES = 1200  # of what a thinned part leaves, beside its entries
+_PART_MARGIN = 8  # for a part that is fuller than the mean, in a buffer that doubles as it grows
 
 
 class Shared(NamedTuple):
@@ -56,7 +58,7 @@ class SizeClass:
         self.product = _product_in_order(job, operands)
         self._sources = [factor.source for factor in job.program.statements[0].terms[0].factors]
         self._array_cells = sum([x.size for x in operands if isinstance(x, np.ndarray)])
-        self._schedules: dict[tuple[int, bool], Shared] = {}
+        self._schedules: dict[tuple[int, bool, int], Shared] = {}
         self._tiny_jobs: dict[Pairs, Job] = {}
         self.has_grown = True  # since the cache has weighed it
 
@@ -68,18 +70,22 @@ class SizeClass:
             getattr(operands[source], "pattern", None) for source in self._sources
         ]
         entries = [pattern.nnz for pattern in patterns if pattern]
-        if self.limited and not self._fits(0, sum(entries)):
+        thins = self._may_thin_early and self._fits_thinned(patterns, 0)
+        if self.limited and not (thins or self._fits(0, sum(entries))):
             return None  # before counting, which takes memory too
-        multiplies = product.multiplies(patterns)
-        if multiplies is None or not self._fits(multiplies, sum(entries)):
+        if (multiplies := product.multiplies(patterns)) is None:
             return None
+        is_large = self.job.drop_tol is not None and multiplies > LARGE_RESULT
+        if is_large or not self._fits(multiplies, sum(entries)):
+            parts = self._thinned_parts(multiplies)
+            if not (thins and multiplies > MOST_ENTRIES and self._fits_thinned(patterns, parts)):
+                return None
+            return self._walked(operands, multiplies, False, parts)._replace(replays=False)
         if product.follower is None and max(multiplies, self._array_cells / 4) <= _SHORT_LIST:
             return self._walked(operands, multiplies, listed=True)
         if product.follower is not None and max(multiplies, *entries) <= MOST_ENTRIES:
             return None  # a tiny product
         nest = self._walked(operands, multiplies, listed=False)
-        if self._is_thinned_early(multiplies):
-            return nest._replace(replays=False)
         if keeps and self._list_adds_alike(nest.schedule, patterns[product.leader]):
             return self._walked(operands, multiplies, listed=True)
         return nest
@@ -91,22 +97,41 @@ class SizeClass:
             self.has_grown = True
         return self._tiny_jobs[pairs]
 
-    def _is_thinned_early(self, multiplies: int) -> bool:
-        return self.job.drop_tol is not None and multiplies > LARGE_RESULT
+    @property
+    def _may_thin_early(self) -> bool:
+        """Whether each part of the nest can drop its entries before the next is made."""
+        job, product = self.job, self.product
+        assert product is not None
+        return (
+            job.thins_in_nests
+            and product.follower is not None
+            and product.loops[0] in job.program.statements[0].indices
+            and math.prod(job.program.statements[0].shape) < 2**62
+            and job.form == "values"
+            and not job.needs_guard
+        )
+
+    def _thinned_parts(self, multiplies: int) -> int:
+        job = self.job
+        room = job.budget.for_thinning_at_once.usable().for_a_thread(job.threads)
+        return math.ceil(rough_count(multiplies) * (job.itemsize + KEY) * _PART_MARGIN / room)
+
+    def _fits_thinned(self, patterns: Sequence[Pattern], parts: int) -> bool:
+        """The nest watches its workspaces and the entries that stay. This is all the rest."""
+        job, nbytes = self.job, float(_PART_BYTES * parts)
+        for source, pattern in dict(zip(self._sources, patterns, strict=True)).items():
+            nnz, shape = pattern.nnz, pattern.shape
+            nbytes += KEY * min(shape[pattern.mode_order[0]], EMPTIEST_ROOT * nnz)
+            nbytes += nnz * job.itemsize * (source in job.converted)
+            if isinstance(pattern, CoordinatePattern):
+                nbytes += nnz * levelling_bytes(shape) + level_bytes(nnz, shape)
+        return nbytes <= (job.budget if self.limited else Budget.of(None)).for_a_list
 
     def _fits(self, multiplies: int, entries: int) -> bool:
         """By a bound that leaves no need for slices."""
         job, product = self.job, self.product
         assert product is not None
         cells = math.prod(job.program.statements[0].shape)
-        if self._is_thinned_early(multiplies):
-            # Only then does each part drop its entries before the next is made.
-            drops = product.follower is not None and job.form == "values" and job.dtype.kind == "f"
-            by_rows = product.loops[0] in job.program.statements[0].indices
-            unthinned = 2 * (job.itemsize + KEY) * min(cells, multiplies)
-            budget = job.budget if self.limited else Budget.of(None)
-            nbytes = LISTING_BYTES * entries + unthinned
-            return drops and by_rows and not job.needs_guard and nbytes <= budget.for_a_result
         listed = product.scatters_over is not None or multiplies <= _SHORT_LIST
         values = cells if job.form == "array" else min(cells, multiplies)
         values += self._array_cells * bool(job.converted)
@@ -129,12 +154,16 @@ class SizeClass:
             and (not is_single(job.working) or self.product.has_short_sums(leader))
         )
 
-    def _walked(self, operands: Sequence[Any], multiplies: int, listed: bool) -> Shared:
-        key = rough_count(multiplies), listed
+    def _walked(
+        self, operands: Sequence[Any], multiplies: int, listed: bool, thinned_parts: int = 0
+    ) -> Shared:
+        key = rough_count(multiplies), listed, thinned_parts
         if key not in self._schedules:
             assert self.product is not None
-            loops = FixedLoops(self.product.loops, key[0])
+            loops = FixedLoops(self.product.loops, key[0], thinned_parts)
             job = replace(self.job, runs="once", trees=None, in_order=loops, tiny=listed)
+            if thinned_parts:
+                job = replace(job, budget=job.budget.for_thinning_at_once)
             planned = plan_program(job, [*map(_rough_statistics, operands)])
             # Where each entry is read once into the result's rows, zeros in an array save nothing.
             by_rows = (

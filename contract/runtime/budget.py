@@ -36,6 +36,10 @@ class Budget(NamedTuple):
         """Its workspaces and tables."""
         return self.limit / threads
 
+    def for_a_dense_workspace(self, threads: int) -> float:
+        """Of each thread. A larger one is hashed instead."""
+        return self.limit / 4 / max(threads, 2)
+
     @property
     def for_a_result(self) -> float:
         """One stored tensor. Making it takes as much again, for its parts or for its tiles."""
@@ -48,8 +52,8 @@ class Budget(NamedTuple):
 
     @property
     def for_a_shortcut(self) -> float:
-        """What is spent on speed without asking what else must fit: a dense workspace, a factor
-        filled out to an array, a list that is recorded without a contest."""
+        """What is spent on speed without asking what else must fit: a factor filled out to an
+        array, or a list that is recorded without a contest."""
         return self.limit / 16
 
     @property
@@ -66,6 +70,11 @@ class Budget(NamedTuple):
     def for_a_thinned_result(self) -> float:
         """To start with: most entries may be dropped, and slices shrink if they are not."""
         return self.limit / 4
+
+    @property
+    def for_thinning_at_once(self) -> Budget:
+        """For a nest that drops entries as it goes, and gives way to slices if too many stay."""
+        return Budget(self.limit / 2)
 
     @property
     def least_for_slices(self) -> float:

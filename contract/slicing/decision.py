@@ -18,7 +18,6 @@ from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.job import Job
 from fiberfuse.planning.planner import Planned, plan_program
 from fiberfuse.planning.search.strategy import is_automatic
-from fiberfuse.runtime.budget import Budget
 from fiberfuse.scheduling.footprint import ceiling_bytes, foreseen_footprint
 from fiberfuse.scheduling.scaling import THINNING_BYTES
 from fiberfuse.slicing import programs, refusals
@@ -137,21 +136,18 @@ def output_bytes(job: Job, known: Statistics, onto: StoredPattern | None) -> flo
 
 
 def _without_copies_of_views(planned: Planned) -> Slicing | None:
-    """A view that overlaps itself is copied in parts, however much memory there is.
-
-    The slices get a limit of their own, which only the exact sizes of dense tensors can justify.
-    """
+    """A view that overlaps itself is copied in parts, however much memory there is."""
     job = planned.job
     if not job.overlapping or job.nested or job.spread or job.streamed:
         return None
     copies = sum([planned.operands[n].nnz for n in job.overlapping]) * job.itemsize
-    if copies < 2 * _VIEW_PART or not all(known.dense for known in planned.operands):
+    if copies < 2 * _VIEW_PART:
         return None
     found = foreseen_footprint(planned)
-    room = max(found.first_run_bytes - 2 * copies, 0) + 2 * found.result_bytes + _VIEW_PART
-    if found.first_run_bytes < max(copies, 2 * room) or room > job.budget.limit:
+    each = max(found.first_run_bytes - 2 * copies, 0) + _VIEW_PART
+    if found.first_run_bytes < max(copies, 2 * (each + 2 * found.result_bytes)):
         return None
-    slicing = sliced(replace(job, trees=planned.trees, budget=Budget(room)), planned.operands)
+    slicing = sliced(replace(job, trees=planned.trees, slice_bytes=each), planned.operands)
     return None if slicing.refusal else slicing
 
 
@@ -167,7 +163,9 @@ def _fits_whole(planned: Planned) -> bool:
         found = foreseen_footprint(planned, thorough)
         unmasked = [r for r, onto in zip(found.results, job.onto, strict=True) if onto is None]
         entries = thinned * sum(result.known.nnz for result in unmasked)
-        peak = max(found.first_run_bytes, found.replay_bytes + entries * THINNING_BYTES)
+        # As when its cuts were chosen, a slice is thinned with nothing else beside it.
+        thinning = entries * THINNING_BYTES + found.replay_bytes * (not (job.nested and thinned))
+        peak = max(found.first_run_bytes, thinning)
         if peak <= limit and entries <= LARGE_RESULT:
             return True
         if found.measured:

@@ -96,7 +96,7 @@ class StatementSlicer:
 
         def fitted(terms: Sequence[TermCutting], budget: Budget) -> Cutting:
             cutting = Cutting(job, self.statement.indices, terms, size.nnz * hoped, size.keyed)
-            cut_to_fit(cutting, _MARGIN * budget.limit)
+            cut_to_fit(cutting, _MARGIN * min(budget.limit, job.slice_bytes))
             return cutting
 
         if not job.nested:

@@ -52,20 +52,33 @@ cdef struct Harvest:
     int member_count, level_count, words
     i64 entry_bytes, last_extent, most_bytes, most_hits, total
     double tol
+    char kind  # of the dtype
     bint notes_drained, in_place, fills_gaps, overgrown
     char* keys
     char* values
 
 
-cdef inline void drop_small(Run* run, i64 size, double tol) noexcept nogil:
-    """Of real values with one-word keys. A NaN stays."""
+cdef inline bint is_small(const char* value, char kind, i64 size, double tol) noexcept nogil:
+    """False for a NaN, and where rounding leaves a doubt."""
+    cdef double real, imaginary
+    if kind == b"f":
+        return fabs((<double*>value)[0] if size == 8 else (<float*>value)[0]) <= tol
+    if kind == b"c":
+        real = ((<double*>value)[0] if size == 16 else (<float*>value)[0]) / tol
+        imaginary = ((<double*>value)[1] if size == 16 else (<float*>value)[1]) / tol
+        return real * real + imaginary * imaginary < 0.99999
+    return fabs((<i64*>value)[0] if size == 8 else (<int32_t*>value)[0]) <= min(tol, 1e15)
+
+
+cdef inline void drop_small(Run* run, char kind, i64 size, double tol) noexcept nogil:
+    """Of single values with one-word keys."""
     cdef i64 i, kept = 0
-    cdef double value
+    cdef bint stays
     for i in range(run.count):
-        value = (<double*>run.values)[i] if size == 8 else (<float*>run.values)[i]
+        stays = not is_small(run.values + size * i, kind, size, tol)
         run.keys[kept] = run.keys[i]
         memmove(run.values + size * kept, run.values + size * i, size)
-        kept += not fabs(value) <= tol
+        kept += stays
     run.count = kept
 
 
@@ -156,9 +169,11 @@ cdef int run_and_copy(Harvest* harvest, State* state, Piece* piece) noexcept nog
     if state.status != RUNNING:
         return -1
     if harvest.tol >= 0 and harvest.entry_bytes == 8:
-        drop_small(run, 8, harvest.tol)
+        drop_small(run, harvest.kind, 8, harvest.tol)
+    elif harvest.tol >= 0 and harvest.entry_bytes == 4:
+        drop_small(run, harvest.kind, 4, harvest.tol)
     elif harvest.tol >= 0:
-        drop_small(run, 4, harvest.tol)
+        drop_small(run, b"c", 16, harvest.tol)
     piece.count = run.count
     if harvest.notes_drained and duplicate(
         state, <void**>&piece.drained, run.drained, 4 * run.count
@@ -281,10 +296,13 @@ cdef class Collection(NestTask):
         self.harvest.notes_drained, self.harvest.most_hits = drained, most_hits
 
     def drop_up_to(self, double tol):
-        """Leave out the entries of this magnitude or less. No replay can follow."""
-        if self.nest.dtype.kind != b"f" or self.nest.result_width * self.harvest.words != 1:
-            raise ValueError("only single real values under one-word keys can be dropped")
-        self.harvest.tol = tol
+        """Leave out entries that are surely of this magnitude or less. Integers count as signed.
+
+        No replay can follow.
+        """
+        if self.nest.dtype.itemsize < 4 or self.nest.result_width * self.harvest.words != 1:
+            raise ValueError("only single numbers under one-word keys can be dropped")
+        self.harvest.tol, self.harvest.kind = tol, self.nest.dtype.kind
 
     def write_in_place(self, bint fills_gaps):
         """For a result whose only key is the outermost loop's coordinate. Says whether it can be.

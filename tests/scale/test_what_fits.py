@@ -87,3 +87,28 @@ def test_an_array_that_one_term_reads_whole_stays_whole():
     trace = ff.contract("ii->i", D)
     assert type(trace) is np.ndarray
     assert np.array_equal(trace, D.diagonal())
+
+
+@pytest.mark.memory
+@pytest.mark.parametrize("format", ["sparse", "dense"])
+def test_a_view_that_overlaps_itself_meets_sparse_filters_in_parts(format):
+    image, filters = np.random.default_rng(0).random((230, 240)), scattered((16, 16, 3), 200)
+    view = sliding_window_view(image, (16, 16))
+    got, peak = with_peak(lambda: ff.contract("ijkl,klf->ijf", view, filters, format=format))
+    assert peak < view.nbytes / 2
+    expected = np.einsum("ijkl,klf->ijf", view[::7], filters.todense())
+    np.testing.assert_allclose(np.asarray(got)[::7], expected)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "c16", "i4", "i8"])
+def test_a_product_is_thinned_without_slices_while_little_stays(dtype, monkeypatch):
+    A, rng = scattered((2000, 2000), 30_000), np.random.default_rng(0)
+    values = rng.integers(-3, 4, A.nnz) + (1j * rng.integers(-3, 4, A.nnz) if "c" in dtype else 0)
+    A = A.with_data(values.astype(dtype)).with_layout("csf")
+    whole = (A.to_scipy() @ A.to_scipy()).toarray()
+    monkeypatch.setattr("fiberfuse.executable.plan_slices", None)
+    tol = 15 if "c" in dtype else 9
+    for _ in range(2):
+        got = ff.contract("ij,jk->ik", A, A, drop_tol=tol, memory_limit="3MB", threads=2)
+        assert np.array_equal(got.coords, np.nonzero(abs(whole) > tol))
+        assert np.array_equal(got.data, whole[abs(whole) > tol])

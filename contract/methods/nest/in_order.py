@@ -28,7 +28,7 @@ _MOST_OVERLAP = 6  # products that add up to one entry
 _NARROW_ROW, _WIDEST_ROW = 3, 512
 _MOST_FILL = 0.04  # of a factor whose entries each scale a row that is not narrow
 
-_EMPTIEST_ROOT = 8  # coordinates for each entry, in a factor that is indexed by its first level
+EMPTIEST_ROOT = 8  # coordinates for each entry, in a factor that is indexed by its first level
 _LARGEST_WORKSPACE = 2**24  # bytes
 
 
@@ -63,7 +63,7 @@ class InOrder(NamedTuple):
             return None if filled and self.width > _NARROW_ROW else leader.nnz * self.width
         follower = patterns[self.follower]
         assert follower is not None
-        if follower.shape[follower.mode_order[0]] > _EMPTIEST_ROOT * follower.nnz + 1024:
+        if follower.shape[follower.mode_order[0]] > EMPTIEST_ROOT * follower.nnz + 1024:
             return None
         fibers, rows = leader.levels[-1], relevelled(follower, (True, False))[1]
         assert fibers.crd is not None and rows.pos is not None
@@ -120,7 +120,7 @@ def assignment_in_order(chooser: Chooser, tree: Tree, loops: Indices) -> Assignm
     target, cost = choose_target(product, loops, indices, None)
     keys = volume(extents[index] for index in indices[target.depth : target.keyed])
     cell = volume(extents[index] for index in indices[target.keyed :]) * job.itemsize
-    room = min(_LARGEST_WORKSPACE, job.budget.for_a_shortcut)
+    room = min(_LARGEST_WORKSPACE, job.budget.for_a_dense_workspace(job.threads))
     if target.workspace == "hashed" and dense_workspace_bytes(keys, cell) <= room:
         target = target._replace(workspace="listed")
     target = target._replace(tile_cost=math.inf)

@@ -56,6 +56,8 @@ def _part_bounds(
 
 def _part_count(cost: float, nnz: float, disjoint: bool, job: Job) -> int:
     """Parts that may reach the same entries each add a result of their own to be merged."""
+    if job.in_order and job.in_order.thinned_parts:
+        return max(job.in_order.thinned_parts, _PARTS_PER_THREAD * job.threads)
     threads, most = job.threads, _LONGEST_UNSHARED if disjoint else LONGEST_UNMERGED
     if cost <= SMALLEST_SHARED_JOB or (job.in_order and job.in_order.multiplies <= most):
         return 1
@@ -81,7 +83,7 @@ class NestRunner:
         splits = keyed > 0 and spec.result_words == 1 and shape[keyed - 1] <= INT32_MAX
         self.last_extent = shape[keyed - 1] if splits else 0
         self.gives_levels = splits and (disjoint or self.parts == 1)  # without a merge
-        self.drops = splits and spec.result_width == 1 and job.dtype.kind == "f"
+        self.drops = splits and spec.result_width == 1 and job.thins_in_nests
         self.by_coordinate = disjoint and keyed == 1 and lowered.outer_extent == shape[0]
         self.is_filled = self.cells <= min(2 * nnz, job.budget.for_a_list / job.itemsize)
         self.notes_keys = lowered.scatters and nnz < notes.most_keys(job, kept=True)

@@ -58,7 +58,7 @@ def workspace_costs(
     if in_order and keys < 2**62:
         options["ordered"] = entries * costs.ORDERED_ENTRY
     size = dense_workspace_bytes(keys, cell_bytes)
-    if size <= min(_LARGEST_DENSE_WORKSPACE, job.budget.for_a_shortcut):
+    if size <= min(_LARGEST_DENSE_WORKSPACE, job.budget.for_a_dense_workspace(job.threads)):
         # Pages that are touched must be cleared on every run.
         memory = min(size, entries * 4096) * costs.STORE / 2
         memory += updates * costs.CACHE_MISS if size > costs.CACHE_BYTES else 0.0
