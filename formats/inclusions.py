@@ -45,13 +45,16 @@ def numbered(sectors: Sequence[Sectors], *grids: Array) -> tuple[int, list[Array
 
 
 def distinct_blocks(
-    sectors: Sequence[Sectors], grid: Array, order: tuple[int, ...]
-) -> BlockPattern:
-    """From blocks in any order, which may repeat."""
-    count, (numbers,) = numbered([sectors[mode] for mode in order], grid[list(order)])
+    sectors: Sequence[Sectors], grid: Array, order: tuple[int, ...] | None = None
+) -> tuple[BlockPattern, Array]:
+    """From blocks in any order, which may repeat. With the number that each has in the pattern."""
+    if order is None:
+        count, (numbers,) = numbered(sectors, grid)
+    else:
+        count, (numbers,) = numbered([sectors[mode] for mode in order], grid[list(order)])
     distinct = np.empty((len(grid), count), np.int64)
     distinct[:, numbers] = grid
-    return BlockPattern(sectors, distinct, order)
+    return BlockPattern(sectors, distinct, order), numbers
 
 
 def find_blocks_in(pattern: BlockPattern, grid: Array) -> Array:

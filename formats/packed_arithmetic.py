@@ -181,7 +181,7 @@ def prune(pattern: StoredPattern, data: Array, tol: float) -> StoredContent:
     values = np.where(kept, data, data.dtype.type(0))
     survives = np.logical_or.reduceat(kept, pattern.offsets[:-1])
     grid = Inclusion(whole, pattern.tiles.sectors).holding_sectors(pattern.tiles)[:, survives]
-    blocks = distinct_blocks(whole.sectors, grid, whole.mode_order)
+    blocks = distinct_blocks(whole.sectors, grid, whole.mode_order)[0]
     target = PackedBlocks(closed_blocks(blocks, pattern.symmetry), pattern.symmetry, pattern.side)
     if target.nnz == pattern.nnz:
         return pattern, values

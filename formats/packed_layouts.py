@@ -70,7 +70,8 @@ def covering(
         rows = coords[:, part] if flags is None else coords[:, part].compress(flags[part], axis=1)
         grid = [mode.locate(row)[0] for mode, row in zip(sectors, rows, strict=True)]
         found.append(unpack(ranks(pack(grid, counts, len(grid[0])), counts)[0], counts))
-    return closed_blocks(distinct_blocks(sectors, np.concatenate(found, axis=1), order), symmetry)
+    blocks = distinct_blocks(sectors, np.concatenate(found, axis=1), order)[0]
+    return closed_blocks(blocks, symmetry)
 
 
 def convert(pattern: StoredPattern, data: Array, layout: Layout) -> StoredContent:

@@ -1,4 +1,4 @@
-"""Reading some entries of a pattern without a pass over all of it."""
+"""Between positions and coordinates, for some of a pattern's entries."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
-from fiberfuse.formats.keys import Array, index_dtype
+from fiberfuse.formats.keys import Array, Word, index_dtype, ranks
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
+from fiberfuse.formats.stretches import concatenate, stretches, take
 from fiberfuse.kernels.index.runs import spans
 
 FEWEST_GROUPS = 24  # that a sample must hold
@@ -85,6 +86,23 @@ def columns_at(pattern: AnyPattern, positions: Array, modes: Collection[int]) ->
     return columns
 
 
+def entries_at(pattern: Pattern, modes: tuple[int, ...], sought: Sequence[Word]) -> Array:
+    """The position of each key that packs those modes, or -1."""
+    stored, count = pattern.words(modes), len(sought[0])
+    if len(stored) == 1 and pattern.mode_order == modes and pattern.nnz:
+        entries = np.empty(count, index_dtype(pattern.nnz))
+        for part in stretches(count):
+            places = stored[0].searchsorted(sought[0][part])
+            found = stored[0].take(places, mode="clip") == sought[0][part]
+            entries[part] = np.where(found, places, -1)
+        return entries
+    pairs = zip(sought, stored, strict=True)
+    union, places = ranks([concatenate(pair) for pair in pairs], [pattern.shape[m] for m in modes])
+    entries = np.full(len(union[0]), -1, places.dtype)
+    entries[places[count:]] = np.arange(pattern.nnz)
+    return take(entries, places[:count])
+
+
 def coordinates_at(cut: range | Array, places: Array) -> Array:
     return cut.start + cut.step * places if isinstance(cut, range) else cut.take(places)
 
@@ -140,8 +158,8 @@ def under_some_nodes(pattern: Pattern, depth: int, share: float) -> Array:
     count, share = node_count(pattern, depth), min(share, 1.0)
     if count * share < FEWEST_GROUPS:
         return np.arange(0)
-    stretches = np.arange(int(count * share))
-    chosen = np.unique(((stretches + stretches * GOLDEN_RATIO % 1) / share).astype(np.int64))
+    parts = np.arange(int(count * share))
+    chosen = np.unique(((parts + parts * GOLDEN_RATIO % 1) / share).astype(np.int64))
     return entries_under(pattern, depth, chosen)
 
 

@@ -11,7 +11,7 @@ from fiberfuse.estimation.laws import in_common, together
 from fiberfuse.estimation.summaries import Summary, laws_of, stored_share
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.block_pattern import BlockPattern
-from fiberfuse.formats.inclusions import Inclusion, compact, numbered, positions_at
+from fiberfuse.formats.inclusions import Inclusion, compact, distinct_blocks, numbered, positions_at
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.sectors import Sectors
@@ -43,14 +43,6 @@ def lifted(pattern: Pattern) -> BlockPattern | None:
     if pattern.nnz > MOST_LIFTED_ENTRIES or max(pattern.shape, default=0) > _LONGEST_LIFTED_MODE:
         return None
     return BlockPattern([Sectors(np.arange(n + 1)) for n in pattern.shape], pattern.coords)
-
-
-def distinct_blocks(sectors: Sequence[Sectors], grid: Array) -> tuple[BlockPattern, Array]:
-    """The sorted pattern of some blocks, and the number that each of those has in it."""
-    count, (numbers,) = numbered(sectors, grid)
-    distinct = np.empty((len(sectors), count), np.int64)
-    distinct[:, numbers] = grid
-    return BlockPattern(sectors, distinct), numbers
 
 
 def projected(pattern: BlockPattern, modes: Sequence[int]) -> BlockPattern:

@@ -12,9 +12,9 @@ from fiberfuse.estimation.grids import projected
 from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import Inclusion, Views, compact, find_blocks_in, positions_at
-from fiberfuse.formats.keys import Array, pack, ranks
+from fiberfuse.formats.keys import Array, pack
 from fiberfuse.formats.packing import tied_alike
-from fiberfuse.formats.stretches import concatenate
+from fiberfuse.formats.positions import entries_at
 from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.kernels.tape.spec import Kind
 from fiberfuse.recording.blocked import (
@@ -95,11 +95,10 @@ def _positions(tensor: Stored, points: Array) -> Array:
         inside, places = positions_at(tensor.pattern, tensor.views, points)
         found[inside] = places
     elif tensor.nnz:
-        own, asked = tensor.words(tensor.indices), pack(list(points), tensor.shape, len(found))
-        union, places = ranks([concatenate(x) for x in zip(own, asked, strict=True)], tensor.shape)
-        stored = np.full(len(union[0]), -1)
-        stored[places[: tensor.nnz]] = tensor.located(np.arange(tensor.nnz))
-        found = stored.take(places[tensor.nnz :])
+        sought = pack(list(points), tensor.shape, len(found))
+        entries = entries_at(tensor.pattern, tuple(range(len(points))), sought)
+        inside = np.flatnonzero(entries >= 0)
+        found[inside] = tensor.located(entries.take(inside))
     return found
 
 

@@ -11,12 +11,12 @@ from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import positions_at
-from fiberfuse.formats.keys import Array, index_dtype, ranks
+from fiberfuse.formats.keys import Array, ranks
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.formats.packing import StoredPattern
-from fiberfuse.formats.pattern import Pattern
-from fiberfuse.formats.stretches import concatenate, stretches, take
+from fiberfuse.formats.positions import entries_at
+from fiberfuse.formats.stretches import concatenate, take
 from fiberfuse.kernels.index.checks import rises
 from fiberfuse.recording.blocked import add_where_stored, as_blocks, unscaled, zeros_on
 from fiberfuse.recording.folded import record_folded_sum
@@ -150,7 +150,7 @@ def record_onto(
     if isinstance(tensor, Dense):
         origins = narrowed(pattern.keys(tensor.strides) + tensor.offset)
         return recorder.gathered(tensor.buffer, origins, pattern.nnz)
-    entries = _entries_at(tensor.pattern, pattern)
+    entries = entries_at(tensor.pattern, pattern.mode_order, pattern.words(pattern.mode_order))
     found = narrowed(np.flatnonzero(entries >= 0))
     if len(found) == pattern.nnz > 0:
         is_whole = is_own and tensor.positions is None and tensor.nnz == pattern.nnz
@@ -161,21 +161,3 @@ def record_onto(
     if len(found):
         recorder.move(out, found, tensor.buffer, tensor.located(entries.take(found)), len(found))
     return out
-
-
-def _entries_at(own: Pattern, wanted: Pattern) -> Array:
-    """For each wanted entry, its position among our own, or -1."""
-    modes = wanted.mode_order
-    sought, stored = wanted.words(modes), own.words(modes)
-    if len(stored) == 1 and own.mode_order == modes and own.nnz:
-        entries = np.empty(wanted.nnz, index_dtype(own.nnz))
-        for part in stretches(wanted.nnz):
-            places = stored[0].searchsorted(sought[0][part])
-            found = stored[0].take(places, mode="clip") == sought[0][part]
-            entries[part] = np.where(found, places, -1)
-        return entries
-    pairs = zip(sought, stored, strict=True)
-    union, places = ranks([concatenate(pair) for pair in pairs], [wanted.shape[m] for m in modes])
-    entries = np.full(len(union[0]), -1, places.dtype)
-    entries[places[wanted.nnz :]] = np.arange(own.nnz)
-    return take(entries, places[: wanted.nnz])

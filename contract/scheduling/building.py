@@ -125,6 +125,7 @@ class Builder(Witness):
         self.tensors[step.target] = tensor = stored.simplest(tensor)
         for spent in step.spent:
             del self.tensors[spent]
+            self.known.pop(spent, None)
         if isinstance(tensor, Blocked) and step.result.blocks and step.result.nnz == tensor.nnz:
             self.known[step.target] = step.result
             return step.result
