@@ -1,4 +1,4 @@
-"""The part of a tensor that a factor uses: cut to its spaces, and on its diagonals."""
+"""The part of a tensor that a factor uses: cut to its spaces, on its diagonals, or at hubs."""
 
 from __future__ import annotations
 
@@ -27,16 +27,26 @@ from fiberfuse.formats.symmetry import Symmetry
 _ENTRIES_AT_ONCE = 2**15  # so that a selection takes memory only for what it keeps
 
 
+class Side(NamedTuple):
+    """The entries `inside` the `hubs` of a mode, or the others. Each hub takes 64 bits."""
+
+    mode: int
+    hubs: bytes
+    inside: bool
+
+
 class Selection(NamedTuple):
     """Mode m of the source is cut to `cuts[m]` and becomes mode `modes[m]` of the result.
 
-    Further modes of the result repeat those in `copies`.
+    Further modes of the result repeat those in `copies`. Only a source with an index for each entry
+    can be cut to a `side`.
     """
 
     source: int
     cuts: tuple[range | None, ...]
     modes: tuple[int, ...]
     copies: tuple[int, ...] = ()
+    side: Side | None = None
 
     def shape(self, source_shape: tuple[int, ...]) -> tuple[int, ...]:
         extents = {
@@ -51,7 +61,7 @@ class Selection(NamedTuple):
 
     def symmetry(self, source: Symmetry | None) -> Symmetry | None:
         """What exchanges only modes that are cut alike, and leaves the diagonals alone."""
-        if not source or self.copies:
+        if not source or self.copies or self.side:
             return None
         modes = self.modes
         colours = [m if modes.count(modes[m]) > 1 else cut for m, cut in enumerate(self.cuts)]
@@ -70,6 +80,8 @@ def _selected_among(
     whole = len(positions) == source.nnz
     coords = source.coords if whole else columns_at(source, positions, range(source.ndim))
     keep = np.ones(len(positions), np.bool_)
+    if side := selection.side:
+        keep = np.isin(coords[side.mode], np.frombuffer(side.hubs, np.int64)) == side.inside
     first: dict[int, Array] = {}
     for old, (cut, mode) in enumerate(zip(selection.cuts, selection.modes, strict=True)):
         column = coords[old]

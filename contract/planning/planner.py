@@ -20,12 +20,15 @@ from fiberfuse.job import Job
 from fiberfuse.planning.expansion import TermEstimate, multiplied_out
 from fiberfuse.planning.factoring import Group, LastStep, common_factors, seen_symmetry
 from fiberfuse.planning.graph import Addend, Graph, Output, Use
+from fiberfuse.planning.hub_sides import has_hubs
 from fiberfuse.planning.lifting import lifted_operands
 from fiberfuse.planning.masks import masks_of
 from fiberfuse.planning.nodes import Nodes
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.planning.symmetries import Symmetries
 from fiberfuse.planning.term_trees import TermTrees, barely_read
+
+_SWELLING = 32  # times the entries of all operands and results, in one intermediate
 
 
 class Planned(NamedTuple):
@@ -53,9 +56,21 @@ def plan_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned:
     """On the blocks that the operands hide, where there is work enough for each value."""
     if lifted := lifted_operands(job, operands):
         planned = _with_sums_in_best_form(job, lifted)._replace(operands=operands)
-        if any(known.blocks for known in operands) or _suits_blocks(planned):
+        if any(known.blocks for known in operands):
             return planned
+        if _suits_blocks(planned):
+            rivals = [_with_sums_in_best_form(job, operands)] if _swells_at_hubs(planned) else []
+            return min([planned, *rivals], key=lambda rival: rival.cost)
     return _with_sums_in_best_form(job, operands)
+
+
+def _swells_at_hubs(planned: Planned) -> bool:
+    """A star is two long blocks, but only entries can be parted at its hub."""
+    graph = planned.graph
+    results = [graph.statistics[use.node] for use, _ in graph.outputs]
+    given = sum([known.nnz for known in (*planned.operands, *results)])
+    largest = max([known.nnz for known in graph.statistics])
+    return largest > _SWELLING * given and any(map(has_hubs, planned.operands))
 
 
 def _suits_blocks(planned: Planned) -> bool:
@@ -190,10 +205,15 @@ class _Planner:
         """Only the addends' mean over the symmetry `free` need be that of the terms."""
         addends: list[Addend] = []
         last_steps: list[LastStep] = []
-        for number, term in terms.items():
-            tree = self.trees.tree_of(number, term, statement.indices, mask)
+        trees = (
+            (number, term, tree, len(sides) == 1)
+            for number, term in terms.items()
+            for sides in [self.trees.trees_of(number, term, statement.indices, mask)]
+            for tree in sides
+        )
+        for number, term, tree, is_whole in trees:
             unshared = barely_read(tree)
-            is_open = len(tree.children) == 2 and len(terms) > 1 and not unshared
+            is_open = len(tree.children) == 2 and len(terms) > 1 and is_whole and not unshared
             parts = [
                 self.nodes.tree(x, term, number, unshared)
                 for x in (tree.children if is_open else [tree])

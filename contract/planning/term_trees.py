@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.diagrams import Diagram
@@ -15,6 +16,7 @@ from fiberfuse.job import Job
 from fiberfuse.methods.table import choose_stages
 from fiberfuse.planning.expansion import TermEstimate
 from fiberfuse.planning.graph import Use
+from fiberfuse.planning.hub_sides import busiest_hubs, sides_of
 from fiberfuse.planning.nodes import Nodes
 from fiberfuse.planning.search.paths import TermPaths
 from fiberfuse.planning.search.strategy import find_trees, is_automatic, refined
@@ -24,6 +26,11 @@ _WORTH_STAGES = 5e6  # that pays for scheduling a term both with its mask and wi
 _SLIVERS = 64  # in a product; so small a share is quicker to compute alone, even against BLAS
 _MASK_SAMPLING = 0.2  # of the work of a term that runs a few times
 _SCHEDULE_WORK = 2e8  # that pays for scheduling one more rival tree
+# For each entry of the factors and the result: the work beside which planning two sides of a hub is
+# not felt, and the bytes that those take.
+_WORTH_SIDES, _SIDE_BYTES = 1500.0, 100
+_FACTORS_WITH_SIDES = range(3, 9)  # fewer have one tree, and more take long to search again
+_MOST_PARTINGS, _GAIN_OF_SIDES = 3, 3
 
 
 def barely_read(tree: Tree) -> set[Tree]:
@@ -38,6 +45,12 @@ def barely_read(tree: Tree) -> set[Tree]:
             picked = min(picked, node.multiplies) if node in found else node.multiplies
             stack += [(child, picked) for child in node.children]
     return found
+
+
+class _Choice(NamedTuple):
+    network: Network
+    tree: Tree
+    cost: float
 
 
 class TermTrees:
@@ -64,20 +77,52 @@ class TermTrees:
                     uses = [*map(self.nodes.factor, factors)]
                     self.certain.add(self.graph.canonical_product(uses, statement.indices)[0])
 
-    def tree_of(self, number: int, term: Term, free: Indices, mask: int | None) -> Tree:
+    def trees_of(self, number: int, term: Term, free: Indices, mask: int | None) -> list[Tree]:
+        """The term is their sum. It keeps a tree for the whole even if it is parted at hubs."""
         optimize = self.job.optimize
         if isinstance(optimize, TermPaths) and number not in self.trees:
             optimize = optimize.of_term(number, len(self.diagrams))
         shares = mask is None and is_automatic(optimize)
         given = self.known_tree(number) if shares else self.trees.get(number)
-        tree = self.settled(*self.choose_tree(term, free, mask, optimize, given))
+        leaves = self.leaves_of(term)
+        network, tree = self.choose_tree(leaves, free, mask, optimize, given)
+        may_part = self.job.replayed and is_automatic(optimize) and not network.has_blocks
+        sides = self.at_hubs(leaves, mask, network, tree, _MOST_PARTINGS * may_part)
+        cost = sum([side.cost for side in sides])
         wanted = math.inf if mask is None else self.graph.statistics[mask].nnz
-        self.estimates[number] = TermEstimate(tree.cost, min(tree.size.nnz, wanted))
+        self.estimates[number] = TermEstimate(cost, min(tree.size.nnz, wanted))
         self.trees[number] = tree.pairs()
         if shares and (diagram := self.diagrams[number]):
             self.searched.setdefault(diagram.key, number)
-        self.cost += tree.cost
-        return tree
+        self.cost += cost
+        return [self.settled(side.network, side.tree) for side in sides]
+
+    def leaves_of(self, term: Term) -> list[TreeLeaf]:
+        return [self.nodes.leaf(self.nodes.factor(factor)) for factor in term.factors]
+
+    def at_hubs(
+        self, leaves: list[TreeLeaf], mask: int | None, network: Network, tree: Tree, partings: int
+    ) -> list[_Choice]:
+        """The product, or else its sides if they are far quicker."""
+        whole = _Choice(network, tree, tree.cost)
+        if not partings or len(leaves) not in _FACTORS_WITH_SIDES or tree.cost < _WORTH_STAGES:
+            return [whole]
+        entries = sum([leaf.statistics.nnz for leaf in network.leaves]) + tree.size.nnz
+        bearable = _WORTH_SIDES * entries
+        if tree.cost < bearable or _SIDE_BYTES * entries > self.job.planning_bytes:
+            return [whole]
+        # Fused loops may already keep clear of the hubs, as those of a triangle do.
+        if hubs := busiest_hubs(leaves, network.output):
+            whole = whole._replace(cost=self.staged_cost(network, tree))
+        if hubs is None or whole.cost < bearable:
+            return [whole]
+        sides = []
+        for half in sides_of(self.nodes, leaves, hubs):
+            chosen = self.choose_tree(half, network.output, mask, self.job.optimize)
+            sides += self.at_hubs(half, mask, *chosen, partings - 1)
+        sides = [side._replace(cost=self.staged_cost(*side[:2])) for side in sides]
+        parted = sum([side.cost + costs.reordering(side.tree.size.nnz) for side in sides])
+        return sides if _GAIN_OF_SIDES * parted < whole.cost else [whole]
 
     def known_tree(self, number: int) -> Pairs | None:
         """The term's own, or else that of an earlier one that is the same product."""
@@ -96,7 +141,7 @@ class TermTrees:
 
     def cost_of(self, term: Term, free: Indices, mask: int | None) -> float:
         """Of a term that might take the place of others."""
-        network, tree = self.choose_tree(term, free, mask, self.job.optimize)
+        network, tree = self.choose_tree(self.leaves_of(term), free, mask, self.job.optimize)
         cost = tree.cost
         if cost > _WORTH_STAGES:
             cost = min(cost, self.staged_cost(network, tree))
@@ -104,13 +149,12 @@ class TermTrees:
 
     def choose_tree(
         self,
-        term: Term,
+        leaves: list[TreeLeaf],
         free: Indices,
         mask_node: int | None,
         optimize: object,
         given: Pairs | None = None,
     ) -> tuple[Network, Tree]:
-        leaves = [self.nodes.leaf(self.nodes.factor(factor)) for factor in term.factors]
         mask = []
         if mask_node is not None:
             mask = [TreeLeaf(mask_node, self.graph.statistics[mask_node], free)]

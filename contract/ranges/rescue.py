@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fiberfuse.estimation.outlines import affordable
-from fiberfuse.estimation.selection import Selection
+from fiberfuse.estimation.selection import SelectedStatistics, Selection
+from fiberfuse.estimation.statistics import pattern_statistics
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.expression.program import Factor, Program, Statement, Term
 from fiberfuse.formats.keys import Array
@@ -135,6 +136,14 @@ class Rescue:
         return split(readable(operand, dtype), ())
 
     def _selected(self, selection: Selection, source: Scaled) -> Scaled:
+        if selection.side:
+            assert source.pattern is not None
+            side = SelectedStatistics(selection, pattern_statistics(source.pattern))
+            fractions, exponents = (
+                source.fractions[side.positions],
+                source.exponents[side.positions],
+            )
+            return Scaled(source.indices, side.pattern, fractions, exponents)
         factor = Factor(0, "", tuple(map(str, selection.modes)), selection.cuts)
         kept = tuple(dict.fromkeys(factor.indices))
         extents = dict(zip(kept, selection.shape(source.shape), strict=False))

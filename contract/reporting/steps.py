@@ -46,6 +46,9 @@ class StepList:
             elif isinstance(work, Selection):
                 label = self.labels[work.source]
                 label = label._replace(modes=tuple(work.modes[mode] for mode in label.modes))
+                if work.side:
+                    side = "hubs" if work.side.inside else "rest"
+                    label = label._replace(name=f"{side} {label.name}")
             elif isinstance(work, Conjugate):
                 label = self.labels[work.source]
                 label = label._replace(name=f"conj {label.name}")
