@@ -12,7 +12,7 @@ from fiberfuse.formats.block_shapes import cut, outer_part
 from fiberfuse.formats.keys import Array, pack, ranks, sort_words, unpack
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.pattern import DENSE, Content, Pattern, compressed
+from fiberfuse.formats.pattern import DENSE, Content, Level, Pattern, compressed
 from fiberfuse.formats.positions import columns_at, coordinates_at
 from fiberfuse.formats.stretches import concatenate, copied, select, stretches, take
 from fiberfuse.formats.subscripts import Gather, Selection
@@ -103,7 +103,9 @@ def part(pattern: AnyPattern, data: Array, selection: Selection) -> AnyContent:
     if isinstance(pattern, BlockPattern):
         if blocks := _blocks_of_part(pattern, data, selection):
             return blocks
-    elif branch := _branch(best_order(pattern, selection.wanted), data, selection):
+    elif branch := _rows(pattern, data, selection, layout) or _branch(
+        best_order(pattern, selection.wanted), data, selection
+    ):
         return branch if layout_of(branch[0]) == layout else convert(*branch, layout)
     positions, columns, matches = find(pattern, selection)
     by_axis = {}
@@ -163,6 +165,45 @@ def _layout_of_part(pattern: AnyPattern, selection: Selection) -> Layout:
         return layout._replace(mode_order=tuple(order))  # rows or columns of CSR or CSC
     new = [axis for axis in range(ndim) if axis not in order]
     return Layout((*new, *order), (False,) * ndim, layout.coo, layout.blocks)
+
+
+def _rows(pattern: Pattern, data: Array, selection: Selection, layout: Layout) -> Content | None:
+    """The part, if a list picks among the first level and leaves the compressed ones below whole.
+
+    Their fibers are then copied as they are, with no sort.
+    """
+    shape, wanted, sliced, gathers = selection
+    if len(gathers) != 1 or len(shape) != pattern.ndim or pattern.ndim < 2 or not pattern.nnz:
+        return None
+    (top, *below), (modes, axes, (rows, *_)) = pattern.mode_order, gathers[0]
+    if modes != [top] or len(axes) > 1 or any(pattern.dense[1:]) or not len(rows):
+        return None
+    if any(mode not in sliced or wanted[mode] != range(pattern.shape[mode]) for mode in below):
+        return None
+    (_, tops), *levels = pattern.levels
+    nodes, present = rows, np.ones(len(rows), np.bool_)
+    if tops is not None:
+        nodes = tops.searchsorted(rows.clip(max=tops[-1]).astype(tops.dtype))
+        present = take(tops, nodes) == rows
+    built: list[Level] = []
+    for pos, crd in levels:
+        assert pos is not None and crd is not None
+        firsts = take(pos, nodes).astype(np.int64)
+        counts = take(pos, nodes + 1) - firsts
+        if not built:
+            counts *= present
+            filled = np.flatnonzero(counts)
+            built.append(
+                DENSE if layout.dense[0] else compressed(np.array([0, len(filled)]), filled)
+            )
+            if not layout.dense[0]:
+                firsts, counts = take(firsts, filled), take(counts, filled)
+        ends = np.concatenate([[0], counts.cumsum()])
+        require_memory(8 * (len(shape) + 2) * int(ends[-1]), f"a selection of {ends[-1]:,} entries")
+        nodes = spans(firsts, counts)
+        built.append(compressed(ends, take(crd, nodes)))
+    order = (axes[0], *[sliced[mode] for mode in below])
+    return Pattern(shape, order, tuple(built), len(nodes)), take(data, nodes)
 
 
 def _branch(source: Reordering, data: Array, selection: Selection) -> Content | None:

@@ -28,6 +28,15 @@ def test_subscripts_agree_with_numpy(make_key):
                 assert type(found) is np.float32 and found == expected
 
 
+def test_lists_along_the_first_level():
+    for rng, array, tensor in random_pairs(1, 150, "f4"):
+        if array.ndim and array.size:
+            mode = tensor.mode_order[0]
+            rows = rng.integers(-array.shape[mode], array.shape[mode], rng.integers(0, 9))
+            key = (*[slice(None)] * mode, rows)
+            assert_holds(tensor[key], array[key])
+
+
 def test_items_list_the_stored_entries():
     for _, array, tensor in random_pairs(1, 50):
         entries = dict(tensor.items())
