@@ -9,6 +9,7 @@ cdef extern from "<assert.h>":
 
 cdef extern from *:
     int lowest_bit "__builtin_ctzll"(unsigned long long bits) nogil
+    void prefetch "__builtin_prefetch"(const void*) nogil
 
 ctypedef int64_t i64
 ctypedef float complex complex64

@@ -5,6 +5,8 @@ cdef enum:
     DEEPEST_BLAS_PRODUCT = LONGEST_RUN * LONGEST_RUN // 2  # terms; the runs' sums are a run too
     PANEL_TOTALS = 1 << 13  # doubles, on the stack
     PANEL_COLUMNS = 64
+    NARROW_SIDE = 32
+    SMALL_SIDE = 100
     WIDEST_STRIPS = 96  # BLAS's copy of a factor is repaid by more columns than these
     SHALLOWEST_STRIPS = 12
     SMALLEST_STRIPS = 1500  # values of the large factor
@@ -139,21 +141,32 @@ cdef inline bint suits_blas(Matrices* shape) noexcept nogil:
     )
 
 
-cdef inline bint multiplied_in_strips(
+cdef inline bint suits_corners(i64 m, i64 n, i64 k) noexcept nogil:
+    """For AVX-512, OpenBLAS has loops of this kind itself."""
+    cdef bint is_small = min(m, n) <= NARROW_SIDE or max(min(m, n), k) <= SMALL_SIDE
+    return WIDE_LANES == 4 and m > 1 and is_small
+
+
+cdef inline bint multiplied_in_place(
     Matrices* shape, double* out, double* left, double* right
 ) noexcept nogil:
-    """False where BLAS is quicker. It copies a factor slowly only if that lies along the sums."""
+    """False where BLAS is quicker, although it copies the factors first."""
     cdef i64 m = shape.m, n = shape.n, k = shape.k
     cdef bint by_rows = m >= n
     cdef bint along_sums = not shape.left_transposed if by_rows else shape.right_transposed
-    if not HAS_STRIPS or not 2 < min(m, n) <= WIDEST_STRIPS or k < SHALLOWEST_STRIPS:
-        return False
-    if not along_sums or max(m, n) * k < SMALLEST_STRIPS:
-        return False
     cdef Strided c = Strided(out + shape.out, shape.out_leading, 1)
     cdef Strided a = Strided(left + shape.left, shape.left_leading, 1)
     cdef Strided b = Strided(right + shape.right, shape.right_leading, 1)
     a, b = turned(a, shape.left_transposed), turned(b, shape.right_transposed)
+    if not HAS_CORNERS or not k:
+        return False
+    if b.column == 1 and n >= WIDE_LANES and suits_corners(m, n, k):
+        multiply_in_corners(c, a, b, m, n, k, shape.adds)
+        return True
+    if not 2 < min(m, n) <= WIDEST_STRIPS or k < SHALLOWEST_STRIPS:
+        return False
+    if not along_sums or max(m, n) * k < SMALLEST_STRIPS:
+        return False
     if by_rows:
         multiply_in_strips(c, a, b, m, n, k, shape.adds)
     else:
@@ -172,7 +185,7 @@ cdef int multiply_matrices(
     for number in range(start, stop):
         shape = <Matrices*>op.blocks + number
         if value_t is double:
-            if multiplied_in_strips(shape, out, left, right):
+            if multiplied_in_place(shape, out, left, right):
                 continue
         dots = shape.right_transposed and not shape.left_transposed  # which go in blocks anyway
         gemm = blas if suits_blas(shape) else <Gemm>NULL

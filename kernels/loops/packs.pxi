@@ -32,7 +32,6 @@ cdef extern from *:
     Pack floats_times(Pack x, Pack y) nogil
     Pack floats_scaled(Pack x, float y) nogil
     void keep_scalar() nogil  # in a loop too short to repay vector code
-    void prefetch "__builtin_prefetch"(const void*) nogil
 
 
 cdef inline Pack pack_plus(Pack x, Pack y, value_t _) noexcept nogil:

@@ -22,7 +22,7 @@ from fiberfuse.kernels.nest.structs cimport (
 )
 from fiberfuse.kernels.scalars cimport (
     Indices, complex128, complex64, conjugated, ensure, i64, index_at, is_single, lowest_bit,
-    narrow, plus, times, value_t,
+    narrow, plus, prefetch, times, value_t,
 )
 from fiberfuse.kernels.signals cimport STRETCH
 from fiberfuse.kernels.tape.spec cimport DEEPEST_PANEL, KIND_COUNT, PANEL_BYTES, Kind
@@ -43,6 +43,7 @@ include "probing_leaf.pxi"
 include "meeting_leaf.pxi"
 include "operations.pxi"
 include "planes.pxi"
+include "corners.pxi"
 include "strips.pxi"
 include "matrices.pxi"
 include "panels.pxi"
