@@ -131,9 +131,10 @@ class _Division:
             *steps, coefficient = in_steps(coefficient, recorder.dtype)
             for step in steps:
                 term = record_compact(recorder, term, coefficient=step)
-            earlier, total = total, self.new({*term.indices, *(total.indices if total else ())})
+            earlier, held = total, {*term.indices, *(total.indices if total else ())}
+            total = total if total and len(held) == len(total.indices) else self.new(held)
             into, sizes = (total.buffer, total.views), total.pattern.sizes
-            if earlier:
+            if earlier and earlier is not total:
                 combine_blocks(recorder, Kind.BOX_MOVE, sizes, into, self.spread(earlier, total))
             how: dict[str, Any] = {"coefficient": coefficient, "accumulate": earlier is not None}
             combine_blocks(recorder, Kind.BOX_MOVE, sizes, into, self.spread(term, total), **how)

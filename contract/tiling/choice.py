@@ -134,7 +134,7 @@ def _outputs(programs: Split) -> list[Statement]:
 def _estimate(
     job: Job, chain: Chain, symmetries: Symmetries, density: float, largest: float
 ) -> Tiling:
-    programs, groups = split(job.program, chain), set()
+    programs, groups = split(job.program, chain, symmetries.of_sources), set()
     for reader in chain.readers:
         tiled, diagram = chain.indices_of(reader), symmetries.diagrams[reader.number]
         group = trivial(len(tiled))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from fiberfuse.expression.inlining import inlined
 from fiberfuse.expression.program import Factor, Indices, Program, Statement, Term
 from fiberfuse.expression.pruning import needed_part
+from fiberfuse.formats.symmetry import Symmetry
 from fiberfuse.tiling.chains import Chain
 
 TILE = "·tile"  # the index that runs over tiles
@@ -34,8 +35,9 @@ class Split(NamedTuple):
     after: Program
 
 
-def split(program: Program, chain: Chain) -> Split:
-    writer, first = _TileWriter(chain), len(program.operand_names)
+def split(program: Program, chain: Chain, symmetries: Sequence[Symmetry | None]) -> Split:
+    """There is one of the `symmetries` for each source."""
+    writer, first = _TileWriter(chain, symmetries), len(program.operand_names)
     outputs = [
         writer.add(
             Statement(reader.term.text, reader.free, (), (reader.term,)), chain.indices_of(reader)
@@ -109,8 +111,8 @@ def with_tiles(tile: Program, count: int) -> Program:
 class _TileWriter:
     """Until the parts are counted, a factor reads statement n as the source ~n."""
 
-    def __init__(self, chain: Chain) -> None:
-        self.chain = chain
+    def __init__(self, chain: Chain, symmetries: Sequence[Symmetry | None]) -> None:
+        self.chain, self.symmetries = chain, symmetries
         self.sources: dict[Hashable, tuple[int, Statement]] = {}
         self.parts: dict[Part, int] = {}
         self.statements: list[Statement] = []
@@ -119,6 +121,8 @@ class _TileWriter:
     def add(self, statement: Statement, in_slots: Indices) -> int:
         slot_of = {index: slot for slot, index in enumerate(in_slots)}
         extents = statement.terms[0].extents
+        aligned = tuple([self.aligned(term, slot_of) for term in statement.terms])
+        statement = statement._replace(terms=aligned)
         tiled = statement.with_factors(lambda factor: self.factor(factor, slot_of, statement))
         rest = tuple([index for index in statement.indices if index not in slot_of])
         terms, divisor = (
@@ -131,6 +135,20 @@ class _TileWriter:
         shape = (0, *[extents[index] for index in rest])
         self.statements.append(Statement(statement.name, (TILE, *rest), shape, terms, (), divisor))
         return len(self.statements) - 1
+
+    def aligned(self, term: Term, slot_of: Mapping[str, int]) -> Term:
+        """Symmetry puts a tile's coordinates in one order, so that one copy serves all readers."""
+        factors, coefficient = [], term.coefficient
+        for factor in term.factors:
+            if factor.source in self.chain.statements and (own := self.symmetries[factor.source]):
+                modes = self.chain.modes[factor.source]
+                own = own.keeping([mode in modes for mode in range(own.ndim)])
+                labels = [(slot_of.get(index, -1), m) for m, index in enumerate(factor.indices)]
+                arranged, sign = own.least_labels(labels, lambda x: [slot for slot, _ in x])
+                factor = factor._replace(indices=tuple([factor.indices[m] for _, m in arranged]))
+                coefficient = coefficient if sign > 0 else -coefficient
+            factors.append(factor)
+        return term._replace(coefficient=coefficient, factors=tuple(factors))
 
     def factor(self, factor: Factor, slot_of: Mapping[str, int], reader: Statement) -> Factor:
         distinct = tuple(dict.fromkeys(factor.indices))

@@ -28,6 +28,8 @@ PROGRAMS = {
         W(i,j,k,a,b,c) = X(i,j,k,a,b,c) + X(i,k,j,a,c,b) + X(j,i,k,b,a,c) + X(j,k,i,b,c,a)
                        + X(k,i,j,c,a,b) + X(k,j,i,c,b,a)
         E = W(i,j,k,a,b,c) (W(i,j,k,b,c,a) + W(i,j,k,c,a,b)) / {TRIPLES}""",
+    "read in other orders": f"""W(i,j,a,b) = P(i/j) P(a/b) t(i,a) pairs(j,k,b,k)
+        E(i) = W(i,j,a,b) (W(j,i,a,b) + 2 W(i,j,b,a) - 4 W(j,i,b,a)) t(j,a) / {GAP}""",
     "spin orbitals": f"""W(i,j,k,a,b,c) = P(i/j,k) P(a/b,c) anti(j,k,a,d) anti(d,i,b,c)
         E = W(i,j,k,a,b,c) (W(i,j,k,a,b,c) + P(i/j,k) P(a/b,c) t(i,a) anti(j,k,b,c)) / {TRIPLES}""",
 }
