@@ -92,13 +92,6 @@ def assemble_words(
     if not rises(words[0], strictly=True) and not (starts := run_starts(words)).all():
         words = [select(word, starts) for word in words]
         values = sums_of_runs(values, starts, wraps)
-    return assemble_sorted(shape, layout, words, values)
-
-
-def assemble_sorted(
-    shape: tuple[int, ...], layout: Layout, words: Sequence[Word], values: Array
-) -> AnyContent:
-    """As `assemble_words`, from rising keys and from values that it may keep."""
     if layout.coo:
         coords = unpack(words, [shape[mode] for mode in layout.mode_order])
         if list(layout.mode_order) != sorted(layout.mode_order):

@@ -113,6 +113,19 @@ class Pattern:
             nnz *= extent
         return Pattern(tuple(shape), tuple(mode_order), tuple(levels), nnz)
 
+    @staticmethod
+    def from_rows(
+        shape: Sequence[int],
+        mode_order: Sequence[int],
+        rows: Word,
+        last: tuple[Array, Array],
+        dense: Sequence[bool],
+    ) -> "Pattern":
+        """From a compressed `last` level, and the sorted keys of its fibers, none of them empty."""
+        extents = [shape[mode] for mode in mode_order]
+        levels, nnz = fill_dense_levels([*_compress([rows], extents[:-1]), last], extents, dense)
+        return Pattern(tuple(shape), tuple(mode_order), tuple(levels), nnz)
+
     @property
     def arrays(self) -> list[Array]:
         """The index arrays that are stored."""

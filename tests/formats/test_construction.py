@@ -175,9 +175,13 @@ def test_with_data_shares_the_pattern_but_never_the_values():
 
 def test_a_dense_array_is_read_in_runs_whatever_its_form(monkeypatch):
     monkeypatch.setattr(stretches, "STRETCH", 7)
+    monkeypatch.setattr("fiberfuse.formats.dense.STRETCH", 7)
     array = random_array(np.random.default_rng(0), (3, 4, 5))
+    assert_holds(SparseTensor.from_dense(0 * array), 0 * array)
+    assert np.array_equal(SparseTensor.from_dense(array, layout="blocks").todense(), array)
+    assert_holds(SparseTensor.from_dense(np.ones((2, 30))), np.ones((2, 30)))
     for form in AWKWARD_FORMS:
-        for layout in ("csf", "coo"):
+        for layout in ("csf", "coo", ("dense", "compressed", "compressed")):
             tensor = SparseTensor.from_dense(form(array), layout=layout, mode_order=(2, 0, 1))
             assert_holds(tensor, array)
             assert_holds(tensor.T, array.T)
