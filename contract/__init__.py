@@ -6,13 +6,13 @@ import typing as _typing
 from fiberfuse.cache import cache_info, clear_cache, set_cache_limit
 from fiberfuse.contraction import contract
 from fiberfuse.errors import FiberfuseError
-from fiberfuse.formats.pairs import integrals_from_pairs
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.numpy_calls import concatenate, einsum, stack, tensordot, transpose
 from fiberfuse.specs import TensorSpec
 
 if _typing.TYPE_CHECKING:
     from fiberfuse.formats.files import load, read_fcidump, save, write_fcidump
+    from fiberfuse.formats.pairs import integrals_from_pairs
     from fiberfuse.frozen import Frozen, freeze
     from fiberfuse.planning.search.optimizer import PathOptimizer
     from fiberfuse.plans import Plan, plan
@@ -22,6 +22,7 @@ else:
         **dict.fromkeys(("load", "read_fcidump", "save", "write_fcidump"), "formats.files"),
         **dict.fromkeys(("Frozen", "freeze"), "frozen"),
         **dict.fromkeys(("Plan", "plan"), "plans"),
+        "integrals_from_pairs": "formats.pairs",
         "PathOptimizer": "planning.search.optimizer",
         "contract_slices": "streaming",
     }

@@ -119,13 +119,14 @@ def reference_of(mean_field: Any) -> Reference:
     field = mean_field.to_uhf()
     (up, down), hcore = field.mo_coeff, field.get_hcore()
     irreps = np.zeros(np.shape(field.mo_occ), int)
-    if hasattr(field, "get_orbsym"):
+    if hasattr(type(field), "get_orbsym"):
         irreps = np.array(field.get_orbsym(field.mo_coeff)) % 10  # in D2h or a subgroup of it
-    atomic = field.mol if mean_field._eri is None else mean_field._eri
-    aa = ab = bb = ff.integrals_from_pairs(ao2mo.full(atomic, up), irreps[0])
+    atomic = field.mol.intor("int2e", aosym="s8") if mean_field._eri is None else mean_field._eri
+    atomic = ao2mo.restore(8, atomic, len(up))
+    aa = ab = bb = ff.integrals_from_pairs(atomic, irreps[0], orbitals=up)
     if not np.array_equal(up, down):
-        ab = ff.integrals_from_pairs(ao2mo.general(atomic, (up, up, down, down)), *irreps)
-        bb = ff.integrals_from_pairs(ao2mo.full(atomic, down), irreps[1])
+        ab = ff.integrals_from_pairs(atomic, *irreps, orbitals=up, right_orbitals=down)
+        bb = ff.integrals_from_pairs(atomic, irreps[1], orbitals=down)
     integrals = {"aa": aa, "ab": ab, "bb": bb, "ha": up.T @ hcore @ up, "hb": down.T @ hcore @ down}
     return in_spin_orbitals(integrals, irreps, np.array(field.mo_occ) > 0, field.energy_nuc())
 

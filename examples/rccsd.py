@@ -76,10 +76,11 @@ def reference_of(field: Any) -> Reference:
     size, pairs = np.shape(field.mo_occ)[-1], field.mol.nelectron // 2
     if not np.array_equal(field.mo_occ, 2 * (np.arange(size) < pairs)):
         raise ValueError("this example needs a closed shell, with its occupied orbitals first")
-    labels = field.get_orbsym() if hasattr(field, "get_orbsym") else np.zeros(size, int)
+    labels = field.get_orbsym() if hasattr(type(field), "get_orbsym") else np.zeros(size, int)
     irreps = np.asarray(labels) % 10  # the last digit is the irrep in D2h or a subgroup of it
-    by_pairs = ao2mo.full(field.mol if field._eri is None else field._eri, field.mo_coeff)
-    g = ff.integrals_from_pairs(by_pairs, irreps).transpose(0, 2, 1, 3)
+    atomic = field.mol.intor("int2e", aosym="s8") if field._eri is None else field._eri
+    atomic = ao2mo.restore(8, atomic, len(field.mo_coeff))
+    g = ff.integrals_from_pairs(atomic, irreps, orbitals=field.mo_coeff).transpose(0, 2, 1, 3)
     spaces = {"ijkl": slice(0, pairs), "abcd": slice(pairs, size)}
     return Reference(g, np.asarray(field.mo_energy), irreps, spaces)
 

@@ -10,6 +10,7 @@ from fiberfuse.errors import OperandTypeError, OptionError, ShapeError
 from fiberfuse.formats.conservation import conserving_pattern
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packed_blocks import PackedBlocks
+from fiberfuse.formats.pair_transform import pair_count, transformed
 from fiberfuse.formats.sectors import Sectors
 from fiberfuse.formats.stretches import STRETCH, in_order
 from fiberfuse.formats.symmetry import generated
@@ -23,12 +24,20 @@ _NOISE = {8: 1e-5, 4: 1e-4}
 
 
 def integrals_from_pairs(
-    array: ArrayLike, irreps: ArrayLike | None = None, right_irreps: ArrayLike | None = None
+    array: ArrayLike,
+    irreps: ArrayLike | None = None,
+    right_irreps: ArrayLike | None = None,
+    *,
+    orbitals: ArrayLike | None = None,
+    right_orbitals: ArrayLike | None = None,
 ) -> SparseTensor:
     """(pq|rs) as packed blocks, from PySCF's 4-fold or 8-fold array and each orbital's irrep.
 
     The result has eightfold symmetry. With `right_irreps`, r and s run over other orbitals, as in
     (alpha alpha|beta beta), and it has fourfold symmetry. Irreps combine by XOR.
+
+    With `orbitals`, the array is an 8-fold one over basis functions, and is first transformed to
+    that matrix's columns, or for r and s to those of `right_orbitals`.
 
     >>> eri = integrals_from_pairs([0.6, 0.0, 0.2, 0.5, 0.0, 0.7], irreps=[0, 1])
     >>> eri.nnz, float(eri[0, 1, 1, 0]), float(eri[0, 0, 1, 1])
@@ -37,6 +46,10 @@ def integrals_from_pairs(
     given = numeric_array(array, "the array of integrals")
     if given.dtype.kind != "f" or given.itemsize not in _NOISE:
         raise OperandTypeError(f"integrals over pairs are float64 or float32, not {given.dtype}")
+    if orbitals is not None or right_orbitals is not None:
+        if (right_orbitals is None) != (right_irreps is None):
+            raise OptionError("right_orbitals and right_irreps go together")
+        given = _in_orbitals(given, orbitals, right_orbitals)
     left, right = _labels(given.shape, irreps, right_irreps)
     cells = in_order(given.astype(checked_dtype(given.dtype), copy=False))
     symmetry = generated(4, _EIGHTFOLD if right_irreps is None else _FOURFOLD)
@@ -46,8 +59,24 @@ def integrals_from_pairs(
     return wrap(pattern, values)
 
 
-def _pairs(count: int) -> int:
-    return count * (count + 1) // 2
+def _in_orbitals(cells: Array, orbitals: ArrayLike | None, right: ArrayLike | None) -> Array:
+    if orbitals is None:
+        raise OptionError("right_orbitals needs orbitals too")
+    matrices = [numeric_array(x, "the orbitals") for x in (orbitals, right) if x is not None]
+    for matrix in matrices:
+        if matrix.dtype.kind == "c":
+            raise OperandTypeError("complex orbitals do not keep the symmetry of pairs")
+        if matrix.ndim != 2:
+            raise ShapeError(
+                f"the orbitals are the columns of a matrix, not of shape {matrix.shape}"
+            )
+        if cells.shape != (fitting := (pair_count(pair_count(len(matrix))),)):
+            raise ShapeError(
+                f"orbitals over {len(matrix)} basis functions need an 8-fold array of shape "
+                f"{fitting}, not {cells.shape}"
+            )
+    made = transformed(cells, matrices[0], None if right is None else matrices[1])
+    return made.astype(cells.dtype, copy=False)
 
 
 def _labels(
@@ -60,8 +89,8 @@ def _labels(
     right = left if right_irreps is None else plain_array(right_irreps, "right_irreps")
     if left.ndim != 1 or right.ndim != 1:
         raise ShapeError("the irreps must be a list, with one integer for each orbital")
-    fitting: list[tuple[int, ...]] = [(_pairs(len(left)), _pairs(len(right)))]
-    fitting += [(_pairs(_pairs(len(left))),)] if right_irreps is None else []
+    fitting: list[tuple[int, ...]] = [(pair_count(len(left)), pair_count(len(right)))]
+    fitting += [(pair_count(pair_count(len(left))),)] if right_irreps is None else []
     if shape not in fitting:
         raise ShapeError(
             f"integrals over the pairs of {len(left)} and {len(right)} orbitals have shape "

@@ -28,7 +28,8 @@ FUNCTIONS = {
         "expression, /, *operands, dtype=None, optimize=None, onto=None, spaces=None, "
         "outputs=None, threads=None, memory_limit=None, **named"
     ),
-    "integrals_from_pairs": "array, irreps=None, right_irreps=None",
+    "integrals_from_pairs": "array, irreps=None, right_irreps=None, *, orbitals=None,"
+    " right_orbitals=None",
     "load": "path, *, base=1, shape=None, dtype=None, mmap=False, layout=None",
     "plan": f"expression, /, *operands, {PLAN_OPTIONS}",
     "read_fcidump": "path, *, permutations=None, packed=False",

@@ -15,6 +15,7 @@ Axis = int | NDArray[Any]
 
 # `Kind.PANELS` takes sums of up to so many terms, for so many bytes of its inner axis at a time.
 DEEPEST_PANEL, PANEL_BYTES = 256, 128
+PAIR_BATCH = 8  # matrices that `Congruences` takes together
 
 
 class Kind(IntEnum):

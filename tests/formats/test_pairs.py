@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from packed_tensors import assert_is
 
 import fiberfuse as ff
@@ -78,3 +79,38 @@ def test_nothing_is_dropped_unnoticed():
     for shape in ((), (7,), (4, 4), (3, 3, 3, 3)):
         with pytest.raises(ShapeError, match="have shape"):
             ff.integrals_from_pairs(np.zeros(shape))
+
+
+@pytest.mark.parametrize(
+    "old,new,other", [(0, 0, 0), (1, 1, 2), (3, 0, 2), (5, 7, 3), (19, 18, 20)]
+)
+@pytest.mark.parametrize("few", [1, 2**22])
+def test_orbitals_transform_the_array(old, new, other, few, monkeypatch):
+    monkeypatch.setattr("fiberfuse.formats.pair_transform._FEW_VALUES", few)
+    rng, labels = np.random.default_rng(old), np.zeros(old, int)
+    array, matrix = integrals(rng, labels, labels)
+    given = matrix[np.tril_indices(len(matrix))]
+    c, d = rng.normal(size=(new, old)).T, rng.integers(-3, 4, (old, other))
+    for right, options in (c, {}), (d, {"right_orbitals": d, "right_irreps": np.zeros(other, int)}):
+        expected = np.einsum("mnkl,mp,nq,kr,ls->pqrs", array, c, c, right, right, optimize=True)
+        for dtype, error in (np.float64, 1e-13), (np.float32, 1e-6):
+            eri = ff.integrals_from_pairs(given.astype(dtype), orbitals=c, **options)
+            assert eri.dtype == dtype and len(eri.symmetry) >= 2
+            assert_allclose(eri.todense(), expected, 0, error * np.linalg.norm(expected))
+
+
+def test_orbitals_that_do_not_fit_are_refused():
+    given, c = np.ones(21), np.eye(3)
+    for error, message, options in [
+        (ShapeError, r"shape \(55,\), not \(21,\)", {"orbitals": np.eye(4)}),
+        (ShapeError, "columns of a matrix", {"orbitals": c[0]}),
+        (ShapeError, "2 basis", {"orbitals": c, "right_orbitals": c[:2], "right_irreps": [0] * 3}),
+        (ShapeError, "2 and 2 orbitals", {"orbitals": c, "irreps": [0, 0]}),
+        (OperandTypeError, "complex", {"orbitals": 1j * c}),
+        (OptionError, "go together", {"orbitals": c, "right_orbitals": c}),
+        (OptionError, "needs orbitals", {"right_orbitals": c, "right_irreps": [0] * 3}),
+        (OptionError, "not finite", {"orbitals": c * np.nan}),
+        (OptionError, "irreps forbid", {"orbitals": c, "irreps": [0, 1, 0]}),
+    ]:
+        with pytest.raises(error, match=message):
+            ff.integrals_from_pairs(given, **options)
