@@ -12,13 +12,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from fiberfuse.errors import OptionError
-from fiberfuse.expression import Expression, parse
+from fiberfuse.expression import Binding, Expression, parse
 from fiberfuse.formats.tensor import SparseTensor
 from fiberfuse.kernels.tape.shortcuts import Direct, Recall
 from fiberfuse.recording.tapes import drop_large_scratch, large_scratch_bytes
 from fiberfuse.runtime import memory
 from fiberfuse.runtime.allocator import return_freed_pages
 from fiberfuse.runtime.budget import cache_bytes
+from fiberfuse.runtime.threads import default_threads
 
 T = TypeVar("T")
 
@@ -148,6 +149,21 @@ class _Cache:
 calls = _Cache()
 recall = Recall(calls.entries, SparseTensor)
 os.register_at_fork(after_in_child=calls.new_lock)
+
+
+def class_key(head: Hashable, binding: Binding, operands: Sequence[Any]) -> Hashable:
+    return recall.size_class((head, binding, default_threads()), operands)
+
+
+def run_first_sight(head: Hashable, binding: Binding, operands: Sequence[Any]) -> Any:
+    """The result, if the call is new and its size class can run it at once; otherwise None."""
+    if len(operands) > 2 or (glance := recall.glance(head, operands)) in calls.glances:
+        return None
+    size_class = calls.find(class_key(head, binding, operands))
+    result = None if size_class is None else size_class.result_at_once(operands)
+    if result is not None:
+        calls.store(glance, None, glance)
+    return result
 
 
 class _Parsed(NamedTuple):

@@ -1,4 +1,4 @@
-"""`contract`: the front door, with a short way through for a call that has been seen before."""
+"""`contract`: the front door, with short ways through for calls like those seen before."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fiberfuse.cache import parsed, recall
+from fiberfuse.cache import parsed, recall, run_first_sight
 from fiberfuse.call import Call
 from fiberfuse.expression import Binding, Expression
 from fiberfuse.expression.interleaved import from_interleaved, is_interleaved
@@ -81,7 +81,8 @@ def contract(
             dtype, format, optimize, onto, drop_tol, spaces, outputs, threads, memory_limit
         )
         head = options.head(expression) if options.keeps_result else None
-    if executor is None and not progress and type(expression) is str:
+    is_plain = executor is None and not progress and type(expression) is str
+    if is_plain:
         result = _run_known(
             head, parsed(expression).bind(operands, named)[0] if named else operands
         )
@@ -93,6 +94,8 @@ def contract(
             return out
     read = parsed(expression)
     given, binding = read.bind(operands, named)
+    if is_plain and out is None and (result := run_first_sight(head, binding, given)) is not None:
+        return result
     call = Call(read, binding, options, executor, progress)
     if needs_gradient(given):
         from fiberfuse.derivatives.torch_calls import tracked_contraction

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from fiberfuse.cache import calls, giving_way, recall
+from fiberfuse.cache import calls, class_key, giving_way, recall
 from fiberfuse.call import Call
 from fiberfuse.excerpts import excerpted
 from fiberfuse.executable import Executable
@@ -15,7 +15,6 @@ from fiberfuse.kernels.index.listing import MOST_FACTORS
 from fiberfuse.operands import Operand
 from fiberfuse.preparation import in_detail, in_size_class
 from fiberfuse.runtime.budget import Budget
-from fiberfuse.runtime.threads import default_threads
 from fiberfuse.scanning import sparsified
 from fiberfuse.size_classes import SizeClass
 
@@ -45,7 +44,7 @@ def _evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
     if found and _follows_free_memory(call, found) and found.peak_bytes > Budget.of(None).limit:
         calls.forget(key)
         found = None
-    executable, class_key = (found, None) if found else _prepared(call, head, operands, seen)
+    executable, grown_class = (found, None) if found else _prepared(call, head, operands, seen)
     preparation = executable.preparation
     if preparation.tying and (tied := call.after_tying(operands, executable.job)):
         preparation.drop_plan()
@@ -55,8 +54,8 @@ def _evaluate(call: Call, operands: Sequence[Operand]) -> list[Any]:
         results = _evaluate(call.after_scan(operands), sparse)
     else:
         results = executable.run(operands, call.executor)
-    if class_key is not None:
-        calls.reweigh(class_key)
+    if grown_class is not None:
+        calls.reweigh(grown_class)
     if found is not None:
         calls.reweigh(key)
     elif executable.keeps or _is_cheap_to_keep(executable, operands):
@@ -73,9 +72,7 @@ def _prepared(
     """With the key of its size class, if that is to be weighed after the run."""
     job, onto = None, call.options.onto
     if len(operands) <= MOST_FACTORS:
-        key = recall.size_class(
-            (call.class_head if onto else head, call.binding, default_threads()), operands
-        )
+        key = class_key(call.class_head if onto else head, call.binding, operands)
         size_class = calls.find(key)
         if size_class is None:
             job = call.job(operands)

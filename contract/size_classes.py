@@ -33,6 +33,7 @@ from fiberfuse.scanning import worth_scanning
 from fiberfuse.scheduling.schedule import Schedule, Witness
 from fiberfuse.scheduling.walk import schedule_of
 from fiberfuse.slicing.decision import LARGE_RESULT
+from fiberfuse.straight import straight_result
 
 _SHORT_LIST = 2**13  # multiplies, whose list a repeat runs sooner than it could start a nest
 _SMALL_SHARE = 1 / 64  # of the memory that was free; taking less is not worth another look at it
@@ -59,6 +60,7 @@ class SizeClass:
         self._sources = [factor.source for factor in job.program.statements[0].terms[0].factors]
         self._array_cells = sum([x.size for x in operands if isinstance(x, np.ndarray)])
         self._schedules: dict[tuple[int, bool, int], Shared] = {}
+        self._is_bare = not (job.converted or job.needs_guard)
         self._tiny_jobs: dict[Pairs, Job] = {}
         self.has_grown = True  # since the cache has weighed it
 
@@ -89,6 +91,16 @@ class SizeClass:
         if keeps and self._list_adds_alike(nest.schedule, patterns[product.leader]):
             return self._walked(operands, multiplies, listed=True)
         return nest
+
+    def result_at_once(self, operands: Sequence[Any]) -> Any:
+        """Of a first sight that needs nothing but the class's nest; None for any other."""
+        found = self.schedule(operands, keeps=False) if self._is_bare and self._schedules else None
+        if found is None or found.scanned:
+            return None
+        try:
+            return straight_result(found.schedule, operands)
+        except MemoryError:
+            return None  # the usual way makes room
 
     def tiny_job(self, pairs: Pairs) -> Job:
         """A path, even an empty one, keeps whoever schedules the job to its tree."""

@@ -176,3 +176,34 @@ def repeats_more(cnp.ndarray crd_array, cnp.npy_intp extent, uint16_t most):
                         return True
                 counts[index_at(crd, i)] += 1
     return False
+
+
+def even_cuts(tuple levels not None, extents, int64_t parts):
+    """Coordinates of the first level, from 0 to its extent, that cut the entries into about equal
+    parts. They are even steps through the last compressed level, traced back to the root."""
+    cdef int depth = len(levels), level
+    cdef int64_t part, node, low, length, half, count = extents[0]
+    cdef Indices pos
+    cdef list cuts = [0]
+    while depth and levels[depth - 1][1] is None:
+        depth -= 1
+    if depth:
+        count = len(levels[depth - 1][1])
+    for part in range(1, parts if count else 0):
+        node = count // parts * part + count % parts * part // parts
+        for level in range(depth - 1, 0, -1):
+            if levels[level][0] is None:
+                node //= <int64_t>extents[level]
+                continue
+            pos, low, length = indices_of(levels[level][0]), 0, len(levels[level][0])
+            while length > 1:
+                half = length >> 1
+                low += half if index_at(pos, low + half) <= node else 0
+                length -= half
+            node = low
+        if depth and levels[0][1] is not None:
+            node = index_at(indices_of(levels[0][1]), node)
+        if node > cuts[len(cuts) - 1]:
+            cuts.append(node)
+    cuts.append(extents[0])
+    return cuts

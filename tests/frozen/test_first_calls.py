@@ -159,6 +159,20 @@ def test_a_known_class_gives_full_and_partial_results_without_a_recording(format
         assert format or result.nnz == (40 if matrix is b else 20)
 
 
+def test_a_known_class_needs_no_executable_until_a_call_comes_again(monkeypatch):
+    rng = np.random.default_rng(3)
+    a, b, vector = *(sparse(rng, (700, 500), 12_000) for _ in "ab"), values(rng, 500, "float64")
+    text = "y(i) = A(i,j) x(j)"
+    ff.contract(text, a, vector)
+    ff.contract(text, x=vector, A=a)
+    with monkeypatch.context() as patched:
+        patched.setattr("fiberfuse.evaluation.Executable", None)
+        first = ff.contract(text, x=vector, A=b)
+    assert_right(first, "ij,j->i", b, vector)
+    assert_identical(ff.contract(text, x=vector, A=b), first)
+    assert recordings()
+
+
 def test_a_first_sight_hashes_nothing_and_keeps_little():
     rng = np.random.default_rng(3)
     for text in (PRODUCT, "ij,kj->ik", "ij,jk,kl->il"):

@@ -10,8 +10,9 @@ import numpy as np
 
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.formats.keys import INT32_MAX, Array, Word, ranks
-from fiberfuse.formats.pattern import DENSE, Level, Pattern, keyed_depth
+from fiberfuse.formats.pattern import DENSE, Level, Pattern
 from fiberfuse.job import Job
+from fiberfuse.kernels.index.levels import even_cuts
 from fiberfuse.kernels.loops.spec import LONGEST_RUN
 from fiberfuse.kernels.nest.collecting import Collection
 from fiberfuse.kernels.nest.spec import NestSpec
@@ -35,23 +36,12 @@ _SMALL_STRAND = 2**14  # bytes
 
 
 def _part_bounds(
-    extent: int, levels: Sequence[Level], extents: Sequence[int], parts: int
+    extent: int, levels: tuple[Level, ...], extents: Sequence[int], parts: int
 ) -> list[int]:
     """Coordinates of the outer loop that cut it into parts with about as many entries each."""
     if not levels:
         return sorted({extent * part // parts for part in range(parts + 1)})
-    # Even steps through the last compressed level, traced back to the first level's nodes.
-    depth = keyed_depth([crd is None for _, crd in levels])
-    last = levels[depth - 1].crd if depth else None
-    count = extent if last is None else len(last)
-    nodes = np.arange(1, parts) * count // parts
-    for (pos, _), level_extent in zip(levels[1:depth][::-1], extents[1:depth][::-1], strict=True):
-        if pos is None:
-            nodes //= level_extent
-        else:
-            nodes = pos.searchsorted(nodes.astype(pos.dtype), "right") - 1
-    crd = levels[0].crd
-    return sorted({0, *(nodes if crd is None else crd.take(nodes)).tolist(), extent})
+    return even_cuts(levels, extents, parts)
 
 
 def _part_count(cost: float, nnz: float, disjoint: bool, job: Job) -> int:
