@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from fiberfuse.formats.block_pattern import AnyPattern, BlockPattern
-from fiberfuse.formats.keys import Array, Word, index_dtype, ranks
+from fiberfuse.formats.keys import Array, Word, index_dtype, ranks, run_starts
 from fiberfuse.formats.pattern import CoordinatePattern, Pattern
 from fiberfuse.formats.stretches import concatenate, stretches, take
 from fiberfuse.kernels.index.runs import spans
@@ -159,8 +159,8 @@ def under_some_nodes(pattern: Pattern, depth: int, share: float) -> Array:
     if count * share < FEWEST_GROUPS:
         return np.arange(0)
     parts = np.arange(int(count * share))
-    chosen = np.unique(((parts + parts * GOLDEN_RATIO % 1) / share).astype(np.int64))
-    return entries_under(pattern, depth, chosen)
+    chosen = ((parts + parts * GOLDEN_RATIO % 1) / share).astype(np.int64)
+    return entries_under(pattern, depth, chosen[run_starts([chosen])])
 
 
 def entries_under(pattern: Pattern, depth: int, nodes: Array) -> Array:

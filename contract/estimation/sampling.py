@@ -56,6 +56,7 @@ class _Lookup:
         extents = [pattern.shape[mode] for mode in modes]
         (self.keys,), self.order = sort_words(pattern.words(modes))
         self.bounds: Array | None = None
+        self.is_distinct = len(modes) == pattern.ndim
         if volume(extents) <= 2 * pattern.nnz + _ROWS:
             counts = np.bincount(self.keys, minlength=math.prod(extents))
             self.keys, self.bounds = self.keys[:0].copy(), np.append(0, np.cumsum(counts))
@@ -69,9 +70,12 @@ class _Lookup:
         (rising,), moves = sort_words([wanted])
         found = np.empty((2, len(wanted)), np.int64)
         places = slice(None) if moves is None else moves
-        found[0, places] = np.searchsorted(self.keys, rising)
-        found[1, places] = np.searchsorted(self.keys, rising, "right")
-        return found[0], found[1] - found[0]
+        found[0, places] = starts = np.searchsorted(self.keys, rising)
+        if self.is_distinct:
+            found[1, places] = self.keys.take(starts, mode="clip") == rising
+        else:
+            found[1, places] = np.searchsorted(self.keys, rising, "right") - starts
+        return found[0], found[1]
 
 
 class Sampler:

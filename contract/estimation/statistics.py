@@ -275,7 +275,7 @@ class PatternStatistics(Statistics):
             cells = np.bincount(block_of_row) @ np.bincount(block_of_column)
             return len(block_of_row) * len(block_of_column) / float(cells)
 
-        return self._once((rows, columns), count)
+        return self._once((min(rows, columns), max(rows, columns)), count)
 
     def _whole_lines(self, rows: tuple[int, ...], columns: tuple[int, ...]) -> Pattern:
         """Enough of the rows to connect the columns as all do, or the other way round."""
