@@ -11,6 +11,7 @@ from fiberfuse.call import Call
 from fiberfuse.estimation import costs
 from fiberfuse.expression import parse
 from fiberfuse.job import Job
+from fiberfuse.kernels.nest.spec import LeafKind
 from fiberfuse.methods import hidden_blocks, joins, lists, table
 from fiberfuse.methods.nest import leaf_kinds, stage, targets
 from fiberfuse.options import checked_options
@@ -69,6 +70,7 @@ def _patches(
             return {workspace: 0.0} if workspace in options else options
 
         yield targets, "workspace_costs", preferring
+        yield costs, "SPREAD_PROBE", costs.PROBE  # or dot products would do without a workspace
     if general_leaves:
         yield leaf_kinds, "RULES", leaf_kinds.RULES[-1:]
         yield leaf_kinds, "can_probe", lambda *_: False
@@ -77,7 +79,9 @@ def _patches(
         yield costs, "block_product", lambda *_: -1e12
         yield targets, "_tile_cost", lambda *x: -1.0 if tile_cost(*x) < math.inf else math.inf
     if always_octets:
-        yield costs, "octets", lambda *_: -0.5
+        yield leaf_kinds, "octet_cost", lambda *_: -0.5
+    elif not pairwise:  # or it would often stand in for the leaf or workspace that is wanted
+        yield leaf_kinds, "RULES", [x for x in leaf_kinds.RULES if x.kind != LeafKind.OCTET_DOT]
     if not blas:
         yield Job, "blas", False
     if not replayed:

@@ -208,7 +208,9 @@ class _Planner:
         trees = (
             (number, term, tree, len(sides) == 1)
             for number, term in terms.items()
-            for sides in [self.trees.trees_of(number, term, statement.indices, mask)]
+            for sides in [
+                self.trees.trees_of(number, term, statement.indices, mask, len(terms) == 1)
+            ]
             for tree in sides
         )
         for number, term, tree, is_whole in trees:

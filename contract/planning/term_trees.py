@@ -77,15 +77,20 @@ class TermTrees:
                     uses = [*map(self.nodes.factor, factors)]
                     self.certain.add(self.graph.canonical_product(uses, statement.indices)[0])
 
-    def trees_of(self, number: int, term: Term, free: Indices, mask: int | None) -> list[Tree]:
-        """The term is their sum. It keeps a tree for the whole even if it is parted at hubs."""
+    def trees_of(
+        self, number: int, term: Term, free: Indices, mask: int | None, alone: bool
+    ) -> list[Tree]:
+        """The term is their sum. It keeps a tree for the whole even if it is parted at hubs.
+
+        It is `alone` if it is all of its statement.
+        """
         optimize = self.job.optimize
         if isinstance(optimize, TermPaths) and number not in self.trees:
             optimize = optimize.of_term(number, len(self.diagrams))
         shares = mask is None and is_automatic(optimize)
         given = self.known_tree(number) if shares else self.trees.get(number)
         leaves = self.leaves_of(term)
-        network, tree = self.choose_tree(leaves, free, mask, optimize, given)
+        network, tree = self.choose_tree(leaves, free, mask, optimize, given, alone)
         may_part = self.job.replayed and is_automatic(optimize) and not network.has_blocks
         sides = self.at_hubs(leaves, mask, network, tree, _MOST_PARTINGS * may_part)
         cost = sum([side.cost for side in sides])
@@ -154,6 +159,7 @@ class TermTrees:
         mask_node: int | None,
         optimize: object,
         given: Pairs | None = None,
+        alone: bool = False,
     ) -> tuple[Network, Tree]:
         mask = []
         if mask_node is not None:
@@ -163,12 +169,15 @@ class TermTrees:
             return network, refined(network, network.tree_of(given), lone=not self.several_terms)
         plain = Network(leaves, free, self.samples)
         tree = self.search(plain, optimize)
-        return (self.masked(plain, tree, mask[0]) if mask else None) or (plain, tree)
+        return (self.masked(plain, tree, mask[0], alone) if mask else None) or (plain, tree)
 
-    def masked(self, plain: Network, tree: Tree, mask: TreeLeaf) -> tuple[Network, Tree] | None:
+    def masked(
+        self, plain: Network, tree: Tree, mask: TreeLeaf, alone: bool
+    ) -> tuple[Network, Tree] | None:
         """The term with its mask as a further factor, if that beats computing all of it."""
         # In a long sum, a mask would also undo what the terms share, so it must promise more.
-        gain = 8 if self.several_terms else 1.5
+        in_a_sum = self.several_terms and not (alone and tree.cost > _WORTH_STAGES)
+        gain = 8 if in_a_sum else 1.5
         is_added_whole = self.several_terms and tree.leaf is not None and tree.size.dense
         whole = tree.size.nnz * costs.STORE if is_added_whole else tree.cost
         if whole < _WORTH_A_MASK or gain * mask.statistics.nnz > tree.size.nnz:
@@ -190,13 +199,17 @@ class TermTrees:
             return (network, trees[0]) if worthwhile else None
         # Only the stages show how much a mask spares the loops that it is fused into.
         network.sample(trees[0], allowance)
+        if count == 2 and is_automatic(self.job.optimize):
+            trees += [network.tree_of(((first, 2), (3, 1 - first))) for first in (0, 1)]
         if count == 3 and is_automatic(self.job.optimize):
             # Which pair comes first decides how much of it the mask's loops can hoist.
             firsts = (0, 1, 2), (0, 2, 1), (1, 2, 0)
             trees += [network.tree_of(((a, b), (4, c), (5, 3))) for a, b, c in firsts]
         rivals = [network.tree_of(pairs) for pairs in dict.fromkeys(x.pairs() for x in trees)]
         best = min(rivals, key=partial(self.staged_cost, network))
-        masked_cost = self.staged_cost(network, best) * (2 if self.several_terms else 1)
+        lost = {x.members for x in tree.walk() if x is not tree} - {x.members for x in best.walk()}
+        may_undo = in_a_sum or (self.several_terms and lost)
+        masked_cost = self.staged_cost(network, best) * (2 if may_undo else 1)
         whole_cost = self.staged_cost(plain, tree) + costs.reordering(tree.size.nnz)
         return (network, best) if masked_cost < whole_cost else None
 

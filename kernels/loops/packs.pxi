@@ -18,6 +18,16 @@ cdef extern from *:
     #define floats_plus(x, y) ((Pack)((FloatPack)(x) + (FloatPack)(y)))
     #define floats_times(x, y) ((Pack)((FloatPack)(x) * (FloatPack)(y)))
     #define floats_scaled(x, y) ((Pack)((FloatPack)(x) * (y)))
+    /* The values whose flags are 1, of eight bytes of flags; zeros for the others. */
+    typedef uint64_t LongPack __attribute__((vector_size(32)));
+    typedef uint32_t IntPack __attribute__((vector_size(32)));
+    #define flag_bit(n) (1ULL << 8 * (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 7 - (n) : (n)))
+    #define flag_bits(n) ((LongPack){flag_bit(n), flag_bit(n+1), flag_bit(n+2), flag_bit(n+3)})
+    #define flag_mask(flags, n) ((LongPack)(((flags) & flag_bits(n)) == flag_bits(n)))
+    #define doubles_where(x, flags, half) ((Pack)((LongPack)(x) & flag_mask(flags, 4 * (half))))
+    typedef int8_t EightFlags __attribute__((vector_size(8)));
+    #define floats_where(x, flags) \\
+        ((Pack)((IntPack)(x) & -__builtin_convertvector((EightFlags)(flags), IntPack)))
     """
     ctypedef struct Pack:
         pass
@@ -31,6 +41,8 @@ cdef extern from *:
     Pack floats_plus(Pack x, Pack y) nogil
     Pack floats_times(Pack x, Pack y) nogil
     Pack floats_scaled(Pack x, float y) nogil
+    Pack doubles_where(Pack x, uint64_t flags, int half) nogil
+    Pack floats_where(Pack x, uint64_t flags) nogil
     void keep_scalar() nogil  # in a loop too short to repay vector code
 
 

@@ -52,7 +52,7 @@ cdef inline bint meets_often(Spread* spread, int32_t* crd, i64 start, i64 stop) 
 cdef int write_spread(State* state, Spread* spread, value_t* values) noexcept nogil:
     cdef Level* level = spread.level
     cdef int32_t* crd = <int32_t*>level.crd.data
-    cdef i64 q, size = level.extent * sizeof(value_t)
+    cdef i64 q, size = (level.extent + 7) * sizeof(value_t)  # to the end of the last octet
     if level.spread == NULL and allocate_zeros(state, &level.spread, size):
         return -1
     for q in range(spread.first, spread.end):
@@ -63,9 +63,13 @@ cdef int write_spread(State* state, Spread* spread, value_t* values) noexcept no
 
 cdef inline void clear_spread(Spread* spread, value_t _) noexcept nogil:
     cdef int32_t* crd = <int32_t*>spread.level.crd.data
+    cdef value_t* row = <value_t*>spread.level.spread
     cdef i64 q
-    for q in range(spread.first, spread.end if spread.is_written else 0):
-        (<value_t*>spread.level.spread)[crd[q]] = 0
+    if spread.is_written and spread.is_close:
+        memset(row + spread.low, 0, (spread.high - spread.low + 1) * sizeof(value_t))
+    elif spread.is_written:
+        for q in range(spread.first, spread.end):
+            row[crd[q]] = 0
 
 
 cdef inline value_t short_sum_with_spread(

@@ -40,6 +40,7 @@ include "scattering_leaves.pxi"
 include "summing_leaves.pxi"
 include "spreads.pxi"
 include "probing_leaf.pxi"
+include "octet_pairs.pxi"
 include "meeting_leaf.pxi"
 include "operations.pxi"
 include "planes.pxi"
@@ -70,6 +71,8 @@ cdef size_t new_table(value_t* _) except 0:
     table.leaves[<int>LeafKind.SCALE] = <LeafLoop>scale_leaf[value_t]
     table.leaves[<int>LeafKind.POINT] = <LeafLoop>point_leaf[value_t]
     table.leaves[<int>LeafKind.MEETINGS] = <LeafLoop>meetings_leaf[value_t]
+    table.leaves[<int>LeafKind.OCTET_DOT] = <LeafLoop>octet_dot_leaf[value_t]
+    table.leaves[<int>LeafKind.MASKED_OCTETS] = <LeafLoop>masked_octet_leaf[value_t]
     table.flush_tile = <FlushTile>flush_tile[value_t]
     table.operations[<int>Kind.ZERO] = <TapeLoop>zero[value_t]
     table.operations[<int>Kind.LIST] = <TapeLoop>multiply_listed[value_t]

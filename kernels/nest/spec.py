@@ -43,6 +43,8 @@ class LeafKind(IntEnum):
     # The whole body of a loop over several fibers, which hands it many turns at once. Its first
     # inner factors are those fibers, in the order of the loop's levels.
     MEETINGS = 11
+    OCTET_DOT = 12  # PROBE whose own fiber is padded as for OCTETS
+    MASKED_OCTETS = 13  # OCTETS times a tabled fiber that the outer loop does not move
 
 
 class Level(NamedTuple):
@@ -114,7 +116,7 @@ class Leaf(NamedTuple):
     outermost: bool  # the first loop is the one that threads share out
     fetches_ahead: bool = False  # the first inner factor's rows are not in the nearer caches
     fetches_others: bool = False  # nor are the last one's
-    present: NDArray[Any] | None = None  # for OCTETS, a bool for each value
+    present: NDArray[Any] | None = None  # a bool for each value of the octets
     top_level: int = -1
     top_extent: int = 0  # without a top loop
 

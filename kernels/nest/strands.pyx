@@ -44,9 +44,12 @@ cdef int allocate_workspace(State* state, Workspace* workspace) noexcept nogil:
         return allocate_zeros(state, <void**>&workspace.cells, workspace.cell_bytes)
     if workspace.kind != FLAGGED and workspace.kind != LISTED:
         return 0
+    if allocate_zeros(state, <void**>&workspace.cells, keys * workspace.cell_bytes + 192):
+        return -1
+    workspace.cell_shift = -<size_t>workspace.cells & 63  # or octets would straddle cache lines
+    workspace.cells += workspace.cell_shift
     return (
-        allocate_zeros(state, <void**>&workspace.cells, keys * workspace.cell_bytes + 128)
-        or allocate_zeros(state, <void**>&workspace.flags, keys + 16)
+        allocate_zeros(state, <void**>&workspace.flags, keys + 16)
         or allocate_zeros(state, <void**>&workspace.touched, 4 * (keys + 8))
         or allocate_zeros(state, <void**>&workspace.bitmap, keys // 8 + keys // 512 + 32)
         or allocate_zeros(state, <void**>&workspace.groups, keys // 2 + 16)
@@ -58,7 +61,8 @@ cdef void release_workspace(State* state, Workspace* workspace) noexcept nogil:
     cdef Tile* tile = &workspace.tile
     cdef int number
     cdef (void*)[21] blocks = [
-        workspace.cells, workspace.flags, workspace.touched, workspace.bitmap, workspace.keys,
+        workspace.cells - workspace.cell_shift,
+        workspace.flags, workspace.touched, workspace.bitmap, workspace.keys,
         workspace.buckets, workspace.order, workspace.sealed.keys, workspace.sealed.values,
         tile.bases, tile.fibers, tile.distinct_bases, tile.distinct_fibers, tile.scales,
         tile.row_of, tile.depth_of, tile.column_of, tile.columns, tile.matrices, tile.bits,

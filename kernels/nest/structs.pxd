@@ -71,6 +71,7 @@ cdef struct Workspace:
     bint wide
     int words, tensor, first_level, level_count
     char* cells
+    int cell_shift  # bytes by which they start after their allocation
     i64 count, capacity
     i64 last_key  # of an ORDERED one, which needs no `keys` where its cells are `borrowed`
     bint borrowed  # the cells are the rest of the result's values

@@ -182,6 +182,20 @@ CASES = {
         "octets",
         {"OCTETS leaf", "fusion"},
     ),
+    "dot products of octets": (
+        "ij,ik,jk->ij",
+        {"i": 23, "j": 29, "k": 75},
+        (0.3, 0.1, 0.2),
+        "octets",
+        {"OCTET_DOT leaf"},
+    ),
+    "masked octets": (
+        "ij,jk,ik->ik",
+        {"i": 23, "j": 29, "k": 75},
+        (0.3, 0.2, 0.4),
+        "octets",
+        {"MASKED_OCTETS leaf"},
+    ),
     "list": (
         "ijk,kl->lij",
         {"i": 13, "j": 17, "k": 41, "l": 29},
@@ -319,7 +333,8 @@ def test_fibers_meet_with_notes_for_all_some_or_none_of_the_parts(kept, eager_th
 
 @pytest.mark.parametrize("width", [8, 40, 1100])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
-def test_the_gaps_of_a_spread_fiber_are_absent_entries(width, dtype):
+@pytest.mark.parametrize(("route", "leaf"), [("fused", "PROBE leaf"), ("octets", "OCTET_DOT leaf")])
+def test_the_gaps_of_a_spread_fiber_are_absent_entries(width, dtype, route, leaf):
     """Rows are bands, with and without gaps. Some have only zeros, and some an infinity."""
     rng, count = np.random.default_rng(width), 24
     offsets = np.arange(3 * width) - rng.integers(2 * width, size=(2, count, 1))
@@ -333,12 +348,36 @@ def test_the_gaps_of_a_spread_fiber_are_absent_entries(width, dtype):
         ff.SparseTensor.from_coo(np.nonzero(where), x[where], x.shape)
         for where, x in zip(present, values, strict=True)
     ]
-    runner, first = forced_runner("ij,ik,jk->ij", operands, **ROUTES["fused"])
-    assert "PROBE leaf" in features(runner)
+    runner, first = forced_runner("ij,ik,jk->ij", operands, **ROUTES[route])
+    assert leaf in features(runner)
     meet = present[0, :, None] & present[1] & mask[..., None]
     np.testing.assert_array_equal(first.coords, np.nonzero(meet.any(axis=2)))
     with np.errstate(invalid="ignore"):
         expected = np.where(meet, values[0, :, None] * values[1], 0).sum(axis=2)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(np.isfinite(dense(first)), finite)
+    np.testing.assert_array_equal(dense(first)[finite], expected[finite])
+    assert_identical(runner.run(operands)[0], first)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_the_gaps_of_masked_octets_are_absent_entries(dtype):
+    """Each factor has a few infinities, and the mask's first rows meet nothing."""
+    rng = np.random.default_rng(0)
+    present = [rng.random(shape) < 0.3 for shape in [(19, 7), (7, 45), (19, 45)]]
+    present[1][:, :9] = present[2][:4, 9:] = False
+    values = [
+        np.where(rng.random(x.shape) < 0.04, np.inf, rng.integers(1, 4, x.shape)) for x in present
+    ]
+    operands = [
+        ff.SparseTensor.from_coo(np.nonzero(where), x[where].astype(dtype), x.shape)
+        for where, x in zip(present, values, strict=True)
+    ]
+    runner, first = forced_runner("ij,jk,ik->ik", operands, **ROUTES["octets"])
+    assert "MASKED_OCTETS leaf" in features(runner)
+    meet = np.einsum("ij,jk,ik->ijk", *present)
+    np.testing.assert_array_equal(first.coords, np.nonzero(meet.any(axis=1)))
+    expected = np.where(meet, np.einsum("ij,jk,ik->ijk", *values), 0).sum(axis=1)
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(np.isfinite(dense(first)), finite)
     np.testing.assert_array_equal(dense(first)[finite], expected[finite])

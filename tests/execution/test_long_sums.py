@@ -88,6 +88,8 @@ LONG_SUMS = {
     ),
     "dots": ("ij,ir,jr->i", (4, LONG, 32), (0.4, None, None), "fused", {"DOT leaf"}),
     "gathers": ("ijk,j,k->i", (2, LONG, 9), (0.4, None, None), "fused", {"GATHER leaf"}),
+    "dots of octets": ("ij,ik,jk->", (170, 170, 40), (0.9, 0.3, 0.3), "octets", {"OCTET_DOT leaf"}),
+    "masked octets": ("ij,jk,ik->ik", (2, LONG, 11), (0.9,) * 3, "octets", {"MASKED_OCTETS leaf"}),
     "probes": ("ij,ik,jk->", (170, 170, 40), (0.9, 0.3, 0.3), "fused", {"PROBE leaf"}),
     "three fibers": ("ij,ij,ij->i", (2, 2 * LONG), (0.8,) * 3, "general leaves", set()),
     "a producer": ("ij,jk,kl->il", (2, LONG, 40, 4), (0.4, 0.9, 0.9), "flagged", {"fusion"}),

@@ -25,6 +25,17 @@ class Target(NamedTuple):
     tile_cost: float = math.inf  # of the multiplies, if they ran as dense tiles
 
 
+class Probing(NamedTuple):
+    """An innermost loop over two fibers: the driver's, and one that rests."""
+
+    probes: float = 0.0  # entries of the driving fibers
+    searched: float = 0.0  # what is left of those if the longest are searched instead
+    fill: float = 0.0  # of the resting one
+    calls: float = 0.0  # of the loop
+    spread: float = math.inf  # entries of the resting fibers, if each serves a whole outer loop
+    scatters: bool = False  # a leaf adds the products to their keys, where others would sum them
+
+
 class Read(NamedTuple):
     """A factor of an assignment: a stored tensor, or the workspace of a fused producer."""
 
@@ -42,6 +53,7 @@ class Assignment(NamedTuple):
     share: float = 1.0  # of its own work that the consumer's other factors leave to a producer
     multiplies: float = 0.0  # of this assignment as it runs, so after the share
     cost: float = 0.0  # of its own loops
+    probing: Probing = Probing()
 
     def assignments(self) -> Iterator[Assignment]:
         """Producers first."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.methods.lists import ListStage
-from fiberfuse.methods.nest.assignments import Assignment, Read, Target
+from fiberfuse.methods.nest.assignments import Assignment, Probing, Read, Target
 from fiberfuse.methods.nest.loops import loop_cost
 from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct, Order, restricted
 from fiberfuse.methods.nest.orders import least_cost, promising_orders
@@ -40,7 +40,7 @@ class NestChooser:
     def __init__(self, chooser: Chooser) -> None:
         self.chooser, self.job = chooser, chooser.job
         self._nests: dict[tuple[Tree, Order | None, int | None, Filter], NestChoice]
-        self._loop_costs: dict[tuple[MultiwayProduct, Order, Target, int], float]
+        self._loop_costs: dict[tuple[MultiwayProduct, Order, Target, int], tuple[float, Probing]]
         self._products: dict[tuple[Tree, Filter], list[MultiwayProduct]]
         kept = chooser.memo.setdefault(NestChooser, ({}, {}, {}))
         self._nests, self._loop_costs, self._products = kept
@@ -161,6 +161,11 @@ class NestChooser:
     def _loop_cost(
         self, product: MultiwayProduct, loops: Order, target: Target, inside: int
     ) -> float:
+        return self._loops_of(product, loops, target, inside)[0]
+
+    def _loops_of(
+        self, product: MultiwayProduct, loops: Order, target: Target, inside: int
+    ) -> tuple[float, Probing]:
         key = product, loops, target, inside
         if key not in self._loop_costs:
             self._loop_costs[key] = loop_cost(*key)
@@ -217,7 +222,8 @@ class NestChooser:
             before += fused.cost - fused.own
             own += fused.own + slower
             inside, assignments = max(inside, depth), assignments + fused.assignments
-        done = assignment._replace(reads=tuple(reads))
+        probing = self._loops_of(product, loops, target, inside)[1]
+        done = assignment._replace(reads=tuple(reads), probing=probing)
         return NestChoice(before + own, own, done, tuple(earlier), assignments)
 
     def _fusion_depths(self, factor: Tree, loops: Order, reach: int) -> range:

@@ -124,6 +124,6 @@ def assignment_in_order(chooser: Chooser, tree: Tree, loops: Indices) -> Assignm
     if target.workspace == "hashed" and dense_workspace_bytes(keys, cell) <= room:
         target = target._replace(workspace="listed")
     target = target._replace(tile_cost=math.inf)
-    cost += loop_cost(product, loops, target, target.depth)
+    cost += loop_cost(product, loops, target, target.depth)[0]
     reads = tuple(map(Read, tree.children))
     return Assignment(tree, loops, target, reads, 1.0, product.multiplies, cost)

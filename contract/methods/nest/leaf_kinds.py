@@ -14,7 +14,7 @@ from fiberfuse.job import Job
 from fiberfuse.kernels.loops.spec import PROBES_PER_HIT
 from fiberfuse.kernels.nest.spec import LeafKind
 from fiberfuse.methods.nest import notes
-from fiberfuse.methods.nest.assignments import WorkspaceName
+from fiberfuse.methods.nest.assignments import Probing, Target, WorkspaceName
 
 
 class LeafShape(NamedTuple):
@@ -30,9 +30,7 @@ class LeafShape(NamedTuple):
     scalar_cells: bool
     tile_cost: float
     octet_cost: Callable[[], float] | None
-    probes: float = 0.0  # coordinates of the driving fibers, where there are two
-    fill: float = 0.0  # of the other fiber
-    calls: float = 0.0  # of the loop
+    probing: Probing
     short_key: bool = True  # of one word
     narrow_inner: bool = True  # coordinates fit in 32 bits
     narrow_outer: bool = True
@@ -58,6 +56,10 @@ class LeafShape(NamedTuple):
         return self.is_plain and self.fibers == 1
 
     @property
+    def sums_two_fibers(self) -> bool:
+        return self.fibers > 1 and not self.key_step
+
+    @property
     def scatters(self) -> bool:
         lone = self.is_fiber and self.movers == 1 and self.scalar_cells
         return lone and self.key_step != 0 and self.workspace in ("flagged", "listed")
@@ -78,17 +80,26 @@ def _by_rows(shape: LeafShape) -> float:
 
 
 def _by_probes(shape: LeafShape) -> float:
-    if PROBES_PER_HIT * shape.fill >= 1:
-        return shape.probes * costs.SPREAD_PROBE
-    probing = shape.probes * costs.PROBE + shape.multiplies * costs.TABLE_PROBE
-    if shape.multiplies + shape.calls < notes.most_hits(shape.job):
+    _, probes, fill, calls, *_ = shape.probing
+    if PROBES_PER_HIT * fill >= 1:
+        return probes * costs.SPREAD_PROBE
+    probing = probes * costs.PROBE + shape.multiplies * costs.TABLE_PROBE
+    if shape.multiplies + calls < notes.most_hits(shape.job):
         return shape.multiplies * costs.NOTED_HIT + probing * shape.job.setup_share
     return probing
 
 
+def _by_octets(shape: LeafShape) -> float:
+    return shape.octet_cost() if shape.octet_cost else math.inf
+
+
 # Of equally cheap leaves, the first is taken.
 RULES = (
-    Rule(LeafKind.PROBE, lambda s: s.fibers > 1, _by_probes),
+    Rule(LeafKind.PROBE, lambda s: s.sums_two_fibers, _by_probes),
+    Rule(
+        LeafKind.OCTET_DOT, lambda s: s.sums_two_fibers and s.probing.spread < math.inf, _by_octets
+    ),
+    Rule(LeafKind.MASKED_OCTETS, lambda s: s.fibers > 1 and s.key_step == 1, _by_octets),
     Rule(LeafKind.POINT, lambda s: s.single and s.short_key, lambda s: 0.0),
     Rule(
         LeafKind.ROW_SUM,
@@ -112,24 +123,40 @@ RULES = (
         lambda s: s.multiplies * costs.GATHER_MULTIPLY,
     ),
     Rule(LeafKind.SCATTER, lambda s: s.scatters, lambda s: s.multiplies * costs.SCATTER_MULTIPLY),
-    Rule(
-        LeafKind.OCTETS,
-        lambda s: s.scatters_in_order,
-        lambda s: s.octet_cost() if s.octet_cost else math.inf,
-    ),
+    Rule(LeafKind.OCTETS, lambda s: s.scatters_in_order, _by_octets),
     Rule(LeafKind.NOTE, lambda s: s.scatters_in_order, lambda s: s.tile_cost),
     Rule(LeafKind.GENERAL, lambda s: s.fibers < 2, lambda s: s.multiplies * costs.GENERAL_MULTIPLY),
 )
 # These also run the loop above their two.
 WITH_TOP_LOOP = (LeafKind.ROW_SUM, LeafKind.DOT)
+ON_OCTETS = (LeafKind.OCTETS, LeafKind.OCTET_DOT, LeafKind.MASKED_OCTETS)
+SCATTERING = (LeafKind.SCATTER, LeafKind.OCTETS, LeafKind.MASKED_OCTETS)
 
 
-def can_probe(movers: int, summed: bool, one_rests: bool, tabled: bool) -> bool:
+def can_probe(movers: int, one_rests: bool, tabled: bool) -> bool:
     """Whether a leaf can intersect the innermost loop's fibers in place of the interpreter.
 
     The fiber that rests while the outer loop turns goes into a table.
     """
-    return movers <= 2 and summed and one_rests and tabled
+    return movers <= 2 and one_rests and tabled
+
+
+def can_mask(target: Target, index: str) -> bool:
+    """Whether a leaf can add octets to the target, as it loops over that index."""
+    in_order = target.indices[-1:] == (index,) and target.keyed == len(target.indices)
+    return in_order and target.workspace == "flagged"
+
+
+def octet_cost(job: Job, multiplies: float, probing: Probing, nnz: float, fill: float) -> float:
+    """Of a leaf whose driver has `nnz` entries, and `fill` of them in each octet."""
+    if probing.spread == math.inf:
+        return costs.octets(multiplies, nnz, fill)
+    # Only real products of two octets are vector code.
+    if job.dtype.kind != "f" or 8 * nnz / fill * job.itemsize > job.budget.for_a_shortcut:
+        return math.inf
+    masking = probing.probes / fill * costs.OCTET
+    spreading = probing.spread * 2 * costs.MOVE
+    return costs.octets(probing.probes, nnz, fill) + spreading + masking * probing.scatters
 
 
 def cheapest_leaf(shape: LeafShape) -> tuple[LeafKind, float]:

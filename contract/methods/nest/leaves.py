@@ -96,6 +96,7 @@ def _shape_of(
         scalar_cells=writer.width == 1,
         tile_cost=assignment.target.tile_cost if octet_cost else math.inf,
         octet_cost=octet_cost,
+        probing=assignment.probing,
         short_key=len(leaf.key) == 1,
         narrow_inner=leaf.inner_extent < 2**31,
         narrow_outer=leaf.outer_level < 0 or leaf.outer_extent < 2**31,

@@ -15,7 +15,7 @@ from fiberfuse.kernels.index.levels import longest_fiber, repeats_more
 from fiberfuse.kernels.loops.spec import LONGEST_PIECE, LONGEST_RUN
 from fiberfuse.kernels.nest.spec import LeafKind
 
-_SUM_THEIR_INNER_LOOP = LeafKind.DOT, LeafKind.GATHER, LeafKind.PROBE
+_SUM_THEIR_INNER_LOOP = LeafKind.DOT, LeafKind.GATHER, LeafKind.PROBE, LeafKind.OCTET_DOT
 _TALLIES_PER_NODE = 8  # a level that is emptier than this is not worth a tally of its coordinates
 
 

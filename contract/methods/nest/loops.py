@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fiberfuse.estimation import costs
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.methods.nest import leaf_kinds
-from fiberfuse.methods.nest.assignments import Target
+from fiberfuse.methods.nest.assignments import Probing, Target
 from fiberfuse.methods.nest.multiway import MultiwayProduct, Order
 
 _LONGEST_TABLE = 2**22  # slots; probing more misses the caches as a search does
@@ -71,12 +71,36 @@ def _loops(product: MultiwayProduct, order: Order, target: Target, inside: int) 
     return loops
 
 
-def loop_cost(product: MultiwayProduct, order: Order, target: Target, inside: int) -> float:
-    """The loops and the multiplies, when the first `inside` loops cannot be part of a leaf."""
+def loop_cost(
+    product: MultiwayProduct, order: Order, target: Target, inside: int
+) -> tuple[float, Probing]:
+    """The loops and the multiplies, when the first `inside` loops cannot be part of a leaf.
+
+    Lowering needs the `Probing`, to pick the leaf once the driver's pattern is known.
+    """
     loops = _loops(product, order, target, inside)
     free = sum(order.index(loop.indices[0]) >= inside for loop in loops)
     outer = loops[-2] if free > 1 and len(loops[-2].compressed) <= 1 else None
-    inner = _inner_cost(product, order, target, loops[-1], outer) if free else None
+    inner, probing = None, Probing()
+    if free:
+        inner, probing = _inner_cost(product, order, target, loops[-1], outer)
+    cost = _cost_with(product, order, target, [*loops], free, outer, inner)
+    if probing.scatters:
+        interpreted = _cost_with(product, order, target, loops, free, outer, None)
+        return (cost, probing) if cost < interpreted else (interpreted, Probing())
+    return cost, probing
+
+
+def _cost_with(
+    product: MultiwayProduct,
+    order: Order,
+    target: Target,
+    loops: list[_Loop],
+    free: int,
+    outer: _Loop | None,
+    inner: float | None,
+) -> float:
+    """Given the cost of the leaf's `inner` loop. The last few `loops` are `free` to join it."""
     if inner is None and free:  # the loop below finds the fibers' meetings, and hands them on
         cost = product.multiplies * costs.MEETING
         cost += min(loops[-1].calls, product.multiplies) * costs.LEAF_CALL
@@ -133,28 +157,46 @@ def _probes(
     return max(reached * max(gain, 1.0), product.multiplies), fill
 
 
+def _probing(
+    product: MultiwayProduct, order: Order, target: Target, loop: _Loop, outer: _Loop | None
+) -> tuple[Tree, Probing] | None:
+    """Of a loop over several fibers, with its driver. None if no leaf can run it."""
+    index, above = loop.indices[-1], order[: -len(loop.indices)]
+    before = outer.indices[0] if outer else order[len(above) - 1]
+    moving = [factor for factor in loop.holders if before in factor.size.spreads]
+    spreads = outer is not None and len(moving) == 1 and len(loop.holders) == 2
+    scatters = spreads and leaf_kinds.can_mask(target, index)
+    if index in target.indices and not scatters:
+        return None
+    driver, spread = moving[0] if moving else loop.compressed[0], math.inf
+    probes, fill = _probes(product, order, loop, driver)
+    tabled = fits_table(product.cells(loop.indices), probes)
+    if not leaf_kinds.can_probe(len(loop.holders), len(moving) < 2, tabled):
+        return None
+    if spreads:
+        (resting,) = [factor for factor in loop.holders if factor is not driver]
+        spread = product.reached(resting, order[: order.index(before)], order)
+    searched = min(probes, _SEARCH_RATIO * loop.candidates)
+    return driver, Probing(probes, searched, fill, loop.calls, spread, scatters)
+
+
 def _inner_cost(
     product: MultiwayProduct, order: Order, target: Target, loop: _Loop, outer: _Loop | None
-) -> float | None:
+) -> tuple[float | None, Probing]:
     """The innermost loop as a leaf's, or None if no leaf can run it."""
     index, movers, above = loop.indices[-1], len(loop.holders), order[: -len(loop.indices)]
-    summed, probes, fill = index not in target.indices, 0.0, 0.0
+    summed, driver, probing = index not in target.indices, loop.holders[0], Probing()
     if len(loop.compressed) > 1:
-        before = outer.indices[0] if outer else order[len(above) - 1]
-        moving = [factor for factor in loop.holders if before in factor.size.spreads]
-        driver = moving[0] if moving else loop.compressed[0]
-        probes, fill = _probes(product, order, loop, driver)
-        tabled = fits_table(product.cells(loop.indices), probes)
-        probes = min(probes, _SEARCH_RATIO * loop.candidates)
-        if not leaf_kinds.can_probe(movers, summed, len(moving) < 2, tabled):
-            return None
+        if (found := _probing(product, order, target, loop, outer)) is None:
+            return None, probing
+        driver, probing = found
     # Only whether a step is 0, 1 or more matters.
     step = 0 if summed else 1 if index == target.indices[-1] else 2
     in_key = index in target.indices[: target.keyed]
 
     def octet_cost() -> float:
-        entries = product.octet_fill(loop.holders[0], above, loop.indices)
-        return costs.octets(product.multiplies, loop.holders[0].size.nnz, entries)
+        job, fill = product.job, product.octet_fill(driver, above, loop.indices)
+        return leaf_kinds.octet_cost(job, product.multiplies, probing, driver.size.nnz, fill)
 
     shape = leaf_kinds.LeafShape(
         product.job,
@@ -167,8 +209,6 @@ def _inner_cost(
         scalar_cells=target.keyed == len(target.indices),
         tile_cost=target.tile_cost,
         octet_cost=octet_cost,
-        probes=probes,
-        fill=fill,
-        calls=loop.calls,
+        probing=probing,
     )
-    return leaf_kinds.cheapest_leaf(shape)[1]
+    return leaf_kinds.cheapest_leaf(shape)[1], probing

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from functools import partial
 
-from fiberfuse.estimation import costs
 from fiberfuse.estimation.statistics import octet_fill
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
@@ -260,7 +259,12 @@ class Lowering:
             movers = sum(cursor.holds(inner[0]) for cursor in cursors)
             summed = inner[0] not in head.assignment.target.indices
             tabled = len(head.key) == 1 and self.fits_table(self.extent(inner))
-            if not leaf_kinds.can_probe(movers, summed, bool(resting), tabled):
+            masks = (
+                head.assignment.probing.scatters
+                and len(resting) == 1
+                and all(self.may_pad(c) for c in inner_fibers if c not in resting)
+            )
+            if not ((summed or masks) and leaf_kinds.can_probe(movers, bool(resting), tabled)):
                 return None
             probed = min(resting, key=lambda cursor: (cursor.depth, cursor.nnz))
         if depth == 0:
@@ -275,23 +279,29 @@ class Lowering:
             }
             leaf_loops.append(LeafLoop(loop, self.extent(loop), moves))
         outermost, job = depth == 0 and bool(outer), self.recorder.job
+        inner_fibers = [cursor for cursor in inner_fibers if cursor is not probed]
         source, octet_cost = inner_fibers[0].source if inner_fibers else None, None
-        if isinstance(source, Sparse) and source.nnz < _MOST_PADDED_ENTRIES and not self.rough:
+        if isinstance(source, Sparse) and self.may_pad(inner_fibers[0]):
             octet_cost = partial(self.octet_cost, inner_fibers[0], source, head)
         leaf = build_leaf(head, leaf_loops[0], leaf_loops[1], probed, outermost, job, octet_cost)
         head.leaf = leaf.kind, outer, inner
-        self.scatters |= head is self.root and leaf.kind in (LeafKind.SCATTER, LeafKind.OCTETS)
+        self.scatters |= head is self.root and leaf.kind in leaf_kinds.SCATTERING
         if leaf.kind == LeafKind.NOTE:
             assert isinstance(source, Sparse)
             pos = self.view(inner_fibers[0], source).levels[-1].pos
             assert pos is not None
             head.tiled = leaf.inner_level, len(pos)
-        if leaf.kind == LeafKind.OCTETS:
+        if leaf.kind in leaf_kinds.ON_OCTETS:
             assert isinstance(source, Sparse)
             self.padded[inner_fibers[0]] = octets = build_octets(self.view(inner_fibers[0], source))
             leaf = leaf._replace(present=octets.present)
         return leaf
 
+    def may_pad(self, cursor: Cursor) -> bool:
+        source = cursor.source
+        return isinstance(source, Sparse) and source.nnz < _MOST_PADDED_ENTRIES and not self.rough
+
     def octet_cost(self, cursor: Cursor, source: Sparse, head: Writer) -> float:
         fill = octet_fill(self.view(cursor, source).levels[-1])
-        return costs.octets(head.assignment.multiplies, source.nnz, fill)
+        job, own = self.recorder.job, head.assignment
+        return leaf_kinds.octet_cost(job, own.multiplies, own.probing, source.nnz, fill)
