@@ -36,8 +36,9 @@ class Samples:
     """What one whole planning has found out: sampled sizes, by the factors and the indices that
     are kept."""
 
-    def __init__(self, memory_limit: float = math.inf, care: int = 1) -> None:
-        self.memory_limit = memory_limit
+    def __init__(self, memory_limit: float = math.inf, care: int = 1, hurries: bool = False) -> None:
+        """One that `hurries` fits the size of its samples to the work at stake."""
+        self.memory_limit, self.hurries = memory_limit, hurries
         self.sampler = Sampler(memory_limit, care)
         self.profiles = Profiles()
         self.known: dict[tuple[frozenset[TreeLeaf], frozenset[str]], float | None] = {}
@@ -281,6 +282,8 @@ class Network:
             return 0
         sampler = self.samples.sampler
         limit = sampler.effort + allowance
+        if self.samples.hurries:
+            sampler.scale_to(tree.cost, max([leaf.statistics.nnz for leaf in self.leaves]))
         steps = [
             node
             for node in tree.walk()

@@ -21,6 +21,9 @@ from fiberfuse.formats.positions import FEWEST_GROUPS, columns_at, node_count, u
 from fiberfuse.kernels.index.runs import spans
 
 _ROWS = 2**15  # of a sample, which then stays in the cache
+_FEWEST_ROWS = 2**12
+_WORK_PER_ROW = 5e4  # nanoseconds, as estimated before any fusion, that justify one row
+_LEAST_SHARE = 1 / 64  # of a pattern, or its groups may be too few
 _MOST_ROWS = 2**19  # to which joins may grow it before it is thinned
 _USUAL_MODES = 6  # the rows of so many are part of costs.SAMPLED_ESTIMATE
 _HUB_ENTRIES = 256  # the square of a shorter fiber cannot swamp a sample
@@ -86,10 +89,15 @@ class Sampler:
         self.effort = 0.0  # nanoseconds so far, as counted
         self._fewest_groups = FEWEST_GROUPS * care
         self._most_rows = int(min(_MOST_ROWS * care, memory_limit / _ROW_BYTES))
-        self._rows = min(_ROWS * care, self._most_rows // 4)
+        self._rows = self._usual_rows = min(_ROWS * care, self._most_rows // 4)
         self._entries_left = memory_limit / _ENTRY_BYTES
         self._lookups: dict[tuple[Pattern, tuple[int, ...]], _Lookup] = {}
-        self._firsts: dict[tuple[_Factor, frozenset[str]], _Rows | None] = {}
+        self._firsts: dict[tuple[_Factor, frozenset[str], int], _Rows | None] = {}
+
+    def scale_to(self, work: float, entries: float) -> None:
+        """Take smaller samples from now on if little work is at stake, on factors of few entries."""
+        rows = max(work / _WORK_PER_ROW, entries * _LEAST_SHARE, _FEWEST_ROWS)
+        self._rows = min(1 << round(math.log2(min(rows, _MOST_ROWS))), self._usual_rows)
 
     def reading_effort(
         self, factors: Sequence[tuple[Statistics, tuple[str, ...]]], kept: Collection[str]
@@ -177,10 +185,10 @@ class Sampler:
         sampling: bool,
     ) -> float | None:
         waiting = [factor for factor in factors if factor is not first]
-        key = first, frozenset(first.indices).intersection(kept)
+        key = first, frozenset(first.indices).intersection(kept), self._rows
         if key not in self._firsts:
             self.effort += self._pass_effort(first, kept)
-            self._firsts[key] = _first_rows(*key, self._rows, self._most_rows)
+            self._firsts[key] = _first_rows(*key, self._most_rows)
         return self._follow(self._firsts[key], waiting, kept, extents, sampling)
 
     def _follow(

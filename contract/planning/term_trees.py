@@ -59,7 +59,7 @@ class TermTrees:
     def __init__(self, job: Job, nodes: Nodes, diagrams: Sequence[Diagram | None]) -> None:
         self.job, self.nodes, self.graph, self.diagrams = job, nodes, nodes.graph, diagrams
         self.several_terms = len(diagrams) > 1
-        self.samples = Samples(job.planning_bytes)
+        self.samples = Samples(job.planning_bytes, hurries=job.runs != "many")
         self.trees: dict[int, Pairs] = dict(enumerate(job.trees or ()))
         self.estimates: dict[int, TermEstimate] = {}
         self.chosen: dict[Hashable, tuple[Network, Pairs]] = {}
