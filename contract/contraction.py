@@ -94,7 +94,8 @@ def contract(
             return out
     read = parsed(expression)
     given, binding = read.bind(operands, named)
-    if is_plain and out is None and (result := run_first_sight(head, binding, given)) is not None:
+    is_bare = is_plain and out is None and head is not None
+    if is_bare and (result := run_first_sight(head, binding, given)) is not None:
         return result
     call = Call(read, binding, options, executor, progress)
     if needs_gradient(given):

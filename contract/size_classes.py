@@ -117,6 +117,7 @@ class SizeClass:
         return (
             job.thins_in_nests
             and product.follower is not None
+            and not product.transposed
             and product.loops[0] in job.program.statements[0].indices
             and math.prod(job.program.statements[0].shape) < 2**62
             and job.form == "values"

@@ -36,7 +36,9 @@ class Samples:
     """What one whole planning has found out: sampled sizes, by the factors and the indices that
     are kept."""
 
-    def __init__(self, memory_limit: float = math.inf, care: int = 1, hurries: bool = False) -> None:
+    def __init__(
+        self, memory_limit: float = math.inf, care: int = 1, hurries: bool = False
+    ) -> None:
         """One that `hurries` fits the size of its samples to the work at stake."""
         self.memory_limit, self.hurries = memory_limit, hurries
         self.sampler = Sampler(memory_limit, care)

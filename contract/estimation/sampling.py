@@ -95,7 +95,7 @@ class Sampler:
         self._firsts: dict[tuple[_Factor, frozenset[str], int], _Rows | None] = {}
 
     def scale_to(self, work: float, entries: float) -> None:
-        """Take smaller samples from now on if little work is at stake, on factors of few entries."""
+        """Take smaller samples from now on if the work and the factors are small."""
         rows = max(work / _WORK_PER_ROW, entries * _LEAST_SHARE, _FEWEST_ROWS)
         self._rows = min(1 << round(math.log2(min(rows, _MOST_ROWS))), self._usual_rows)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.pattern import Level, Pattern
+from fiberfuse.formats.stretches import take
 from fiberfuse.kernels.nest.spec import NestSpec
 from fiberfuse.methods.nest.long_sums import Sums
 from fiberfuse.methods.nest.views import Octets, View, build_view
@@ -82,13 +83,20 @@ def _bound(
     return Bound(tuple(buffers), levels, weighing, padding)
 
 
-def bound_in_order(lowered: Lowered, patterns: Sequence[Pattern | None]) -> Bound:
-    """For factors whose values are read as they lie. Arrays have no pattern."""
-    views = [
-        None if pattern is None else (build_view(pattern, given.groups, given.dense), pattern.nnz)
-        for given, pattern in zip(lowered.inputs, patterns, strict=True)
-    ]
-    return _bound(lowered, views)
+def bound_in_order(
+    lowered: Lowered, patterns: Sequence[Pattern | None], values: Sequence[Array]
+) -> tuple[Bound, list[Array]]:
+    """Without a recorder: with the values as the nest reads them. Arrays have no pattern."""
+    views: list[tuple[View, int] | None] = [None] * len(patterns)
+    ordered = [*values]
+    for number, pattern in enumerate(patterns):
+        if pattern is not None:
+            given = lowered.inputs[number]
+            view = build_view(pattern, given.groups, given.dense)
+            views[number] = view, pattern.nnz
+            if view.order is not None:
+                ordered[number] = take(values[number], view.order)
+    return _bound(lowered, views), ordered
 
 
 def bind(recorder: Recorder, lowered: Lowered, tensors: Mapping[Tree, Stored]) -> Bound:

@@ -1,4 +1,5 @@
-"""Products that one nest does with every tensor in the order in which it is stored.
+"""Products that one nest does with every tensor in the order in which it is stored, or of two
+sparse matrices, which may be transposed for it.
 
 Their loops need no search, and the work of those loops is cheap to count.
 """
@@ -9,17 +10,21 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from fiberfuse.estimation.statistics import volume
 from fiberfuse.estimation.trees import Tree
 from fiberfuse.expression.program import Indices
-from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.keys import Array
+from fiberfuse.formats.pattern import Level, Pattern
 from fiberfuse.kernels.index import joins, levels
+from fiberfuse.kernels.index.listing import MOST_ENTRIES
 from fiberfuse.kernels.loops.spec import LONGEST_RUN
 from fiberfuse.methods.nest.assignments import Assignment, Read
 from fiberfuse.methods.nest.loops import loop_cost
 from fiberfuse.methods.nest.multiway import Filter, MultiwayProduct
 from fiberfuse.methods.nest.targets import choose_target, dense_workspace_bytes
-from fiberfuse.methods.nest.views import relevelled
+from fiberfuse.methods.nest.views import build_view, relevelled
 from fiberfuse.methods.stages import Chooser
 
 # Beyond these, BLAS may be quicker, which only a look at the whole patterns can tell.
@@ -53,6 +58,7 @@ class InOrder(NamedTuple):
     follower: int | None
     width: int
     scatters_over: int | None
+    transposed: tuple[int, ...] = ()  # factors
 
     def multiplies(self, patterns: Sequence[Pattern | None]) -> int | None:
         """None where another method may be better."""
@@ -63,24 +69,68 @@ class InOrder(NamedTuple):
             return None if filled and self.width > _NARROW_ROW else leader.nnz * self.width
         follower = patterns[self.follower]
         assert follower is not None
-        if follower.shape[follower.mode_order[0]] > EMPTIEST_ROOT * follower.nnz + 1024:
+        assert self.scatters_over is not None
+        if self.scatters_over > EMPTIEST_ROOT * follower.nnz + 1024:
             return None
-        fibers, rows = leader.levels[-1], relevelled(follower, (True, False))[1]
-        assert fibers.crd is not None and rows.pos is not None
-        count = joins.count_pairs(fibers.crd, rows.pos)
-        few = count <= _FEW_MULTIPLIES * (leader.nnz + follower.nnz)
-        return count if few or joins.overlap(fibers, rows) <= _MOST_OVERLAP else None
+        turns_leader, turns_follower = (
+            self.leader in self.transposed,
+            self.follower in self.transposed,
+        )
+        count = _pairs(leader, follower, turns_leader, turns_follower)
+        if 2 * count < leader.nnz * turns_leader + follower.nnz * turns_follower:
+            return None
+        if count <= max(_FEW_MULTIPLIES * (leader.nnz + follower.nnz), MOST_ENTRIES):
+            return count
+        fibers = _turned(leader, False) if turns_leader else leader.levels[-1]
+        rows = _turned(follower, True) if turns_follower else relevelled(follower, (True, False))[1]
+        return count if joins.overlap(fibers, rows) <= _MOST_OVERLAP else None
 
     def has_short_sums(self, leader: Pattern) -> bool:
         """Of one that scatters: whether single precision needs no wider sums."""
         longest, pos = self.scatters_over or 0, leader.levels[-1].pos
-        if self.follower is not None and pos is not None:
+        if self.follower is not None and pos is not None and self.leader not in self.transposed:
             longest = levels.longest_fiber(pos)
         return longest <= LONGEST_RUN
 
 
+def _pairs(leader: Pattern, follower: Pattern, turns_leader: bool, turns_follower: bool) -> int:
+    """Counted without transposing either."""
+    summed = leader.levels[-1].crd
+    starts: Array | None
+    if turns_leader:
+        summed = leader.keys([int(mode == leader.mode_order[0]) for mode in range(2)])
+    if turns_follower:
+        columns, extent = follower.levels[-1].crd, follower.shape[follower.mode_order[1]]
+        assert columns is not None
+        starts = np.append(0, np.bincount(columns, minlength=extent).cumsum())
+    else:
+        starts = relevelled(follower, (True, False))[1].pos
+    assert summed is not None and starts is not None
+    return joins.count_pairs(summed, starts)
+
+
+def _turned(matrix: Pattern, is_indexed: bool) -> Level:
+    """The last level of its transpose."""
+    groups = tuple(zip(reversed(matrix.mode_order), strict=True))
+    return build_view(matrix, groups, (is_indexed, False)).levels[1]
+
+
 def in_order(factors: Sequence[Shape], result: Indices) -> InOrder | None:
     """Of one or two factors. None unless those and the result all suit one order of loops."""
+    found = _as_stored(factors, result)
+    if found or [len(x.indices) for x in factors if not x.dense] != [2, 2]:
+        return found
+    for transposed in (1,), (0,), (0, 1):
+        turned = [
+            Shape(x.indices[::-1], x.extents[::-1], False) if number in transposed else x
+            for number, x in enumerate(factors)
+        ]
+        if found := _as_stored(turned, result):
+            return found._replace(transposed=transposed)
+    return None
+
+
+def _as_stored(factors: Sequence[Shape], result: Indices) -> InOrder | None:
     for number, leader in enumerate(factors):
         other = factors[1 - number] if len(factors) > 1 else Shape((), (), True)
         tail = tuple([index for index in other.indices if index not in leader.indices])

@@ -103,7 +103,8 @@ class NestRunner:
         self, patterns: Sequence[Any], inputs: Sequence[Array], job: Job, last_use: LastUse
     ) -> tuple[Array, Pattern | None]:
         """Of a nest in order that `gives_levels`. An empty or full result has no pattern."""
-        routine = self._routine(bound_in_order(self.lowered, patterns), job)
+        bound, inputs = bound_in_order(self.lowered, patterns, inputs)
+        routine = self._routine(bound, job)
         found = routine.collect(inputs, job, self._wanted(True, last_use, False))
         return found.values, self._pattern_of(found) if 0 < len(found.values) < self.cells else None
 
