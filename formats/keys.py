@@ -116,6 +116,8 @@ def ranks(words: Sequence[Word], extents: Sequence[int]) -> tuple[list[Word], Ar
         if space <= _BITMAP_BITS_PER_ENTRY * count + _BITMAP_FREE_BITS:
             keys, rank = sorting.rank_keys(words[0], space)
             return [keys], rank
+        if merged := sorting.rank_two_runs(words[0]):
+            return [merged[0]], merged[1]
     ordered, order = sort_words(words)
     starts = run_starts(ordered)
     distinct = [select(word, starts) for word in ordered]

@@ -11,7 +11,7 @@ from fiberfuse.estimation.statistics import Statistics
 from fiberfuse.expression.program import Coefficient, Indices
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.inclusions import positions_at
-from fiberfuse.formats.keys import Array, ranks
+from fiberfuse.formats.keys import Array, ranks, word_ranges
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.formats.packing import StoredPattern
@@ -99,7 +99,7 @@ def record_sum(
     if not present:
         return empty(indices, shape)
     # The union grows a batch of terms at a time, so that thousands of terms need little memory.
-    union = [word[:0] for word in present[0][1].words(indices)]
+    union = [np.empty(0, np.int64) for _ in word_ranges(shape)]
     batches: list[tuple[Array, Array]] = []  # the new places of the earlier keys and the batch's
     waiting: list[list[Array]] = []
     count = 0

@@ -50,13 +50,18 @@ cdef inline int bit_length(uint64_t x) noexcept nogil:
     return 64 - __builtin_clzll(x) if x else 0
 
 
-cdef inline bint ascends(const int64_t* keys, int64_t n) except -1 nogil:
+cdef inline int64_t end_of_rise(const int64_t* keys, int64_t n) except -1 nogil:
+    """The length of the start that never falls."""
     cdef int64_t stretch, i
     for stretch in range(stretches(n - 1)):
         for i in range(stretch * STRETCH, stretch_end(stretch, n - 1)):
             if keys[i + 1] < keys[i]:
-                return False
-    return True
+                return i + 1
+    return n
+
+
+cdef inline bint ascends(const int64_t* keys, int64_t n) except -1 nogil:
+    return end_of_rise(keys, n) == n
 
 
 cdef inline void insertion_sort(int64_t* keys, index_t* order, int64_t n) noexcept nogil:
@@ -304,4 +309,32 @@ def rank_keys(unsorted, int64_t space):
                     found[0] = 64 * i + lowest_bit(bits)
                     found += 1
                     bits &= bits - 1
+    return distinct, ranks
+
+
+def rank_two_runs(unsorted):
+    """As `rank_keys`, by a merge. None unless the keys are two sorted runs, or one."""
+    cdef cnp.ndarray keys = as_keys(unsorted)
+    cdef const int64_t* key = <int64_t*>cnp.PyArray_DATA(keys)
+    cdef int64_t n = cnp.PyArray_SIZE(keys), middle = end_of_rise(key, n)
+    if not ascends(key + middle, n - middle):
+        return None
+    assert n <= INT32_MAX
+    cdef cnp.ndarray distinct = new_array(n, cnp.NPY_INT64), ranks = new_array(n, cnp.NPY_INT32)
+    cdef int64_t* found = <int64_t*>cnp.PyArray_DATA(distinct)
+    cdef int32_t* rank = <int32_t*>cnp.PyArray_DATA(ranks)
+    cdef int64_t stretch, _step, left = 0, right = middle, number = -1
+    cdef uint64_t a, b, least, spent = ~<uint64_t>0, last = spent
+    cdef bint from_right
+    with nogil:
+        for stretch in range(stretches(n)):
+            for _step in range(stretch * STRETCH, stretch_end(stretch, n)):
+                a = <uint64_t>key[left] if left < middle else spent
+                b = <uint64_t>key[right] if right < n else spent
+                from_right, least = b < a, min(a, b)
+                number += least != last
+                found[number] = last = least
+                rank[left + ((right - left) & -<int64_t>from_right)] = <int32_t>number
+                left, right = left + 1 - from_right, right + from_right
+    distinct.resize(number + 1, refcheck=False)
     return distinct, ranks

@@ -66,6 +66,17 @@ def test_pack_sort_and_rank_agree_with_numpy(extents, spread, count):
     assert np.array_equal(np.lexsort(found[::-1]), np.arange(found.shape[1]))
 
 
+@pytest.mark.parametrize(
+    "lengths", [(0,), (1,), (50,), (1, 1), (1, 90), (90, 1), (70, 40), (9, 9, 9)]
+)
+def test_ranks_of_sorted_runs(lengths):
+    rng = np.random.default_rng(0)
+    keys = np.concatenate([np.sort(rng.integers(60, size=n)) for n in lengths]) << 55
+    (distinct,), numbers = ranks([keys], [2**62])
+    expected, places = np.unique(keys, return_inverse=True)
+    assert (distinct.tolist(), numbers.tolist()) == (expected.tolist(), places.tolist())
+
+
 def test_keys_are_row_major_positions():
     rows = np.array([[1, 0, 2], [3, 4, 0]], np.uint8)
     assert pack(rows, (3, 500), 3)[0].tolist() == [503, 4, 1000]
