@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -67,7 +68,10 @@ def _sum_of(tensors: Sequence[SparseTensor], limit: float) -> SparseTensor:
     present = [tensor for tensor in tensors if tensor.nnz] or tensors[:1]
     if len(present) == 1:
         return present[0]
-    shape = present[0].shape
+    first, shape = present[0], present[0].shape
+    if all(_has_same_levels(first, other) for other in present[1:]):
+        with np.errstate(all="ignore"):
+            return wrap(first.pattern, functools.reduce(np.add, [t.data for t in present]))
     if (nbytes := _merging_bytes(present)) > limit:
         raise MemoryLimitError(
             f"adding up a result's partial sums would take {nbytes:,} bytes, "
@@ -75,6 +79,17 @@ def _sum_of(tensors: Sequence[SparseTensor], limit: float) -> SparseTensor:
         )
     return _assembled(
         shape, [indexed(t.pattern).words(range(len(shape))) for t in present], present
+    )
+
+
+def _has_same_levels(one: SparseTensor, other: SparseTensor) -> bool:
+    """The images of a symmetric pattern do, and then need no sort."""
+    a, b = one.pattern, other.pattern
+    return (
+        type(a) is Pattern
+        and type(b) is Pattern
+        and (a.nnz, a.mode_order, a.dense) == (b.nnz, b.mode_order, b.dense)
+        and all(map(np.array_equal, a.arrays, b.arrays))
     )
 
 
