@@ -30,6 +30,7 @@ from fiberfuse.runtime.allocator import return_freed_pages
 from fiberfuse.scheduling.building import Builder
 from fiberfuse.scheduling.dense_networks import build_network
 from fiberfuse.scheduling.schedule import Schedule
+from fiberfuse.slicing.aligning import aligned
 from fiberfuse.slicing.decision import Slicing, plan_slices, sliced
 from fiberfuse.slicing.unpacking import packed_results
 from fiberfuse.straight import straight_result
@@ -127,6 +128,9 @@ class Executable:
             with suppress(MemoryError):
                 return self.record(course, operands)
         planned = self.take_plan(operands)
+        if self.job.drop_tol is not None and (other := aligned(self.job, planned, operands)):
+            return_freed_pages()
+            return prepare(*other).run(other[1])
         slicing = plan_slices(planned)
         if slicing is None or not slicing.refusal:
             _warn_of_days(planned)

@@ -11,14 +11,26 @@ from fiberfuse.formats.block_entries import entry_pattern, stored_entries
 from fiberfuse.formats.block_moves import combined, common_sectors, reordered, values_in
 from fiberfuse.formats.block_pattern import AnyContent, AnyPattern, BlockPattern
 from fiberfuse.formats.block_search import into_blocks, into_sectors
-from fiberfuse.formats.keys import Array, Columns, Word, pack, ranks, run_starts, sort_words, unpack
+from fiberfuse.formats.keys import (
+    INT32_MAX,
+    Array,
+    Columns,
+    Word,
+    index_dtype,
+    pack,
+    ranks,
+    run_starts,
+    sort_words,
+    unpack,
+)
 from fiberfuse.formats.layouts import Layout, layout_of
 from fiberfuse.formats.limits import require_memory
-from fiberfuse.formats.pattern import CoordinatePattern, Pattern, keyed_depth
+from fiberfuse.formats.pattern import DENSE, CoordinatePattern, Pattern, compressed, keyed_depth
 from fiberfuse.formats.stretches import concatenate, full, put, select, take, take_rows
 from fiberfuse.formats.totals import sums_of_runs
 from fiberfuse.formats.values import as_values, numeric_array, plain_array
 from fiberfuse.kernels.index.checks import find_outside, rises
+from fiberfuse.kernels.index.joins import bucket
 
 
 def from_entries(
@@ -145,7 +157,37 @@ def convert(pattern: AnyPattern, data: Array, layout: Layout) -> AnyContent:
             return pattern, data
     elif layout.blocks and layout.mode_order == pattern.mode_order:
         return into_blocks(pattern, data, layout.pads)
+    is_turned = layout.mode_order != pattern.mode_order and not (layout.coo or layout.blocks)
+    if is_turned and transposes_by_counting(pattern) and not layout.dense[1]:
+        return _transposed(pattern, data, layout)
     return assemble_words(pattern.shape, layout, pattern.words(layout.mode_order), data)
+
+
+def transposes_by_counting(pattern: object) -> bool:
+    """Whether it is a matrix of sparse fibers, with about as many entries as columns or more."""
+    return (
+        type(pattern) is Pattern
+        and pattern.ndim == 2
+        and not pattern.dense[1]
+        and pattern.shape[pattern.mode_order[1]] / 4 <= pattern.nnz <= INT32_MAX
+        and pattern.nnz > 0
+    )
+
+
+def _transposed(pattern: Pattern, data: Array, layout: Layout) -> AnyContent:
+    """This takes half the memory of a sort."""
+    (_, rows), (pos, columns) = pattern.levels
+    assert pos is not None and columns is not None
+    if rows is None:
+        rows = np.arange(len(pos) - 1, dtype=index_dtype(len(pos)))
+    starts, order = bucket(columns, pattern.shape[layout.mode_order[0]])
+    below, top = take(rows.repeat(np.diff(pos)), order), DENSE
+    if not layout.dense[0]:
+        filled = np.flatnonzero(np.diff(starts))
+        top = compressed(np.array([0, len(filled)]), filled)
+        starts = np.append(take(starts, filled), pattern.nnz)
+    levels = top, compressed(starts, below)
+    return Pattern(pattern.shape, layout.mode_order, levels, pattern.nnz), take(data, order)
 
 
 def convert_like(model: AnyPattern, pattern: AnyPattern, data: Array) -> AnyContent:

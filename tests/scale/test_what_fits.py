@@ -112,3 +112,17 @@ def test_a_product_is_thinned_without_slices_while_little_stays(dtype, monkeypat
         got = ff.contract("ij,jk->ik", A, A, drop_tol=tol, memory_limit="3MB", threads=2)
         assert np.array_equal(got.coords, np.nonzero(abs(whole) > tol))
         assert np.array_equal(got.data, whole[abs(whole) > tol])
+
+
+@pytest.mark.parametrize("layout", ["csr", "csf"])
+@pytest.mark.parametrize("text", ["A(i,j) A(k,j)", "A(j,k) A(j,i)", "A(j,i) A(k,j)"])
+def test_a_thinned_product_turns_its_matrices_once(text, layout, monkeypatch):
+    A = scattered((2000, 2000), 30_000).with_layout(layout)
+    A = A.with_data(np.random.default_rng(0).integers(-3, 4, A.nnz) * 1.0)
+    a = A.to_scipy()
+    whole = ((a if "(i,j)" in text else a.T) @ (a if "(j,k)" in text else a.T)).toarray()
+    monkeypatch.setattr("fiberfuse.executable.plan_slices", None)
+    for _ in range(3):
+        got = ff.contract(f"X(i,k) = {text}", A, drop_tol=9, memory_limit="4MB", threads=2)
+        assert np.array_equal(got.coords, np.nonzero(abs(whole) > 9))
+        assert np.array_equal(got.data, whole[abs(whole) > 9])
