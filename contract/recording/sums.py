@@ -15,8 +15,9 @@ from fiberfuse.formats.keys import Array, ranks, word_ranges
 from fiberfuse.formats.packed_blocks import PackedBlocks
 from fiberfuse.formats.packed_entries import PackedEntries
 from fiberfuse.formats.packing import StoredPattern
+from fiberfuse.formats.pattern import Pattern
 from fiberfuse.formats.positions import entries_at
-from fiberfuse.formats.stretches import concatenate, take
+from fiberfuse.formats.stretches import concatenate, select, take
 from fiberfuse.kernels.index.checks import rises
 from fiberfuse.recording.blocked import add_where_stored, as_blocks, unscaled, zeros_on
 from fiberfuse.recording.folded import record_folded_sum
@@ -85,8 +86,13 @@ def record_dense_sum(recorder: Recorder, addends: Sequence[Addend], indices: Ind
 
 
 def record_sum(
-    recorder: Recorder, addends: Sequence[Addend], indices: Indices, result: Statistics
+    recorder: Recorder,
+    addends: Sequence[Addend],
+    indices: Indices,
+    result: Statistics,
+    mask: Pattern | None = None,
 ) -> Stored:
+    """Entries outside a `mask` may be left out."""
     if result.blocks is not None:
         return record_folded_sum(recorder, addends, indices, result)
     if any(isinstance(tensor, Dense) for _, tensor in addends):
@@ -117,11 +123,21 @@ def record_sum(
     for moved, places in reversed(batches):
         parts.append(places if final is None else take(final, places))
         final = moved if final is None else take(final, moved)
-    places, start = concatenate(parts[::-1]), 0
+    places, start, wanted = concatenate(parts[::-1]), 0, None
+    if mask is not None and 0 < mask.nnz < len(union[0]):
+        wanted = entries_at(mask, tuple(range(len(shape))), union) >= 0
+        union = [select(word, wanted) for word in union]
+        if not len(union[0]):
+            return empty(indices, shape)
+        places = take(np.where(wanted, wanted.cumsum(dtype=places.dtype) - 1, -1), places)
     out = recorder.zeros(len(union[0]))
     for coefficient, tensor in present:
-        _add_entries(recorder, out, places[start : start + tensor.nnz], tensor, coefficient)
-        start += tensor.nnz
+        own, start = places[start : start + tensor.nnz], start + tensor.nnz
+        if wanted is None:
+            _add_entries(recorder, out, own, tensor, coefficient)
+        elif len(inside := narrowed(np.flatnonzero(own >= 0))):
+            what = take(own, inside), tensor.buffer, tensor.located(inside), len(inside)
+            recorder.move(out, *what, coefficient=coefficient, accumulate=True)
     return from_sorted_words(out, indices, shape, union)
 
 

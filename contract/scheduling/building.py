@@ -29,6 +29,7 @@ from fiberfuse.recording.recording import ArrayLayout, Recording, Result
 from fiberfuse.recording.stored import Blocked, Dense, Sparse, Stored
 from fiberfuse.recording.strided import record_copy
 from fiberfuse.recording.sums import record_dense_sum, record_onto, record_sum
+from fiberfuse.runtime.lazy import computed_once
 from fiberfuse.scheduling.schedule import Step, Witness
 from fiberfuse.scheduling.walk import walk
 
@@ -112,7 +113,8 @@ class Builder(Witness):
             tensor = work.record(factors).transposed(step.indices)
         elif isinstance(work, Sum):
             addends = [(coefficient, self.used(use)) for coefficient, use in work.addends]
-            tensor = record_sum(self.recorder, addends, step.indices, step.result)
+            mask = self.masks.get(step.target)
+            tensor = record_sum(self.recorder, addends, step.indices, step.result, mask)
         elif isinstance(work, Quotient):
             tensor = self.divided(work, step.result)
         elif isinstance(work, Selection):
@@ -131,6 +133,17 @@ class Builder(Witness):
             return step.result
         exact = step.result.pattern is not None or isinstance(work, Given)
         return step.result if exact else tensor.statistics()
+
+    @computed_once
+    def masks(self) -> dict[int, Pattern]:
+        """By node, the patterns of `onto` outside which nothing is wanted of it."""
+        graph = self.planned.graph
+        counts = graph.use_counts() if any(self.job.onto) else {}
+        return {
+            use.node: onto
+            for (use, indices), onto in zip(graph.outputs, self.job.onto, strict=True)
+            if isinstance(onto, Pattern) and use.indices == indices and counts[use.node] == 1
+        }
 
     def used(self, use: Use) -> Stored:
         tensor = self.tensors[use.node]

@@ -160,3 +160,18 @@ def test_extreme_options_are_taken_or_refused_by_name():
             ff.contract("i->", np.ones(3), **{option: -(10**400)})
     with pytest.raises(ff.FiberfuseError, match="datetime64"):
         ff.contract("i->i", np.ones(3), out=np.zeros(3, "datetime64[s]"))
+
+
+@pytest.mark.parametrize("layout", ["csf", "csc", "coo"])
+@pytest.mark.parametrize("share", [0.02, 0.2])
+def test_a_sum_onto_fewer_entries_than_it_has(layout, share):
+    values = np.random.default_rng(0).random((3, 30, 20))
+    a, b, m = values * (values < np.reshape([0.3, 0.3, share], (3, 1, 1)))
+    A, B = ff.SparseTensor.from_dense(a), ff.SparseTensor.from_dense(b.T)
+    M = ff.SparseTensor.from_dense(m, layout=layout)
+    for _ in range(3):
+        X = ff.contract("X(i,j) = A(i,j) - 2 B(j,i)", A, B, onto=M)
+        np.testing.assert_array_equal(X.data, (a - 2 * b)[tuple(M.coords)])
+    text = "X(i,j) = A(i,j) - 2 B(j,i); y = X(i,j)"
+    _, y = ff.contract(text, A, B, outputs=("X", "y"), onto=(M, None))
+    np.testing.assert_allclose(y, (a - 2 * b).sum())
