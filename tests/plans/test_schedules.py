@@ -29,9 +29,9 @@ def recorded(monkeypatch):
 
         monkeypatch.setattr(method, "record", spy)
 
-    def spy_on_sum(recorder, addends, indices, result):
+    def spy_on_sum(recorder, addends, indices, *others):
         steps.append(("sum", set(indices)))
-        return record_sum(recorder, addends, indices, result)
+        return record_sum(recorder, addends, indices, *others)
 
     for method in (*METHODS, EmptyStage):
         spy_on(method)
