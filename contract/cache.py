@@ -14,7 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 from fiberfuse.errors import OptionError
 from fiberfuse.expression import Binding, Expression, parse
 from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.kernels.index.listing import MOST_FACTORS
 from fiberfuse.kernels.tape.shortcuts import Direct, Recall
+from fiberfuse.options import Options
 from fiberfuse.recording.tapes import drop_large_scratch, large_scratch_bytes
 from fiberfuse.runtime import memory
 from fiberfuse.runtime.allocator import return_freed_pages
@@ -155,12 +157,17 @@ def class_key(head: Hashable, binding: Binding, operands: Sequence[Any]) -> Hash
     return recall.size_class((head, binding, default_threads()), operands)
 
 
-def run_first_sight(head: Hashable, binding: Binding, operands: Sequence[Any]) -> Any:
+def run_first_sight(
+    text: str, options: Options, head: Hashable, binding: Binding, operands: Sequence[Any]
+) -> Any:
     """The result, if the call is new and its size class can run it at once; otherwise None."""
-    if len(operands) > 2 or (glance := recall.glance(head, operands)) in calls.glances:
+    if len(operands) > MOST_FACTORS or (glance := recall.glance(head, operands)) in calls.glances:
         return None
-    size_class = calls.find(class_key(head, binding, operands))
-    result = None if size_class is None else size_class.result_at_once(operands)
+    onto = options.onto
+    size_class = calls.find(
+        class_key(options.class_head(text) if onto else head, binding, operands)
+    )
+    result = None if size_class is None else size_class.result_at_once(operands, onto)
     if result is not None:
         calls.store(glance, None, glance)
     return result

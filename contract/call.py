@@ -106,10 +106,7 @@ class Call(NamedTuple):
 
     @property
     def class_head(self) -> Hashable:
-        """As `head`, with only the shapes of `onto`."""
-        shapes = tuple([pattern and pattern.shape for pattern in self.options.onto or ()])
-        unmasked = self.options._replace(onto=None)
-        return self._with_rest(unmasked.head(self.expression.key)), shapes
+        return self._with_rest(self.options.class_head(self.expression.key))
 
     def after_scan(self, given: Sequence[Operand | TensorSpec]) -> Call:
         """The results keep the format that the operands called for as they were given."""

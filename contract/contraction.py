@@ -94,9 +94,10 @@ def contract(
             return out
     read = parsed(expression)
     given, binding = read.bind(operands, named)
-    is_bare = is_plain and out is None and head is not None
-    if is_bare and (result := run_first_sight(head, binding, given)) is not None:
-        return result
+    if is_plain and out is None and head is not None:
+        result = run_first_sight(expression, options, head, binding, given)
+        if result is not None:
+            return result
     call = Call(read, binding, options, executor, progress)
     if needs_gradient(given):
         from fiberfuse.derivatives.torch_calls import tracked_contraction

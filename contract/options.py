@@ -54,6 +54,13 @@ class Options(NamedTuple):
         settings = self.key()
         return text if settings is None else (text, settings)
 
+    def class_head(self, text: Hashable) -> Hashable:
+        """As `head`, with only the shapes of `onto`."""
+        if not self.onto:
+            return self.head(text)
+        shapes = tuple([pattern and pattern.shape for pattern in self.onto])
+        return self._replace(onto=None).head(text), shapes
+
     @property
     def keeps_result(self) -> bool:
         """Whether a call returns the one result of its run as that is."""

@@ -34,6 +34,7 @@ from fiberfuse.scheduling.schedule import Schedule, Witness
 from fiberfuse.scheduling.walk import schedule_of
 from fiberfuse.slicing.decision import LARGE_RESULT
 from fiberfuse.straight import straight_result
+from fiberfuse.tiny import tiny_result
 
 _SHORT_LIST = 2**13  # multiplies, whose list a repeat runs sooner than it could start a nest
 _SMALL_SHARE = 1 / 64  # of the memory that was free; taking less is not worth another look at it
@@ -60,7 +61,6 @@ class SizeClass:
         self._sources = [factor.source for factor in job.program.statements[0].terms[0].factors]
         self._array_cells = sum([x.size for x in operands if isinstance(x, np.ndarray)])
         self._schedules: dict[tuple[int, bool, int], Shared] = {}
-        self._is_bare = not (job.converted or job.needs_guard)
         self._tiny_jobs: dict[Pairs, Job] = {}
         self.has_grown = True  # since the cache has weighed it
 
@@ -92,10 +92,17 @@ class SizeClass:
             return self._walked(operands, multiplies, listed=True)
         return nest
 
-    def result_at_once(self, operands: Sequence[Any]) -> Any:
-        """Of a first sight that needs nothing but the class's nest; None for any other."""
-        found = self.schedule(operands, keeps=False) if self._is_bare and self._schedules else None
-        if found is None or found.scanned:
+    def result_at_once(self, operands: Sequence[Any], onto: Sequence[Any] | None) -> Any:
+        """Of a first sight that needs nothing but the class's nest, or is tiny; else None."""
+        if self.job.converted or not (self._schedules or self._tiny_jobs):
+            return None
+        if (found := self.schedule(operands, keeps=False)) is None:
+            return (
+                tiny_result(self.job, operands, onto[0] if onto else None)
+                if self._tiny_jobs
+                else None
+            )
+        if found.scanned or self.job.needs_guard:
             return None
         try:
             return straight_result(found.schedule, operands)

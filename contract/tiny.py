@@ -8,15 +8,20 @@ from typing import Any
 
 from fiberfuse.estimation.trees import Pairs
 from fiberfuse.formats.pattern import Pattern
+from fiberfuse.formats.tensor import wrap
 from fiberfuse.job import Job
 from fiberfuse.kernels.index.listing import MOST_ENTRIES
+from fiberfuse.kernels.loops.spec import LONGEST_RUN
+from fiberfuse.kernels.tape.executor import run_lists
 from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.methods.joins import short_join
 from fiberfuse.methods.listing import Listing, listed_product
+from fiberfuse.operands import readable
+from fiberfuse.outputs import in_dtype
 from fiberfuse.recording.long_sums import short_lists
 from fiberfuse.recording.recording import Recording, Result
 from fiberfuse.recording.tapes import TapeRoutine
-from fiberfuse.runtime.native import is_single
+from fiberfuse.runtime.native import is_single, loops_address
 
 
 def tiny_recording(job: Job, operands: Sequence[Any], onto: Any) -> tuple[Pairs, Recording] | None:
@@ -24,6 +29,30 @@ def tiny_recording(job: Job, operands: Sequence[Any], onto: Any) -> tuple[Pairs,
 
     `onto` stands for the job's own, which a size class does not hold.
     """
+    listing = _listing(job, operands, onto)
+    return listing and (listing.pairs, _recording(listing, _sources(job), len(operands), job))
+
+
+def tiny_result(job: Job, operands: Sequence[Any], onto: Any) -> Any:
+    """What that recording would give, without making it. None where it would take more care."""
+    if (listing := _listing(job, operands, onto)) is None:
+        return None
+    steps, pattern, dtype = listing.steps, listing.pattern, job.working
+    if is_single(dtype) and max([len(step.places) for step in steps]) > LONGEST_RUN:
+        return None
+    factors = [readable(operands[source].data, dtype) for source in _sources(job)]
+    if (values := run_lists(steps, factors, dtype, loops_address(dtype))) is None:
+        return None
+    if dtype != job.dtype:
+        values = in_dtype(job, values)
+    return wrap(pattern, values) if pattern.shape else values[0]
+
+
+def _sources(job: Job) -> list[int]:
+    return [factor.source for factor in job.program.statements[0].terms[0].factors]
+
+
+def _listing(job: Job, operands: Sequence[Any], onto: Any) -> Listing | None:
     term, statement = job.lone_product, job.program.statements[0]
     if (
         term is None
@@ -36,9 +65,7 @@ def tiny_recording(job: Job, operands: Sequence[Any], onto: Any) -> tuple[Pairs,
     if not all(map(isinstance, patterns, repeat(Pattern))):
         return None
     factors = [(patterns[factor.source], factor.indices) for factor in term.factors]
-    listing = listed_product(factors, statement.indices, onto and onto.owned())
-    sources = [factor.source for factor in term.factors]
-    return listing and (listing.pairs, _recording(listing, sources, len(operands), job))
+    return listed_product(factors, statement.indices, onto and onto.owned())
 
 
 def _recording(listing: Listing, sources: Sequence[int], count: int, job: Job) -> Recording:

@@ -142,11 +142,10 @@ class Pattern:
         coords = kept() if isinstance(kept, weakref.ref) else kept
         if coords is None:
             coords = np.empty((self.ndim, self.nnz), np.int64)
-            extents = [self.shape[mode] for mode in self.mode_order]
-            for level, mode in enumerate(self.mode_order):
+            for mode in range(self.ndim):
                 weights = [0] * self.ndim
-                weights[level] = 1
-                weighted_keys(self.levels, extents, weights, coords[mode])
+                weights[mode] = 1
+                weighted_keys(self.levels, self.mode_order, self.shape, weights, coords[mode])
             coords.setflags(write=False)
             self._coords = coords if coords.nbytes <= KEPT_COORDS_BYTES else weakref.ref(coords)
         return coords
@@ -154,8 +153,7 @@ class Pattern:
     def keys(self, weights: Sequence[int]) -> Word:
         """For each stored value, the sum over the modes of coordinate * weight."""
         keys = np.empty(self.nnz, np.int64)
-        extents = [self.shape[mode] for mode in self.mode_order]
-        weighted_keys(self.levels, extents, [weights[m] for m in self.mode_order], keys)
+        weighted_keys(self.levels, self.mode_order, self.shape, weights, keys)
         return keys
 
     def words(self, modes: Sequence[int]) -> list[Word]:

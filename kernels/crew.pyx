@@ -5,6 +5,7 @@ Waking a thread, or handing it the GIL, takes as long as a short step of a contr
 
 cimport cython
 from libc.stdint cimport uint8_t
+from libc.stdlib cimport getenv
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from posix.unistd cimport usleep
 
@@ -50,6 +51,13 @@ cdef struct Job:
     long* next_parts  # in the range of each member
     volatile uint8_t* cancelled
     long flags  # of overflow and underflow, from every member
+
+
+def threads_asked_for():
+    """The first number of OMP_NUM_THREADS, or 0. `os.environ` would be felt in a small call."""
+    cdef const char* text = getenv("OMP_NUM_THREADS")
+    first = b"" if text == NULL else (<bytes>text).partition(b",")[0].strip()
+    return int(first) if first.isdigit() else 0
 
 
 cdef inline double now() noexcept nogil:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from fiberfuse.kernels.crew import Crew
+from fiberfuse.kernels.crew import Crew, threads_asked_for
 from fiberfuse.runtime.memory import address_room
 
 SMALLEST_SHARED_JOB = 50_000.0  # nanoseconds
@@ -27,10 +27,7 @@ class Task(Protocol):
 
 
 def default_threads() -> int:
-    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if first.isdecimal() and int(first) > 0:
-        return int(first)
-    return core_count()
+    return threads_asked_for() or core_count()
 
 
 def core_count() -> int:

@@ -7,7 +7,11 @@ from numpy.typing import NDArray
 _Levels: TypeAlias = tuple[tuple[NDArray[Any] | None, NDArray[Any] | None], ...]
 
 def weighted_keys(
-    levels: _Levels, extents: Sequence[int], weights: Sequence[int], out: NDArray[np.int64]
+    levels: _Levels,
+    mode_order: tuple[int, ...],
+    shape: tuple[int, ...],
+    weights: Sequence[int],
+    out: NDArray[np.int64],
 ) -> None: ...
 def locate(
     levels: _Levels, mode_order: tuple[int, ...], shape: tuple[int, ...], point: tuple[int, ...]

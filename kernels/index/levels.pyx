@@ -45,8 +45,8 @@ cdef int descend_dense(
     return 0
 
 
-def weighted_keys(tuple levels, extents, weights, cnp.ndarray out):
-    """Fill `out` with the sum of coordinate * weight over the levels, for each stored value."""
+def weighted_keys(tuple levels, mode_order, shape, weights, cnp.ndarray out):
+    """Fill `out` with the sum of coordinate * weight over the modes, for each stored value."""
     cdef cnp.npy_intp size = 1, parents
     cdef cnp.ndarray above, keys
     cdef int64_t extent, weight
@@ -60,7 +60,7 @@ def weighted_keys(tuple levels, extents, weights, cnp.ndarray out):
     keys = cnp.PyArray_ZEROS(1, &size, cnp.NPY_INT64, 0)
     for depth in range(len(levels)):
         pos_array, crd_array = levels[depth]
-        extent, weight = extents[depth], weights[depth]
+        extent, weight = shape[mode_order[depth]], weights[mode_order[depth]]
         above, parents = keys, size
         size = parents * extent if crd_array is None else len(crd_array)
         keys = out if depth == len(levels) - 1 else new_array(size, cnp.NPY_INT64)

@@ -6,6 +6,10 @@ from numpy.typing import NDArray
 
 from fiberfuse.kernels.tape.spec import TapeSpec
 
+def run_lists(
+    steps: list[Any], factors: list[NDArray[Any]], dtype: np.dtype[Any], loops: int
+) -> NDArray[Any] | None: ...
+
 class Tape:
     spec: TapeSpec
     runs_in_lanes: bool

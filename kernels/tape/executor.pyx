@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int32_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from fiberfuse.kernels.arrays cimport indices_of, new_array
 from fiberfuse.kernels.blas cimport Gemm
@@ -64,6 +64,34 @@ cdef load_operation(Operation* op, spec, cnp.dtype dtype):
             number %= np.iinfo(dtype).max + 1
         coefficient = np.array(number, dtype)
         memcpy(op.coefficient, cnp.PyArray_DATA(coefficient), dtype.itemsize)
+
+
+def run_lists(list steps not None, list factors not None, cnp.dtype dtype not None, size_t loops):
+    """What a tape of these `ListedStep`s would give, bit for bit. None if it leaves the range.
+
+    The factors must be contiguous, of the dtype, and as long as the steps take them to be.
+    """
+    cdef list buffers = factors[:]
+    cdef cnp.ndarray out, stream
+    cdef cnp.npy_intp size
+    cdef Operation op
+    cdef int flags = 0
+    memset(&op, 0, sizeof(op))
+    for left, right, size, places, lefts, rights in steps:
+        op.inner_count = len(places)
+        op.out_inner = axis_of(places)
+        op.left_inner, op.right_inner = axis_of(lefts), axis_of(rights)
+        stream = woven(&op)
+        op.woven = NULL if stream is None else <int32_t*>cnp.PyArray_DATA(stream)
+        out = cnp.PyArray_ZEROS(1, &size, dtype.type_num, 0)
+        lower_flags()
+        (<Loops*>loops).operations[<int>Kind.LIST](
+            &op, cnp.PyArray_DATA(out), cnp.PyArray_DATA(<cnp.ndarray?>buffers[left]),
+            cnp.PyArray_DATA(<cnp.ndarray?>buffers[right]), 0, op.inner_count, NULL,
+        )
+        flags |= raised_flags()
+        buffers.append(out)
+    return None if flags else buffers.pop()
 
 
 @cython.final

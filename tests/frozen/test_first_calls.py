@@ -176,6 +176,30 @@ def test_a_known_class_needs_no_executable_until_a_call_comes_again(monkeypatch)
     assert recordings()
 
 
+@pytest.mark.parametrize("dtype", [*DTYPES, "complex64", "int8"])
+@pytest.mark.parametrize(("output", "masked"), [("ab", False), ("ab", True), ("", False)])
+def test_tiny_products_on_new_patterns(dtype, output, masked):
+    rng, text = np.random.default_rng(4), f"ac,bd,abcd->{output}"
+    for _ in range(3):
+        a, b, mask = (sparse(rng, (9, 9), 25, dtype) for _ in range(3))
+        operands = a, b, sparse(rng, (9,) * 4, 700, dtype)
+        result = same_each_time(text, *operands, onto=mask if masked else None)
+        expected = np.einsum(text, *map(dense, operands))
+        if masked:
+            expected *= dense(mask.with_data(np.ones(mask.nnz, dtype)))
+        assert result.dtype == expected.dtype
+        np.testing.assert_allclose(dense(result), expected, rtol=1e-4, atol=1e-2)
+
+
+def test_a_new_tiny_product_that_leaves_the_range_is_rescued():
+    rng, text = np.random.default_rng(5), "ij,jk,kl->il"
+    for scales in [(1, 1, 1), (1e200, 1e200, 1e-300), (1e-300, 1e200, 1e200)]:
+        operands = [sparse(rng, (9, 9), 30) for _ in scales]
+        result = ff.contract(text, *(x * scale for x, scale in zip(operands, scales, strict=True)))
+        expected = np.einsum(text, *map(dense, operands))
+        np.testing.assert_allclose(dense(result) / np.prod(sorted(scales)), expected, atol=1e-9)
+
+
 def test_a_first_sight_hashes_nothing_and_keeps_little():
     rng = np.random.default_rng(3)
     for text in (PRODUCT, "ij,kj->ik", "ij,jk,kl->il"):
@@ -244,7 +268,7 @@ def test_a_loop_a_little_larger_than_the_cache_finds_most_calls(monkeypatch):
 
     make = preparation.tiny_recording
     monkeypatch.setattr(preparation, "tiny_recording", lambda *x: prepared.append(1) or make(*x))
-    assert (sweep(), sweep(), sweep()) == (200, 200, 0)
+    assert (sweep(), sweep(), sweep()) == (1, 200, 0)
     ff.set_cache_limit(int(0.9 * ff.cache_info().nbytes))
     assert 0 < max(sweep() for _ in range(5)) < 80
 

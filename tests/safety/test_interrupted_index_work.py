@@ -55,13 +55,17 @@ def split(keys):
 def expand(keys):
     """Empty fibers, one that ends with a stretch, and one that spans several."""
     pos, out = np.array([0, 0, 5, 2**16, 2**16, 2**16 + 1, COUNT, COUNT]), np.empty_like(keys)
-    call = partial(levels.weighted_keys, ((None, None), (pos, keys)), [7, COUNT], [COUNT, 1], out)
+    call = partial(
+        levels.weighted_keys, ((None, None), (pos, keys)), (0, 1), (7, COUNT), [COUNT, 1], out
+    )
     return call, lambda _: out, np.repeat(np.arange(7), np.diff(pos)) * COUNT + keys
 
 
 def expand_dense(keys):
     out = np.empty_like(keys)
-    call = partial(levels.weighted_keys, ((None, None),) * 2, [COUNT // 100, 100], [1, COUNT], out)
+    call = partial(
+        levels.weighted_keys, ((None, None),) * 2, (0, 1), (COUNT // 100, 100), [1, COUNT], out
+    )
     return call, lambda _: out, np.arange(COUNT) // 100 + np.arange(COUNT) % 100 * COUNT
 
 
