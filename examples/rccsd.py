@@ -10,7 +10,7 @@ import numpy as np
 from diis import Solution, converge
 from pyscf import ao2mo, gto, scf
 
-import fiberfuse as ff
+from fiberfuse import SparseTensor, contract, freeze, integrals_from_pairs
 
 # For canonical orbitals, after Hirata, Podeszwa, Tobita and Bartlett, J. Chem. Phys. 120, 2581.
 # r1 and r2 vanish at convergence.
@@ -66,7 +66,7 @@ TRIPLES = """
 class Reference(NamedTuple):
     """g(p,q,r,s) is <pq|rs>, and e has the orbital energies."""
 
-    g: ff.SparseTensor
+    g: SparseTensor
     e: np.ndarray
     irreps: np.ndarray
     spaces: dict[str, slice]
@@ -80,7 +80,7 @@ def reference_of(field: Any) -> Reference:
     irreps = np.asarray(labels) % 10  # the last digit is the irrep in D2h or a subgroup of it
     atomic = field.mol.intor("int2e", aosym="s8") if field._eri is None else field._eri
     atomic = ao2mo.restore(8, atomic, len(field.mo_coeff))
-    g = ff.integrals_from_pairs(atomic, irreps, orbitals=field.mo_coeff).transpose(0, 2, 1, 3)
+    g = integrals_from_pairs(atomic, irreps, orbitals=field.mo_coeff).transpose(0, 2, 1, 3)
     spaces = {"ijkl": slice(0, pairs), "abcd": slice(pairs, size)}
     return Reference(g, np.asarray(field.mo_energy), irreps, spaces)
 
@@ -89,10 +89,10 @@ def solve(reference: Reference, tolerance: float = 1e-6) -> Solution:
     """The CCSD correlation energy and the amplitudes."""
     g, e, irreps, spaces = reference
     o, v = (irreps[space] for space in spaces.values())
-    t1 = ff.SparseTensor.conserving([o, v], "xor")
-    t2 = ff.SparseTensor.conserving([o, o, v, v], "xor", symmetry={(1, 0, 3, 2): 1})
+    t1 = SparseTensor.conserving([o, v], "xor")
+    t2 = SparseTensor.conserving([o, o, v, v], "xor", symmetry={(1, 0, 3, 2): 1})
     options = {"spaces": spaces, "outputs": ("r1", "r2", "energy"), "onto": (t1, t2, None)}
-    iteration = ff.freeze(EQUATIONS, g=g, e=e, t1=t1, t2=t2, **options).bind(g=g, e=e)
+    iteration = freeze(EQUATIONS, g=g, e=e, t1=t1, t2=t2, **options).bind(g=g, e=e)
     return converge(iteration, e, tolerance)
 
 
@@ -101,7 +101,7 @@ def correlation_energy(mean_field: Any, triples: bool = False, tolerance: float 
     g, e, _, spaces = reference = reference_of(mean_field)
     energy, t1, t2 = solve(reference, tolerance)
     if triples:
-        energy += ff.contract(TRIPLES, g=g, e=e, t1=t1, t2=t2, spaces=spaces)
+        energy += contract(TRIPLES, g=g, e=e, t1=t1, t2=t2, spaces=spaces)
     return float(energy)
 
 

@@ -33,7 +33,7 @@ def transformed(cells: Array, left: Array, right: Array | None) -> Array:
     between = max(batches, default=0) * PAIR_BATCH * pair_count(old)
     require_memory(8 * (math.prod(shape) + between), "transforming the integrals")
     given, first, second = (
-        np.require(x, np.float64, "CA") for x in (cells, left, left if right is None else right)
+        np.require(x, np.float64, ["C", "A"]) for x in (cells, left, left if right is None else right)
     )
     result, half = np.zeros(shape), np.empty(between)
     kernels = native.loops_address(half.dtype), blas.gemm_address(half.dtype)

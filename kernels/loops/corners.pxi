@@ -68,7 +68,8 @@ cdef inline void sum_corners(Corner* c, int height, int vectors) noexcept nogil:
     at[vectors - 1] = c.width - WIDE_LANES
     for number in range(c.count):
         out = from_cell(c.out, number * c.down, number * c.across)
-        left, right = from_cell(c.left, number * c.down, 0), from_cell(c.right, 0, number * c.across)
+        left = from_cell(c.left, number * c.down, 0)
+        right = from_cell(c.right, 0, number * c.across)
         ahead = from_cell(c.ahead, number & 1, 0)
         for i in range(height):
             for j in range(vectors):
