@@ -32,6 +32,7 @@ cdef extern from *:
 
 cdef enum:
     CORNER_TERMS = 160  # so that their part of `right` stays in the first cache
+    TALL_CORNERS = 96  # rows of `left` that pass all of `right` while the second cache holds them
     SHALLOW_CORNER = 16  # terms; its start would take as long as its sums
 
 
@@ -44,13 +45,17 @@ cdef struct Corner:
     Strided out, left, right  # the rows of `out` and `right` are contiguous
     i64 width, depth  # the last vector ends at `width`, and so may overlap the one before it
     bint adds
-    Strided ahead  # with term k, its cell (k & turns, k) is fetched; odd corners start a row down
-    i64 turns
+    Strided ahead  # with term k, its cell (k & turns, k) is fetched
+    i64 turns, laps, lap  # for corner r, it starts `(r & laps) * lap` values later
     i64 count, down, across  # so many corners, each so many rows and columns past the one before
 
 
 cdef inline Strided from_cell(Strided matrix, i64 i, i64 j) noexcept nogil:
     return Strided(matrix.values + i * matrix.row + j * matrix.column, matrix.row, matrix.column)
+
+
+cdef inline Strided turned(Strided matrix, bint turns) noexcept nogil:
+    return Strided(matrix.values, matrix.column, matrix.row) if turns else matrix
 
 
 cdef inline i64 even_share(i64 total, i64 most) noexcept nogil:
@@ -70,7 +75,8 @@ cdef inline void sum_corners(Corner* c, int height, int vectors) noexcept nogil:
         out = from_cell(c.out, number * c.down, number * c.across)
         left = from_cell(c.left, number * c.down, 0)
         right = from_cell(c.right, 0, number * c.across)
-        ahead = from_cell(c.ahead, number & 1, 0)
+        ahead = c.ahead
+        ahead.values += (number & c.laps) * c.lap
         for i in range(height):
             for j in range(vectors):
                 sums[3 * i + j] = zero_wide()
@@ -123,26 +129,44 @@ cdef inline i64 corner_width(i64 columns) noexcept nogil:
     return 2 * WIDE_LANES if columns <= 4 * WIDE_LANES else 3 * WIDE_LANES
 
 
+cdef inline void multiply_part(
+    Corner* c, Strided out, Strided left, Strided right, i64 m, i64 n
+) noexcept nogil:
+    """Of the depth that `c` has. The larger factor is fetched ahead."""
+    cdef i64 i, j = 0, height, wide, tall, line
+    while j < n:
+        c.width, c.right, i, line = corner_width(n - j), from_cell(right, 0, j), 0, 0
+        wide = max((n - j - WIDE_LANES - 1) // (3 * WIDE_LANES), 1) if c.across else 1
+        while i < m:
+            height = corner_height(m - i)
+            tall = max((m - i - 6) // CORNER_ROWS, 1) if c.down else 1
+            c.out, c.left, c.count = from_cell(out, i, j), from_cell(left, i, 0), wide * tall
+            if c.turns:
+                c.ahead = from_cell(c.left, 2 * CORNER_ROWS, 0)
+            else:  # the next columns fill two cache lines, which the corners fetch in turn
+                c.ahead = Strided(c.right.values + c.width + 11 - line, 0, right.row)
+            multiply_corners(c, height)
+            i, line = i + tall * height, line ^ 8
+        j += wide * c.width
+
+
 cdef void multiply_in_corners(
     Strided out, Strided left, Strided right, i64 m, i64 n, i64 k, bint adds
 ) noexcept nogil:
     """The rows of `out` and `right` are contiguous, and hold a vector at least."""
     cdef Corner c
-    cdef bint along_rows = k <= SHALLOW_CORNER and n > m
-    cdef i64 depth = k if k <= CORNER_TERMS else even_share(k, CORNER_TERMS)
-    cdef i64 s = 0, i, j, height, wide, tall, line
-    c.turns, c.down, c.across = 0, 0 if along_rows else CORNER_ROWS, 3 * WIDE_LANES * along_rows
-    while s < k:
-        c.depth, c.adds, j = min(depth, k - s), adds or s > 0, 0
-        while j < n:
-            c.width, c.right, i, line = corner_width(n - j), from_cell(right, s, j), 0, 0
-            wide = max((n - j - WIDE_LANES - 1) // (3 * WIDE_LANES), 1) if along_rows else 1
-            while i < m:
-                height = corner_height(m - i)
-                tall = 1 if along_rows else max((m - i - 6) // CORNER_ROWS, 1)
-                c.out, c.left, c.count = from_cell(out, i, j), from_cell(left, i, s), wide * tall
-                c.ahead = Strided(c.right.values + c.width + 11 - line, -8, right.row)
-                multiply_corners(&c, height)
-                i, line = i + tall * height, line ^ 8
-            j += wide * c.width
-        s += depth
+    cdef i64 depth = k if k <= CORNER_TERMS else even_share(k, CORNER_TERMS), i = 0, s, rows
+    c.down, c.across, c.turns, c.laps, c.lap = CORNER_ROWS, 0, 0, 1, -8
+    if m > n:
+        c.turns, c.laps, c.lap = CORNER_ROWS - 1, -1, CORNER_ROWS * left.row
+    elif k <= SHALLOW_CORNER:
+        c.down, c.across = 0, 3 * WIDE_LANES
+    while i < m:
+        rows, s = m - i if m - i < 2 * TALL_CORNERS else TALL_CORNERS, 0
+        while s < k:
+            c.depth, c.adds = min(depth, k - s), adds or s > 0
+            multiply_part(
+                &c, from_cell(out, i, 0), from_cell(left, i, s), from_cell(right, s, 0), rows, n
+            )
+            s += depth
+        i += rows

@@ -5,11 +5,9 @@ cdef enum:
     DEEPEST_BLAS_PRODUCT = LONGEST_RUN * LONGEST_RUN // 2  # terms; the runs' sums are a run too
     PANEL_TOTALS = 1 << 13  # doubles, on the stack
     PANEL_COLUMNS = 64
-    NARROW_SIDE = 32
-    SMALL_SIDE = 100
-    WIDEST_STRIPS = 96  # BLAS's copy of a factor is repaid by more columns than these
-    SHALLOWEST_STRIPS = 12
-    SMALLEST_STRIPS = 1500  # values of the large factor
+    NARROW_SIDE = 72  # more rows and columns than these repay BLAS's copy of the factors
+    SMALL_SIDE = 100  # unless the sums are short too
+    SMALLEST_AVX512_FACTOR = 1500  # values; for AVX-512, OpenBLAS does not copy small ones
 
 cdef struct Matrices:  # a row of `Operation.blocks`
     i64 m, n, k
@@ -141,36 +139,28 @@ cdef inline bint suits_blas(Matrices* shape) noexcept nogil:
     )
 
 
-cdef inline bint suits_corners(i64 m, i64 n, i64 k) noexcept nogil:
-    """For AVX-512, OpenBLAS has loops of this kind itself."""
-    cdef bint is_small = min(m, n) <= NARROW_SIDE or max(min(m, n), k) <= SMALL_SIDE
-    return WIDE_LANES == 4 and m > 1 and is_small
-
-
 cdef inline bint multiplied_in_place(
     Matrices* shape, double* out, double* left, double* right
 ) noexcept nogil:
     """False where BLAS is quicker, although it copies the factors first."""
-    cdef i64 m = shape.m, n = shape.n, k = shape.k
-    cdef bint by_rows = m >= n
-    cdef bint along_sums = not shape.left_transposed if by_rows else shape.right_transposed
+    cdef i64 m = shape.m, n = shape.n, k = shape.k, side = min(m, n)
+    cdef i64 deepest = 2 * CORNER_TERMS if m <= n else SMALL_SIDE
     cdef Strided c = Strided(out + shape.out, shape.out_leading, 1)
     cdef Strided a = Strided(left + shape.left, shape.left_leading, 1)
     cdef Strided b = Strided(right + shape.right, shape.right_leading, 1)
     a, b = turned(a, shape.left_transposed), turned(b, shape.right_transposed)
-    if not HAS_CORNERS or not k:
+    if not HAS_CORNERS or side < 2 or not k or (side > NARROW_SIDE and max(side, k) > SMALL_SIDE):
         return False
-    if b.column == 1 and n >= WIDE_LANES and suits_corners(m, n, k):
+    if WIDE_LANES == 8 and (max(m, n) * k < SMALLEST_AVX512_FACTOR or k < 4 * WIDE_LANES):
+        return False
+    if b.column == 1 and n >= WIDE_LANES and (side <= NARROW_SIDE // 2 or k <= deepest):
         multiply_in_corners(c, a, b, m, n, k, shape.adds)
-        return True
-    if not 2 < min(m, n) <= WIDEST_STRIPS or k < SHALLOWEST_STRIPS:
+    elif a.column != 1 or b.row != 1 or k < 3 * WIDE_LANES:
         return False
-    if not along_sums or max(m, n) * k < SMALLEST_STRIPS:
-        return False
-    if by_rows:
-        multiply_in_strips(c, a, b, m, n, k, shape.adds)
+    elif m > n:
+        multiply_in_dots(c, a, turned(b, True), m, n, k, shape.adds)
     else:
-        multiply_in_strips(turned(c, True), turned(b, True), turned(a, True), n, m, k, shape.adds)
+        multiply_in_dots(turned(c, True), turned(b, True), a, n, m, k, shape.adds)
     return True
 
 

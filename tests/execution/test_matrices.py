@@ -7,8 +7,8 @@ from numpy.testing import assert_array_equal
 from fiberfuse.kernels.tape.spec import Kind, Operation
 from fiberfuse.recording.tapes import TapeRoutine
 
-SIDES = [*range(1, 20), 23, 24, 25, 31, 33, 47, 50, 97, 110]
-DEPTHS = [1, 2, 5, 12, 16, 17, 40, 101, 161, 350]
+SIDES = [*range(1, 20), 23, 24, 25, 31, 33, 47, 50, 97, 110, 205]
+DEPTHS = [1, 2, 5, 12, 16, 17, 40, 101, 161, 350, 1100]
 
 
 def framed(matrix, transposed):
