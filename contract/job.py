@@ -159,6 +159,11 @@ class Job:
         return {"once": 1.0, "few": costs.SETUP_SHARE, "many": costs.SETUP_SHARE / 10}[self.runs]
 
     @property
+    def planning_share(self) -> float:
+        """The same for a look at another plan. An iteration converges in some twenty runs."""
+        return max(self.setup_share, 0.05)
+
+    @property
     def planning_bytes(self) -> float:
         return self.budget.for_planning(self.nested)
 

@@ -32,7 +32,6 @@ from fiberfuse.recording.recorder import Recorder
 from fiberfuse.recording.stored import Blocked
 
 _TILING_SETUP = 1e6  # nanoseconds, for trying smaller tiles
-_LEAST_SETUP_SHARE = 0.05  # an iteration converges in some twenty runs
 _TILE_SETUP, _PAIR_SETUP = 1500.0, 150.0
 
 
@@ -81,11 +80,7 @@ class OrbitProduct:
 
 
 def repays_orbits(recorder: Recorder, spared: float) -> bool:
-    return spared >= 2 * _TILING_SETUP * _setup_share(recorder)
-
-
-def _setup_share(recorder: Recorder) -> float:
-    return max(recorder.job.setup_share, _LEAST_SETUP_SHARE)
+    return spared >= 2 * _TILING_SETUP * recorder.job.planning_share
 
 
 def orbit_product(
@@ -135,7 +130,7 @@ def _best_tiling(
     ties = step.group.ties
     firsts = {ties[step.indices.index(index)] for index in restricted}
     modes = [mode for mode, first in enumerate(ties) if first in firsts]
-    setup, best = _setup_share(recorder), None
+    setup, best = recorder.job.planning_share, None
     for times in range(6):
         finer = halved(coarse, modes, times)
         sectors = dict(zip(step.indices, finer, strict=True))

@@ -12,6 +12,7 @@ from fiberfuse.expression.program import Program, Statement, Term
 from fiberfuse.expression.pruning import needed_part
 
 _NOTABLE_ENTRIES = 2**16  # a smaller sum takes less time than planning its terms again
+_TERM_PLANNING = 5e5  # nanoseconds; all terms of a rewritten program are planned again
 _SHRINKING = 4  # how many times larger than its reader's result a sum must be
 _CLEAR_GAIN = 2.0  # beyond the error of the estimates
 _GAIN_WORTH_DIGITS = 8.0  # for a difference of two tensors, which is exact where they are close
@@ -29,6 +30,7 @@ def multiplied_out(
     program: Program,
     estimates: Sequence[TermEstimate],
     cost_of: Callable[[int, Term], float],
+    planning_share: float,
 ) -> Program | None:
     """None if it is best as written. `estimates` has all terms in order, and `cost_of` judges
     another term for the statement of a source."""
@@ -37,6 +39,7 @@ def multiplied_out(
     known = {source: [next(remaining) for _ in s.terms] for source, s in numbered}
     sums = _Sums(program, known)
     chosen: set[int] = set()
+    saved = 0.0
     for source, statement in reversed(numbered) if sums.entries else ():
         if source in chosen:
             continue
@@ -49,12 +52,16 @@ def multiplied_out(
             written, nnz = [term for term, _ in group], max(e.nnz for _, e in group)
             terms, family = sums.expanded(written, {*statement.indices}, nnz)
             gain = _GAIN_WORTH_DIGITS if any(map(sums.is_difference, family)) else _CLEAR_GAIN
-            left = (sum(e.cost for _, e in group) + sum(map(sums.cost, family))) / gain
+            cost = sum(e.cost for _, e in group) + sum(map(sums.cost, family))
+            left = cost / gain
             if family and all((left := left - cost_of(source, term)) > 0 for term in terms):
                 chosen.update(family)
+                saved += cost - cost / gain + left
+    if saved <= planning_share * _TERM_PLANNING * len(estimates):
+        return None
     for source in sorted(chosen, reverse=True):
         program = inlined(program, source)
-    return needed_part(program) if chosen else None
+    return needed_part(program)
 
 
 class _Sums:

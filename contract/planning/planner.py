@@ -94,7 +94,9 @@ def _with_sums_in_best_form(job: Job, operands: Sequence[Statistics]) -> Planned
     planned = planner.plan()
     if job.as_written or not (planner.trees.several_terms and is_automatic(job.optimize)):
         return planned
-    program = multiplied_out(job.program, planner.all_estimates(), planner.cost_of)
+    program = multiplied_out(
+        job.program, planner.all_estimates(), planner.cost_of, job.planning_share
+    )
     if program is None:
         return planned
     as_written = job.program, planned.trees
