@@ -48,12 +48,15 @@ def converge(
     del i, j, a, b
     amplitudes = np.zeros(len(gaps), iteration.dtype)
     diis, previous = DIIS(amplitudes), np.inf
+    copies = 2 ** len(t2.symmetry)  # of each stored amplitude, at most
     for _ in range(most_iterations):
         singles, doubles = np.split(amplitudes, [t1.nnz])
         r1, r2, (energy,) = iteration(t1=singles, t2=doubles)
         step = np.concatenate([r1, r2]) / gaps
-        # A stored value stands for up to four amplitudes.
-        if 2 * np.linalg.norm(step) < tolerance and abs(energy - previous) < tolerance / 100:
+        if (
+            copies**0.5 * np.linalg.norm(step) < tolerance
+            and abs(energy - previous) < tolerance / 100
+        ):
             return Solution(float(energy.real), t1.with_data(singles), t2.with_data(doubles))
         amplitudes, previous = diis.extrapolate(amplitudes + step, step), energy
     raise RuntimeError(f"the amplitudes did not converge in {most_iterations} iterations")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from fiberfuse.kernels.tape.spec import PAIR_BATCH
 from fiberfuse.runtime import blas, native
 from fiberfuse.runtime.threads import default_threads, share
 
+_Count = TypeVar("_Count", int, Array)
 _FEW_VALUES = 2**22  # of half-transformed integrals; more are made in rounds
 
 
-def pair_count(count: int) -> int:
+def pair_count(count: _Count) -> _Count:
     return count * (count + 1) // 2
 
 
@@ -33,7 +35,8 @@ def transformed(cells: Array, left: Array, right: Array | None) -> Array:
     between = max(batches, default=0) * PAIR_BATCH * pair_count(old)
     require_memory(8 * (math.prod(shape) + between), "transforming the integrals")
     given, first, second = (
-        np.require(x, np.float64, ["C", "A"]) for x in (cells, left, left if right is None else right)
+        np.require(x, np.float64, ["C", "A"])
+        for x in (cells, left, left if right is None else right)
     )
     result, half = np.zeros(shape), np.empty(between)
     kernels = native.loops_address(half.dtype), blas.gemm_address(half.dtype)

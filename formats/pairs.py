@@ -16,6 +16,7 @@ from fiberfuse.formats.stretches import STRETCH, in_order
 from fiberfuse.formats.symmetry import generated
 from fiberfuse.formats.tensor import SparseTensor, wrap
 from fiberfuse.formats.values import checked_dtype, numeric_array, plain_array
+from fiberfuse.kernels.index.block_cells import gather_cells
 
 _FOURFOLD = (((1, 0, 2, 3), 1), ((0, 1, 3, 2), 1))
 _EIGHTFOLD = (*_FOURFOLD, ((2, 3, 0, 1), 1))
@@ -51,7 +52,7 @@ def integrals_from_pairs(
             raise OptionError("right_orbitals and right_irreps go together")
         given = _in_orbitals(given, orbitals, right_orbitals)
     left, right = _labels(given.shape, irreps, right_irreps)
-    cells = in_order(given.astype(checked_dtype(given.dtype), copy=False))
+    cells = np.require(in_order(given), checked_dtype(given.dtype), ["A"])
     symmetry = generated(4, _EIGHTFOLD if right_irreps is None else _FOURFOLD)
     pattern = PackedBlocks(conserving_pattern([left, left, right, right], "xor", None, 0), symmetry)
     values, kept = _gathered(pattern, cells, is_eightfold=right_irreps is None)
@@ -102,32 +103,21 @@ def _labels(
 def _pair_numbers(sectors: Sectors, first: int, second: int) -> Array:
     """Of a tile's stored cells on two tied modes."""
     p, q = (sectors.coordinates(np.arange(*sectors.starts[n : n + 2])) for n in (first, second))
-    numbers = _triangle_places(p, q)
+    numbers = pair_count(np.maximum.outer(p, q).astype(np.int64)) + np.minimum.outer(p, q)
     return np.ravel(numbers[p[:, None] <= q] if first == second else numbers)
-
-
-def _triangle_places(rows: Array, columns: Array) -> Array:
-    """In a symmetric matrix whose lower triangle is stored row by row."""
-    places: Array = (rows * (rows + 1) // 2)[:, None] + columns
-    np.maximum(places, rows[:, None] + columns * (columns + 1) // 2, out=places)
-    return places
 
 
 def _gathered(pattern: PackedBlocks, cells: Array, is_eightfold: bool) -> tuple[Array, float]:
     """The stored values, and the sum of the squares of the cells that they stand for."""
-    values, flat, numbers = np.empty(pattern.nnz, cells.dtype), cells.ravel(), cache(_pair_numbers)
-    (left, _, right, _), offsets, squares = pattern.tiles.sectors, pattern.offsets.tolist(), 0.0
+    values, numbers, squares = np.empty(pattern.nnz, cells.dtype), cache(_pair_numbers), 0.0
+    (left, _, right, _), offsets = pattern.tiles.sectors, pattern.offsets.tolist()
     tiles, copies = pattern.tiles.grid.T.tolist(), 2 if is_eightfold and cells.ndim == 2 else 1
     for (p, q, r, s), start, end in zip(tiles, offsets, offsets[1:], strict=False):
         rows, columns = numbers(left, p, q), numbers(right, r, s)
-        if cells.ndim == 1:
-            places = _triangle_places(rows, columns)
-        else:
-            places = (rows * cells.shape[1])[:, None] + columns
-        if is_eightfold and (p, q) == (r, s):
-            squares -= (copies - 1) * _squares(flat.take(places.diagonal()))
-            places = places[~np.tri(len(rows), k=-1, dtype=bool)]
-        squares += copies * _squares(flat.take(places.ravel(), out=values[start:end], mode="wrap"))
+        is_own_image = is_eightfold and (p, q) == (r, s)
+        squares += copies * gather_cells(cells, rows, columns, is_own_image, values[start:end])
+        if is_own_image and copies > 1:
+            squares -= _squares(cells[rows, rows])
     return values, squares
 
 

@@ -21,3 +21,6 @@ def repeat_fibers(
     child_models: _Array | None,
     child_rows: _Array,
 ) -> None: ...
+def gather_cells(
+    cells: _Array, rows: _Array, columns: _Array, upper: bool, out: _Array
+) -> float: ...

@@ -132,3 +132,50 @@ def repeat_fibers(
                     child_models[i] = children[j, 1]
                 child_rows[i] = row * children[j, 2] + children[j, 3]
                 i += 1
+
+
+ctypedef fused real_t:
+    float
+    double
+
+
+cdef double gather_row(
+    real_t* out, const real_t* cells, i64 width, i64 row, const i64* columns, i64 count
+) noexcept nogil:
+    cdef i64 n, high, low
+    cdef double squares = 0
+    for n in range(count):
+        high, low = max(row, columns[n]), min(row, columns[n])
+        out[n] = cells[row * width + columns[n] if width else high * (high + 1) // 2 + low]
+        squares += <double>out[n] * out[n]
+    return squares
+
+
+def gather_cells(
+    cnp.ndarray cells not None, cnp.ndarray rows not None, cnp.ndarray columns not None,
+    bint upper, cnp.ndarray out not None,
+):
+    """Copy some rows and columns of a matrix of floats or doubles, and sum the copies' squares.
+
+    A matrix with one axis is a symmetric one's lower triangle. If `upper`, row n is copied from
+    column n on.
+    """
+    cdef const i64* down = items_of(rows)
+    cdef const i64* across = items_of(columns)
+    cdef void* source = cnp.PyArray_DATA(cells)
+    cdef void* to = cnp.PyArray_DATA(out)
+    cdef i64 width = cells.shape[1] if cells.ndim == 2 else 0, at = 0, n, first, count
+    cdef double squares = 0
+    for n in range(rows.shape[0]):
+        first = n if upper else 0
+        count = columns.shape[0] - first
+        if cnp.PyArray_ITEMSIZE(cells) == 8:
+            squares += gather_row(
+                <double*>to + at, <double*>source, width, down[n], across + first, count
+            )
+        else:
+            squares += gather_row(
+                <float*>to + at, <float*>source, width, down[n], across + first, count
+            )
+        at += count
+    return squares
