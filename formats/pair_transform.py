@@ -18,7 +18,8 @@ _FEW_VALUES = 2**22  # of half-transformed integrals; more are made in rounds
 
 
 def pair_count(count: _Count) -> _Count:
-    return count * (count + 1) // 2
+    pairs: _Count = count * (count + 1) // 2
+    return pairs
 
 
 def transformed(cells: Array, left: Array, right: Array | None) -> Array:
