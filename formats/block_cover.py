@@ -78,15 +78,23 @@ class Levels:
 
     def positions(self, blocks: BlockPattern) -> Array:
         """Of each entry among the values of blocks that cover them all, in the same mode order."""
+        positions = np.empty(self.sizes[-1], np.int64)
+        self._place(blocks, positions, None)
+        return positions
+
+    def runs(self, blocks: BlockPattern, most: int) -> tuple[Array, Array] | None:
+        """The entries that begin runs of `positions`, and their own; None if more than `most`."""
+        starts, positions = np.empty((2, most), np.int64)
+        count = self._place(blocks, positions, starts)
+        return (starts[:count], positions[:count]) if count >= 0 else None
+
+    def _place(self, blocks: BlockPattern, positions: Array, starts: Array | None) -> int:
         nodes = rows = np.zeros(1, np.int64)
         for depth, (level, size) in enumerate(zip(self.levels, self.sizes, strict=True)):
-            mode, is_last = blocks.sectors[blocks.mode_order[depth]], depth == blocks.ndim - 1
+            mode = blocks.sectors[blocks.mode_order[depth]]
             grid = (*blocks.tree.levels[depth], mode.count)
-            tables = (*self._located(mode, depth), mode.sizes, blocks.offsets if is_last else None)
-            children, below = (
-                None if is_last else np.empty(size, np.int64),
-                np.empty(size, np.int64),
-            )
-            place_level(level, grid, nodes, rows, *tables, children, below)
-            nodes, rows = nodes if children is None else children, below
-        return rows
+            given = level, grid, nodes, rows, *self._located(mode, depth), mode.sizes
+            if depth < blocks.ndim - 1:
+                nodes, rows = np.empty((2, size), np.int64)
+                place_level(*given, None, nodes, rows, None)
+        return place_level(*given, blocks.offsets, None, positions, starts)

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from fiberfuse.formats.block_cover import Levels
 from fiberfuse.formats.block_entries import entry_pattern
 from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.block_search import block_positions
@@ -26,15 +27,16 @@ def record_blocks_of(recorder: Recorder, tensor: Sparse, blocks: BlockPattern) -
         return Blocked(tensor.buffer, tensor.indices, blocks, views)
     pads = blocks.nnz > tensor.nnz
     recorder.pads |= pads
-    places = narrowed(block_positions(tensor.pattern, blocks))
-    starts = np.append(0, np.flatnonzero(places[1:] != places[:-1] + 1) + 1)
-    if _LONG_RUN * len(starts) <= tensor.nnz:
+    most = tensor.nnz // _LONG_RUN
+    if most and (runs := Levels(tensor.pattern).runs(blocks, most)):
+        starts, places = runs
         buffer, ones = recorder.buffer(blocks.nnz), np.ones((1, len(starts)), np.int64)
-        to, lengths = Views(places.take(starts), ones), np.diff(starts, append=tensor.nnz)
+        to, lengths = Views(places, ones), np.diff(starts, append=tensor.nnz)
         _zero_between(recorder, buffer, to.offsets, lengths)
         move_blocks(recorder, buffer, to, tensor.buffer, Views(starts, ones), lengths[None])
     else:
         buffer = recorder.zeros(blocks.nnz) if pads else recorder.buffer(blocks.nnz)
+        places = narrowed(block_positions(tensor.pattern, blocks))
         recorder.move(buffer, places, tensor.buffer, None, tensor.nnz)
     return Blocked(buffer, tensor.indices, blocks, compact(blocks))
 

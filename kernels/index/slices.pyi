@@ -28,4 +28,5 @@ def place_level(
     offsets: _Array | None,
     child_nodes: _Array | None,
     child_rows: _Array,
-) -> None: ...
+    run_starts: _Array | None,
+) -> int: ...

@@ -240,18 +240,22 @@ def place_level(
     const i64[::1] offsets,
     i64[::1] child_nodes,
     i64[::1] child_rows,
+    i64[::1] run_starts,
 ):
     """Follow a level down the same level of a grid that covers all entries.
 
     A parent is at one of the grid's `nodes`, and in one of the `rows` of the blocks below that.
     A coordinate has a sector in `labels` and a place in that, and a sector has one of `sizes`.
-    The last two arguments are written. In the last level, `offsets` of the blocks are given in
-    place of `child_nodes`, and the children's rows are positions of values.
+    The last three arguments are written. In the last level, `offsets` of the blocks are given in
+    place of `child_nodes`, and the children's rows are positions of values. With `run_starts`,
+    only the entries that begin a run of positions are listed. Returns their number, or -1 if they
+    are too many.
     """
     cdef Level level = level_of(given), grid = level_of(grid_level)
     cdef i64[::1] slots = np.zeros(len(sizes), np.int64)
     cdef i64 parent, i, at, label, row, start, end, node = -1, done = 0, due = STRETCH
-    cdef bint is_last = offsets is not None
+    cdef i64 position, following = -1, runs = 0
+    cdef bint is_last = offsets is not None, by_runs = run_starts is not None
     with nogil:
         for parent in range(nodes.shape[0]):
             start, end = first_child(&level, parent), first_child(&level, parent + 1)
@@ -265,8 +269,19 @@ def place_level(
             for i in range(start, end):
                 at = coordinate(&level, parent, i)
                 label = labels[at]
-                if is_last:
-                    child_rows[i] = row * sizes[label] + places[at] + slots[label]
-                else:
+                position = row * sizes[label] + places[at]
+                if not is_last:
                     # A node without entries below it may get any slot, which is never used.
-                    child_rows[i], child_nodes[i] = row * sizes[label] + places[at], slots[label]
+                    child_rows[i], child_nodes[i] = position, slots[label]
+                    continue
+                position += slots[label]
+                if not by_runs:
+                    child_rows[i] = position
+                elif position != following:
+                    if runs == run_starts.shape[0]:
+                        with gil:
+                            return -1
+                    run_starts[runs], child_rows[runs] = i, position
+                    runs += 1
+                following = position + 1
+    return runs

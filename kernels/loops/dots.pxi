@@ -3,10 +3,10 @@
 
 cdef extern from *:
     """
-    typedef long long WideBits __attribute__((vector_size(8 * WIDE_LANES), aligned(1), may_alias));
+    typedef long long Bits __attribute__((vector_size(8 * WIDE_LANES), aligned(1), may_alias));
     static const long long lane_masks[16] = {[8 ... 15] = -1};
     #define last_lanes(at, count) \\
-        ((Wide)((WideBits)load_wide(at) & *(const WideBits*)(lane_masks + 8 - WIDE_LANES + (count))))
+        ((Wide)((Bits)load_wide(at) & *(const Bits*)(lane_masks + 8 - WIDE_LANES + (count))))
     #define wide_product_sum(sums, x, y) ((sums) + (x) * (y))
     #if WIDE_LANES == 8
     #define as_pack(x) \\

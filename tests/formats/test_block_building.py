@@ -7,6 +7,7 @@ from block_tensors import assert_blocks, random_blocks, stored
 
 import fiberfuse as ff
 from fiberfuse.errors import MemoryLimitError
+from fiberfuse.formats.block_cover import Levels
 from fiberfuse.formats.block_entries import entry_pattern
 from fiberfuse.formats.block_search import block_positions, exact_blocks
 
@@ -135,3 +136,16 @@ def test_conserving_follows_the_blocks():
 def test_faults_are_named(build, arguments, message):
     with pytest.raises(ff.FiberfuseError, match=message):
         build(*arguments)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_runs_of_entries_in_blocks_are_those_of_their_positions(seed):
+    rng = np.random.default_rng(seed)
+    shape = (5, 4, 9)[seed % 3 :]
+    tensor = ff.SparseTensor.from_dense(rng.random(shape) < 0.8)
+    blocks = ff.SparseTensor.from_dense(np.ones(shape), layout="blocks").pattern
+    positions = np.ravel_multi_index(tensor.coords, shape)
+    starts = np.flatnonzero(np.diff(positions, prepend=-2) != 1)
+    found = Levels(tensor.pattern).runs(blocks, len(starts))
+    assert np.array_equal(found, [starts, positions[starts]])
+    assert Levels(tensor.pattern).runs(blocks, len(starts) - 1) is None
