@@ -126,12 +126,24 @@ cdef inline void multiply_octets(
                 out[r] = times(a[r], b[r])
 
 
-cdef void add_met(
-    value_t* cells, value_t scale, value_t* a, value_t* b, uint64_t both, bint wide
+cdef inline uint64_t add_masked_octets(
+    value_t* cells, value_t scale, int32_t* crd, value_t* values, uint8_t* present, i64 count,
+    value_t* row, uint8_t* marks, bint wide, bint finite,
 ) noexcept nogil:
+    """Gives 0 unless the fibers meet. A scale that is not `finite` would turn gaps into NaN."""
     cdef value_t[8] products
-    multiply_octets(&products[0], a, b, both)
-    add_present(cells, scale, &products[0], <uint8_t*>&both, wide)
+    cdef uint64_t both, met = 0
+    cdef i64 q, d
+    for q in range(count):
+        d = crd[q]
+        both = load_eight(present + 8 * q) & load_eight(marks + d)
+        met |= both
+        multiply_octets(&products[0], values + 8 * q, row + d, both)
+        if finite:
+            add_octet(cells + (d << wide), scale, &products[0], wide)
+        else:
+            add_present(cells + (d << wide), scale, &products[0], <uint8_t*>&both, wide)
+    return met
 
 
 cdef inline void mark_spread(Spread* spread, uint8_t mark) noexcept nogil:
@@ -151,7 +163,6 @@ cdef int masked_octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     Also writes the probed level's spread and `present`.
     """
     cdef value_t fixed, scale
-    cdef value_t[8] products
     cdef Outer outer
     open_outer(state, leaf, &outer, &fixed)
     cdef Workspace* workspace = state.workspaces + leaf.workspace
@@ -162,7 +173,7 @@ cdef int masked_octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef value_t* values = <value_t*>state.values[factors[0].tensor]
     cdef Walk parent = walk_of(state, leaf.streams + INNER_PARENT)
     cdef Walk key = walk_of(state, leaf.streams + KEY)
-    cdef i64 p, c, q, d, start, stop, fiber = walk_of(state, leaf.streams + PROBED_PARENT).base
+    cdef i64 p, c, q, start, stop, fiber = walk_of(state, leaf.streams + PROBED_PARENT).base
     cdef i64 first = index_at(probed.pos, fiber), end = index_at(probed.pos, fiber + 1)
     if first == end or outer.start >= outer.stop:
         return 0
@@ -176,7 +187,7 @@ cdef int masked_octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
     cdef uint8_t* marks = probed.present
     cdef uint8_t* flags
     cdef uint64_t both, met = 0
-    cdef bint finite, known = workspace.drained != NULL, wide = is_wide(workspace, fixed)
+    cdef bint known = workspace.drained != NULL, wide = is_wide(workspace, fixed)
     for p in range(outer.start, outer.stop):
         c = coordinate_at(&outer, p)
         fiber = at(parent, c, p)
@@ -187,19 +198,20 @@ cdef int masked_octet_leaf(State* state, Leaf* leaf, value_t* _) noexcept nogil:
         cells = value_in(workspace, at(key, c, p), scale)
         flags = workspace.flags + at(key, c, p)
         ensure(at(key, c, p) + crd[stop - 1] < workspace.key_count)
-        finite = is_finite(scale)
-        for q in range(start, stop):
-            d = crd[q]
-            both = load_eight(present + 8 * q) & load_eight(marks + d)
-            met |= both
-            if finite:
-                multiply_octets(&products[0], values + 8 * q, row + d, both)
-                add_octet(cells + (d << wide), scale, &products[0], wide)
-            else:
-                add_met(cells + (d << wide), scale, values + 8 * q, row + d, both, wide)
-            if not known:
-                both |= load_eight(flags + d)
-                memcpy(flags + d, &both, 8)
+        if is_finite(scale):
+            met |= add_masked_octets(
+                cells, scale, crd + start, values + 8 * start, present + 8 * start, stop - start,
+                row, marks, wide, True,
+            )
+        else:
+            met |= add_masked_octets(
+                cells, scale, crd + start, values + 8 * start, present + 8 * start, stop - start,
+                row, marks, wide, False,
+            )
+        for q in range(start, start if known else stop):
+            both = load_eight(present + 8 * q) & load_eight(marks + crd[q])
+            both |= load_eight(flags + crd[q])
+            memcpy(flags + crd[q], &both, 8)
         if worked(state, 4 * (stop - start)):
             return -1
     mark_spread(&spread, 0)
