@@ -145,8 +145,10 @@ class TermTrees:
         return tree
 
     def cost_of(self, term: Term, free: Indices, mask: int | None) -> float:
-        """Of a term that might take the place of others."""
-        network, tree = self.choose_tree(self.leaves_of(term), free, mask, self.job.optimize)
+        """Of a term that might take the place of others, and so cannot share their steps."""
+        plain = Network(self.leaves_of(term), free, self.samples)
+        tree = find_trees(plain, self.job.optimize, False, self.job.threads, sharing=True)[0]
+        network, tree = self.with_mask(plain, tree, mask)
         cost = tree.cost
         if cost > _WORTH_STAGES:
             cost = min(cost, self.staged_cost(network, tree))
@@ -161,14 +163,20 @@ class TermTrees:
         given: Pairs | None = None,
         alone: bool = False,
     ) -> tuple[Network, Tree]:
-        mask = []
-        if mask_node is not None:
-            mask = [TreeLeaf(mask_node, self.graph.statistics[mask_node], free)]
         if given is not None:
-            network = Network([*leaves, *mask][: len(given) + 1], free, self.samples)
+            leaves = [*leaves, *self.mask_leaves(mask_node, free)]
+            network = Network(leaves[: len(given) + 1], free, self.samples)
             return network, refined(network, network.tree_of(given), lone=not self.several_terms)
         plain = Network(leaves, free, self.samples)
-        tree = self.search(plain, optimize)
+        return self.with_mask(plain, self.search(plain, optimize), mask_node, alone)
+
+    def mask_leaves(self, node: int | None, free: Indices) -> list[TreeLeaf]:
+        return [] if node is None else [TreeLeaf(node, self.graph.statistics[node], free)]
+
+    def with_mask(
+        self, plain: Network, tree: Tree, node: int | None, alone: bool = False
+    ) -> tuple[Network, Tree]:
+        mask = self.mask_leaves(node, plain.output)
         return (self.masked(plain, tree, mask[0], alone) if mask else None) or (plain, tree)
 
     def masked(

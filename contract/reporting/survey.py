@@ -45,7 +45,8 @@ _LONG_JOB, _MOST_SLICED_TERMS = 1e11, 80
 
 
 def foreseen(asked: Asked, planned: Planned) -> Figures:
-    written = replace(planned.job, program=planned.job.written(planned.trees)[0])
+    program, trees = planned.job.written(planned.trees)
+    written = replace(planned.job, program=program, trees=trees, as_written=None)
     most_terms = _MOST_SLICED_TERMS if planned.cost > _LONG_JOB else math.inf
     try:
         parting = plan_tiles(written, planned.operands) or plan_slices(planned, most_terms)

@@ -16,7 +16,7 @@ from fiberfuse.formats.block_pattern import BlockPattern
 from fiberfuse.formats.symmetry import Symmetry, trivial
 from fiberfuse.job import Job
 from fiberfuse.planning.lifting import lifted_operands
-from fiberfuse.planning.planner import Planned, plan_program
+from fiberfuse.planning.planner import Planned, plan_in_best_form, plan_program
 from fiberfuse.planning.search.strategy import is_automatic
 from fiberfuse.planning.symmetries import Symmetries
 from fiberfuse.scheduling.footprint import foreseen_footprint
@@ -118,6 +118,11 @@ def plan_tiles(job: Job, operands: Sequence[Statistics]) -> Tiling | None:
     read = density * sum(volume(x.shape) for x in _outputs(best.programs))
     if _SHRINKING * read > largest:
         return None
+    if not any(statement.divisor for statement in best.programs.tile.statements):
+        # Without a division, the chain may be written out in its readers and never made at all.
+        whole = plan_in_best_form(job, operands).graph
+        if max(known.nnz for known in whole.statistics) < min(_least_values(job), largest / 2):
+            return None
     planned = plan_program(best.before, operands)
     sources = [_source(planned, best.programs, n) for n in range(len(planned.graph.outputs))]
     found = [source for source in sources if source is not None]

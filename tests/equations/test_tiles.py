@@ -238,3 +238,13 @@ def test_the_numerator_is_never_stored():
         ),
     )
     assert peak < 8 * 3600**2 / 3
+
+
+def test_a_chain_that_can_be_written_out_needs_no_tiles():
+    B = np.random.default_rng(0).random((4, 24, 160))
+    text = "g(i,a,j,b) = B(Q,i,a) B(Q,j,b); D(a,c) = g(i,a,j,b) g(i,c,j,b)"
+    report = ff.plan(text, B).report
+    assert report.multiplies < 24 * 160 * 24 * 160 and not report.to_dict().get("tiles")
+    assert_allclose(
+        ff.contract(text, B), np.einsum("Qia,Qjb,Ric,Rjb->ac", B, B, B, B, optimize=True)
+    )
