@@ -1,5 +1,6 @@
 """Where a tensor's entries are: a tree with one level for each mode, and no values."""
 
+import functools
 import hashlib
 import math
 import weakref
@@ -153,7 +154,10 @@ class Pattern:
     def keys(self, weights: Sequence[int]) -> Word:
         """For each stored value, the sum over the modes of coordinate * weight."""
         keys = np.empty(self.nnz, np.int64)
-        weighted_keys(self.levels, self.mode_order, self.shape, weights, keys)
+        levels = self.levels
+        if self.nnz > STRETCH:
+            levels = _with_joined_tail(levels, [weights[mode] for mode in self.mode_order])
+        weighted_keys(levels, self.mode_order, self.shape, weights, keys)
         return keys
 
     def words(self, modes: Sequence[int]) -> list[Word]:
@@ -306,6 +310,18 @@ def _unpickle_coo(shape: tuple[int, ...], mode_order: tuple[int, ...], coords: W
 
 # A pattern and its values: what the modules behind SparseTensor's methods work on.
 Content: TypeAlias = tuple[Pattern, Array]
+
+
+def _with_joined_tail(levels: tuple[Level, ...], weights: Sequence[int]) -> tuple[Level, ...]:
+    """The last compressed levels that have no weight as one, which only counts the entries."""
+    start = len(levels)
+    while start and not weights[start - 1] and levels[start - 1].pos is not None:
+        start -= 1
+    if start == len(levels):
+        return levels
+    bounds = [pos for pos, _ in levels[start:] if pos is not None]
+    joined = functools.reduce(lambda places, pos: take(pos, places), bounds)
+    return (*levels[:start], Level(joined, levels[-1].crd))
 
 
 def keyed_depth(dense: Sequence[bool]) -> int:

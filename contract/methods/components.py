@@ -6,16 +6,18 @@ Each connected block is gathered, with zeros in its gaps, and multiplied by BLAS
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from fiberfuse.estimation import costs
 from fiberfuse.expression.program import Indices
 from fiberfuse.formats.connectivity import find_blocks
-from fiberfuse.formats.keys import Array, ranks, sort_words
+from fiberfuse.formats.keys import Array, ranks, sort_words, unpack
 from fiberfuse.formats.stretches import arange, put, take
 from fiberfuse.methods.joins import Join
 from fiberfuse.recording.recorder import Recorder
-from fiberfuse.recording.stored import Sparse, Stored, from_sorted_words, narrowed
+from fiberfuse.recording.stored import Sparse, Stored, from_sorted_words, key_weights, narrowed
 from fiberfuse.recording.tables import record_matrices
 from fiberfuse.runtime import blas
 from fiberfuse.runtime.blas_buffers import NUMPY
@@ -56,7 +58,8 @@ class _Side:
         if self.entries is not None:
             keys, words = keys.take(self.entries), [word.take(self.entries) for word in words]
         self.sums = take(np.cumsum(used, dtype=np.int32) - 1, keys)
-        self.lines = ranks(words, [join.extents[index] for index in lines])[1]
+        self._line_indices = lines
+        self._line_keys, self.lines = ranks(words, [join.extents[index] for index in lines])
         # Gathering is cheapest when the tile's rows run the way the values are stored.
         self.sums_last = not stored or stored[-1] in join.shared
 
@@ -83,12 +86,17 @@ class _Side:
             else recorder.gathered(source, gather, cells)
         )
 
-    def line_words(self, words: list[Array], count: int) -> list[Array]:
-        """From a word for each of the tensor's entries to one for each line."""
-        example = np.empty(count, np.int64)
-        entries = arange(len(self.lines)) if self.entries is None else self.entries
-        put(example, self.lines, entries)
-        return [word.take(example) for word in words]
+    def line_words(
+        self, order: Indices, extents: Mapping[str, int], without: Indices
+    ) -> list[Array]:
+        """What each line's indices, but for some, add to keys that pack `order`."""
+        columns = unpack(self._line_keys, [extents[index] for index in self._line_indices])
+        own = [(i, x) for i, x in zip(self._line_indices, columns, strict=True) if i not in without]
+        nothing = np.zeros(len(self._line_keys[0]), np.int64)
+        return [
+            sum([column * np.int64(weights.get(index, 0)) for index, column in own], nothing)
+            for weights in key_weights(order, extents)
+        ]
 
 
 class Blocks:
@@ -154,13 +162,8 @@ class Blocks:
     def _result(self, out: int, reached: Array | None) -> Stored:
         join, rows, columns = self.join, self.rows, self.columns
         shape = tuple(join.extents[index] for index in self.indices)
-        row_words = self.left.line_words(
-            join.left.share_of_words(self.indices, join.extents), len(rows.block)
-        )
-        column_words = self.right.line_words(
-            join.right.share_of_words(self.indices, join.extents, without=join.left.indices),
-            len(columns.block),
-        )
+        row_words = self.left.line_words(self.indices, join.extents, ())
+        column_words = self.right.line_words(self.indices, join.extents, join.left.indices)
         # Cell by cell, in the order of the tiles.
         blocks = rows.block.take(rows.members)
         widths = columns.sizes.take(blocks)

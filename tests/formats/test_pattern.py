@@ -80,3 +80,12 @@ def test_patterns_survive_pickling():
         pattern = pickle.loads(pickle.dumps(tensor.pattern))
         assert_canonical(wrap(pattern, tensor.data))
         assert pattern.fingerprint == tensor.pattern.fingerprint
+
+
+@pytest.mark.parametrize("layout", ["csf", ("dense", "compressed", "dense", "compressed")])
+def test_keys_of_the_first_modes_of_a_large_pattern(layout):
+    array = np.random.default_rng(0).random((9, 30, 40, 50)) < 0.3
+    array[3] = array[:, 7] = array[:, :, 11] = False
+    pattern = SparseTensor.from_dense(array, layout=layout).pattern
+    for weights in ([5, 0, 0, 0], [0, 3, 0, 0], [7, 0, 2, 0], [0, 0, 0, 0]):
+        np.testing.assert_array_equal(pattern.keys(weights), np.dot(weights, array.nonzero()))
