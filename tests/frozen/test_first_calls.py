@@ -43,9 +43,8 @@ def sparse(rng, shape, nnz, dtype="float64", layout="csf"):
     return tensor.with_data(values(rng, tensor.nnz, dtype)).with_layout(layout)
 
 
-def same_each_time(text, *operands, **options):
-    """A first sight, the run that records, and replays."""
-    first, *later = (ff.contract(text, *operands, **options) for _ in range(5))
+def same_ten_times(text, *operands, **options):
+    first, *later = (ff.contract(text, *operands, **options) for _ in range(10))
     for result in later:
         assert_identical(result, first)
     return first
@@ -76,7 +75,7 @@ def test_equal_bits_on_every_method(route, dtype, eager_threads):
         operands = operands_for(rng, text, dict.fromkeys("ijkl", 45), densities)
         operands = [x.astype(dtype) for x in operands]
         with forced(route):
-            result = same_each_time(text, *operands, threads=2)
+            result = same_ten_times(text, *operands, threads=2)
         expected = np.einsum(text, *map(dense, operands), optimize=True)
         np.testing.assert_allclose(dense(result), expected, atol=1e-3 * abs(expected).max())
 
@@ -118,7 +117,7 @@ def test_new_patterns_of_a_size_class(text, sizes, dtype, eager_threads, no_plan
             else sparse(rng, shape, nnz, dtype, layout if len(shape) == 2 else "csf")
             for shape, nnz in sizes
         ]
-        result = same_each_time(text, *operands, threads=2, format=format)
+        result = same_ten_times(text, *operands, threads=2, format=format)
         assert_right(result, text, *operands)
 
 
@@ -126,7 +125,7 @@ def test_zeros_have_one_sign_in_a_dense_result(no_planning):
     rng = np.random.default_rng(0)
     for _ in range(2):
         a = sparse(rng, (300, 400), 10_000)
-        same_each_time("ij,i->ij", a, np.zeros(300), format="dense")
+        same_ten_times("ij,i->ij", a, np.zeros(300), format="dense")
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -183,7 +182,7 @@ def test_tiny_products_on_new_patterns(dtype, output, masked):
     for _ in range(3):
         a, b, mask = (sparse(rng, (9, 9), 25, dtype) for _ in range(3))
         operands = a, b, sparse(rng, (9,) * 4, 700, dtype)
-        result = same_each_time(text, *operands, onto=mask if masked else None)
+        result = same_ten_times(text, *operands, onto=mask if masked else None)
         expected = np.einsum(text, *map(dense, operands))
         if masked:
             expected *= dense(mask.with_data(np.ones(mask.nnz, dtype)))
@@ -219,7 +218,7 @@ def test_a_repeat_takes_a_list_where_that_adds_in_the_same_order():
     for dtype, nests in [("float64", 0), ("complex128", 1)]:
         ff.clear_cache()
         a = sparse(rng, (900, 900), 6000, dtype)
-        same_each_time(PRODUCT, a, a)
+        same_ten_times(PRODUCT, a, a)
         (recording,) = recordings()
         assert sum(isinstance(x, NestRoutine) for x in recording.routines) == nests
 
@@ -245,7 +244,7 @@ def test_entries_are_dropped_alike_on_every_call(dtype, tol, eager_threads):
         if a.dtype.kind == "f":
             a.data[5] = np.nan
         whole = dense(ff.contract(PRODUCT, a, b, threads=2))
-        result = same_each_time(PRODUCT, a, b, drop_tol=tol, threads=2)
+        result = same_ten_times(PRODUCT, a, b, drop_tol=tol, threads=2)
         np.testing.assert_array_equal(result.coords, np.nonzero(~(abs(whole) <= tol)))
         np.testing.assert_array_equal(result.data, whole[tuple(result.coords)])
 
@@ -310,7 +309,7 @@ def test_small_products_onto_new_patterns(layout, no_planning):
     h, v = sparse(rng, (9, 9, 9), 300), sparse(rng, (9,), 5)
     for _ in range(20):
         a, b, onto = (sparse(rng, (9, 9), n, layout=layout) for n in (14, 14, rng.integers(1, 30)))
-        result = same_each_time(text, a, b, h, v, onto=onto)
+        result = same_ten_times(text, a, b, h, v, onto=onto)
         np.testing.assert_array_equal(result.coords, onto.coords)
         expected = np.einsum(text, *map(dense, (a, b, h, v)))[tuple(onto.coords)]
         np.testing.assert_allclose(result.data, expected, atol=1e-10)
@@ -329,7 +328,7 @@ def test_long_programs_are_parsed_once(monkeypatch):
 
 def test_a_small_product_that_misses_all_of_onto():
     a, onto = (ff.SparseTensor.from_coo(x, 2.0, (4, 4)) for x in ([[0, 1], [1, 0]], [[2], [3]]))
-    assert same_each_time("ij,jk,kl->il", a, a, a, onto=onto).data.tolist() == [0]
+    assert same_ten_times("ij,jk,kl->il", a, a, a, onto=onto).data.tolist() == [0]
 
 
 def test_a_report_shows_the_nest_that_small_blocks_get():
