@@ -10,7 +10,7 @@ cdef extern from *:
     #define WIDE_LANES 4
     #define CORNER_ROWS 4
     #endif
-    #if defined(__FMA__)
+    #if defined(__FMA__) || defined(__SANITIZE_ADDRESS__)  /* so that they are checked too */
     #define HAS_CORNERS 1
     #else
     #define HAS_CORNERS 0
