@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fiberfuse.errors import ShapeError
 from fiberfuse.estimation.ledger import tensor_bytes
 from fiberfuse.estimation.statistics import Statistics, dense_statistics, pattern_statistics, volume
 from fiberfuse.formats.keys import Array
 from fiberfuse.formats.packing import StoredPattern
 from fiberfuse.formats.stretches import copied
 from fiberfuse.formats.tensor import SparseTensor
+from fiberfuse.kernels.tape.shortcuts import checked_pattern
 from fiberfuse.recording.recording import ArrayLayout
 from fiberfuse.runtime.native import is_read_as, working_dtype
 from fiberfuse.specs import TensorSpec, is_labelled, spec_statistics
@@ -72,15 +72,7 @@ def layout_of(operand: Operand, values: Array) -> StoredPattern | ArrayLayout:
     """Where each entry lies among the readable `values`."""
     if not isinstance(operand, SparseTensor):
         return ArrayLayout(values.shape, tuple([s // values.itemsize for s in values.strides]))
-    return checked_pattern(operand, values)
-
-
-def checked_pattern(operand: SparseTensor, values: Array) -> StoredPattern:
-    if values.shape != (operand.pattern.nnz,) or not values.flags.c_contiguous:
-        raise ShapeError(
-            f"a tensor of {operand.pattern.nnz} entries has data of shape {values.shape}"
-        )
-    return operand.pattern
+    return checked_pattern(operand.pattern, values)
 
 
 def with_copied_modes(operand: Operand, copies: Sequence[int]) -> Operand:

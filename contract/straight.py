@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fiberfuse.formats.tensor import SparseTensor, wrap
+from fiberfuse.kernels.tape.shortcuts import checked_pattern
 from fiberfuse.methods.nest.stage import NestStage
 from fiberfuse.methods.stages import LastUse
-from fiberfuse.operands import Operand, checked_pattern, readable
+from fiberfuse.operands import Operand, readable
 from fiberfuse.outputs import in_dtype
 from fiberfuse.recording.stored import empty, full_pattern
 from fiberfuse.scheduling.schedule import Schedule
@@ -26,7 +27,7 @@ def straight_result(schedule: Schedule, operands: Sequence[Operand]) -> Any:
         operand = operands[node]
         if isinstance(operand, SparseTensor):
             inputs.append(readable(operand.data, job.working))
-            patterns.append(checked_pattern(operand, inputs[-1]))
+            patterns.append(checked_pattern(operand.pattern, inputs[-1]))
         else:
             inputs.append(readable(operand, job.working))
             patterns.append(None)

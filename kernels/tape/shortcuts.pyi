@@ -1,9 +1,13 @@
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import NDArray
 
 from fiberfuse.kernels.tape.executor import Tape
+
+_Pattern = TypeVar("_Pattern")
+
+def checked_pattern(pattern: _Pattern, values: NDArray[Any]) -> _Pattern: ...
 
 class Shortcut:
     def _set_shortcut(self, tape: Tape, lengths: tuple[int, ...], guard: object) -> None: ...

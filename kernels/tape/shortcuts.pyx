@@ -13,11 +13,21 @@ from fiberfuse.kernels.tape.executor cimport Tape
 
 import numpy as np
 
+from fiberfuse.errors import ShapeError
+
 cnp.import_array()
 
 
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
+
+
+cpdef checked_pattern(pattern, cnp.ndarray values):
+    """A tensor's values are an array that the user can resize or give another shape."""
+    cdef bint is_row = cnp.PyArray_NDIM(values) == 1 and cnp.PyArray_IS_C_CONTIGUOUS(values)
+    if not is_row or cnp.PyArray_DIM(values, 0) != <Py_ssize_t>pattern.nnz:
+        raise ShapeError(f"a tensor of {pattern.nnz} entries has data of shape {np.shape(values)}")
+    return pattern
 
 
 cdef inline guarded_run(Tape tape, guard, tuple values):
@@ -125,7 +135,8 @@ cdef class Recall:
             if PyObject_TypeCheck(operand, <PyTypeObject*>self.tensor_type):
                 if operand._inserts is not None:
                     operand._merge_inserts()
-                array, layout = operand._entry_values, summary_of(operand._pattern, detail)
+                array = operand._entry_values
+                layout = summary_of(checked_pattern(operand._pattern, array), detail)
                 if layout is None:
                     return None
             elif cnp.PyArray_CheckExact(operand):

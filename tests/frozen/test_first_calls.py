@@ -356,3 +356,16 @@ def test_a_large_thinned_square_drops_entries_as_it_goes_on_every_call(monkeypat
     assert len({result.data.tobytes() for result in results}) == 1
     whole.sort_indices()
     np.testing.assert_allclose(results[0].data, whole.data[whole.data > tol])
+
+
+@pytest.mark.parametrize("nnz", [20, 3000])
+@pytest.mark.parametrize("earlier_calls", [0, 1, 3])
+def test_values_that_were_resized_are_refused(nnz, earlier_calls):
+    ff.clear_cache()
+    a = sparse(np.random.default_rng(0), (nnz // 2,) * 2, nnz)
+    for _ in range(earlier_calls):
+        ff.contract(PRODUCT, a, a)
+    short = a.copy()
+    short.data.resize(1, refcheck=False)
+    with pytest.raises(ff.FiberfuseError, match=r"has data of shape \(1,\)"):
+        ff.contract(PRODUCT, a, short)
