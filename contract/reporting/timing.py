@@ -30,14 +30,15 @@ from fiberfuse.tiling.choice import Tiling
 # Nanoseconds of what no plan can avoid, and so the cost model leaves out or takes lightly.
 _CALL, _ARRAY = 5000.0, 300.0  # to find a recording, and to check one dense operand
 _TIES = 3000.0  # to look for ties in it
-_REARRANGED = 2.5  # a value that is copied into a matrix for BLAS
-_SMALL_STEP, _PLANNED_STEP = 4e5, 3e6  # to plan and record a list or an array, and any other step
-_COUNTED_ENTRY = 40.0  # to hash, count and sample an operand's entry
+_REARRANGED = 1.5  # a value that is copied into a matrix for BLAS
+_SMALL_STEP, _PLANNED_STEP = 4e5, 2e6  # to plan and record a list or an array, and any other step
+_COUNTED_ENTRY = 30.0  # to hash, count and sample an operand's entry
 _FOUND_KEY = 12.0  # of a nest's result
 
 _CACHED_VALUES = 2**21
 _SELF_IMAGES = 1.25  # tiles that are their own images are multiplied in full
-_NEST_SHARE = 0.7  # of its cost, that a repeated nest takes with warm caches
+_NEST_SHARE = 0.5  # of its cost, that a repeated nest takes with warm caches
+_TILE_SHARE = 0.4  # the same for a tile, which stays in its thread's cache
 _HELP = 0.85  # what each further core adds, since parts are uneven and memory is shared
 _SERIAL = 0.1  # the share of the work outside BLAS that threads do not speed up
 
@@ -100,8 +101,8 @@ def timing_of(
 
 
 def _in_tiles(works: Sequence[_Work], tiling: Tiling) -> list[_Work]:
-    """The same multiplies, and the tiles' passes over their values, half of which transpose."""
-    passes = tiling.count * tiling.cost / costs.BOX_VALUE * _REARRANGED / 2
+    """The same multiplies, and the tiles' passes over their values."""
+    passes = tiling.count * tiling.cost * _TILE_SHARE
     scale = passes / (sum(work.loops + work.memory for work in works) or 1.0)
     return [x._replace(loops=scale * (x.loops + x.memory), memory=0.0) for x in works]
 
