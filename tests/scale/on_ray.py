@@ -99,7 +99,7 @@ def tiles_and_packed_operands_give_the_local_results(nodes, folder):
     B = ff.SparseTensor.conserving(labels, "xor", symmetry={(0, 2, 1): 1})
     B.data[:] = np.random.default_rng(2).standard_normal(B.nnz)
     text, e = (
-        "v(i,a,j,b) = B(Q,i,a) B(Q,j,b); v(i,a,j,b) v(i,b,j,a) / (e(i) + e(b))",
+        "v(i,a,j,b) = B(Q,i,a) B(Q,j,b); v(i,a,j,b) v(i,b,j,a) / (e(i) + e(j) + e(a) + e(b))",
         np.arange(1.0, 71),
     )
     assert "tiles" in ff.plan(text, B, e).report.to_dict()
