@@ -37,6 +37,11 @@ class TileWork:
     tiles: Tiles
     threads: int
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of the sums."""
+        return np.promote_types(self.job.working, np.float64)
+
 
 class _Series(NamedTuple):
     """The kinds from `first` to `stop`."""
@@ -67,7 +72,7 @@ class TileRunner:
         rows = [Rows(sources[source], slots) for source, slots in work.parts]
         rows.append(Rows(np.ones((), dtype), ()))
         self.series = self.series or [*self._recorded(rows)]
-        sums = np.zeros((2, work.totals[-1].stop), np.promote_types(dtype, np.float64))
+        sums = np.zeros((2, work.totals[-1].stop), work.dtype)
         for first, stop, tape in self.series:
             start, end = work.tiles.bounds[[first, stop]].tolist()
             step, scratches = 1, []

@@ -37,7 +37,7 @@ class _Tasks:
         self.job, self.work, self.sources = tiling.job, work, sources
         self.peak_bytes = tiling.source_bytes + tiling.scratch_bytes
         self.room = tiling.job.budget.limit
-        self.finish = Finish(np.promote_types(self.job.working, np.float64), None, self.room)
+        self.finish = Finish(work.dtype, None, self.room)
 
     def tasks(self, piece: Piece) -> Iterator[SliceTask]:
         parts = tuple([Part(source, ()) for source in range(len(self.sources))])
